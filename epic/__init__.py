@@ -1,0 +1,23 @@
+"""In-network collectives on Ethernet."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from epic.errors import CollectiveError, EpicError, InputError, SourceError, ToolError
+
+if TYPE_CHECKING:
+    from epic.compiler import compile
+    from epic.emit.bundle import Bundle
+
+__all__ = ["Bundle", "CollectiveError", "EpicError", "InputError", "SourceError", "ToolError", "compile"]
+
+# Imported on first use, so that a rank does not load the compiler.
+_HOMES = {"Bundle": "epic.emit.bundle", "compile": "epic.compiler"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'epic' has no attribute '{name}'")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,47 @@
+"""The compiler, end to end."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from epic.emit.bundle import Bundle
+from epic.errors import InputError, suggest
+from epic.ir.plan import Plan
+from epic.ir.types import Mode, SwitchKind, Word
+from epic.lang.spec import read_program
+from epic.lang.syntax import Source
+from epic.lower.pipeline import lower
+
+W = TypeVar("W", bound=Word)
+PathLike = str | os.PathLike[str]
+
+
+def compile(
+    spec: PathLike,
+    *,
+    target: str = "bmv2",
+    fabric: PathLike | None = None,
+    mode: str = "auto",
+    rate: float | None = None,
+) -> Bundle:
+    """Compiles a spec file in memory. `rate`, in bits per second, replaces that of every link."""
+    return Bundle.from_plan(plan_source(Source.read(Path(spec)), target=target, fabric=fabric, mode=mode, rate=rate))
+
+
+def plan_source(
+    source: Source, *, target: str = "bmv2", fabric: PathLike | None = None, mode: str = "auto", rate: float | None = None
+) -> Plan:
+    program = read_program(source, _choice(SwitchKind, target, "target"), None if fabric is None else Path(fabric))
+    if rate is not None:
+        program = replace(program, fabric=program.fabric.with_rate(rate))
+    return lower(program, _choice(Mode, mode, "mode"))
+
+
+def _choice(vocabulary: type[W], text: str, what: str) -> W:
+    try:
+        return vocabulary(text)
+    except ValueError:
+        raise InputError(f"unknown {what} '{text}': {suggest(text, map(str, vocabulary))}") from None

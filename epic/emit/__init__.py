@@ -1,0 +1,1 @@
+"""From a Plan to the files of a Bundle."""

@@ -1,0 +1,136 @@
+"""The compiler's output: in memory, and as a directory."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from epic.emit.entries import switch_entries
+from epic.emit.host import host_files
+from epic.emit.p4 import switch_program
+from epic.errors import InputError
+from epic.files import read_text
+from epic.ir.check import InvalidPlan, check_complete
+from epic.ir.entries import ENTRIES_VERSION, SwitchEntries
+from epic.ir.plan import PLAN_VERSION, Plan
+
+T = TypeVar("T")
+_MAX_FILE_BYTES = 1 << 30
+_OWN_NAMES = ("plan.json", "switch", "host")
+
+
+@dataclass(frozen=True)
+class Bundle:
+    plan: Plan
+    files: dict[str, str]
+    """Text by relative path."""
+
+    @classmethod
+    def from_plan(cls, plan: Plan) -> Bundle:
+        files = {"plan.json": _to_json(plan)}
+        entries = switch_entries(plan)
+        for switch in plan.fabric.switches:
+            files[f"switch/{switch.name}.p4"] = switch_program(switch)
+            files[f"switch/{switch.name}.entries.json"] = _to_json(entries[switch.name])
+        files |= {f"host/{name}": text for name, text in host_files(plan).items()}
+        return cls(plan, files)
+
+    @classmethod
+    def read(cls, directory: str | os.PathLike[str]) -> Bundle:
+        """Opens a compiled directory. Its P4 and entries are taken as they are, edits included."""
+        root = Path(directory)
+        if not (root / "plan.json").is_file():
+            raise InputError(f"{root} is not a compiled directory: it has no plan.json")
+        files = {"plan.json": read_text(root / "plan.json", _MAX_FILE_BYTES)}
+        plan = _from_json(files["plan.json"], Plan, PLAN_VERSION, str(root / "plan.json"))
+        try:
+            check_complete(plan)
+        except InvalidPlan as error:
+            raise InputError(f"{root / 'plan.json'} is damaged: {error}") from None
+        names = [f"switch/{switch.name}.{kind}" for switch in plan.fabric.switches for kind in ("p4", "entries.json")]
+        sources = (path for path in sorted(root.glob("host/**/*")) if path.suffix in (".c", ".h") or path.name == "Makefile")
+        names += (path.relative_to(root).as_posix() for path in sources)
+        return cls(plan, files | {name: read_text(root / name, _MAX_FILE_BYTES) for name in names})
+
+    def program(self, switch: str) -> str:
+        return self.files[f"switch/{switch}.p4"]
+
+    def entries(self, switch: str) -> SwitchEntries:
+        name = f"switch/{switch}.entries.json"
+        return _from_json(self.files[name], SwitchEntries, ENTRIES_VERSION, name)
+
+    def with_rate(self, rate: float) -> Bundle:
+        """The same programs on a fabric whose links all have this rate."""
+        plan = replace(self.plan, fabric=self.plan.fabric.with_rate(rate))
+        return Bundle(plan, self.files | {"plan.json": _to_json(plan)})
+
+    def write(self, directory: str | os.PathLike[str]) -> None:
+        """Replaces plan.json, switch/ and host/ in a directory, all or none. Other files there are left alone."""
+        root = Path(directory)
+        try:
+            _refuse_foreign(root)
+            root.mkdir(parents=True, exist_ok=True)
+            scratch = root / f".epicc-{os.urandom(4).hex()}"
+            try:
+                for name, text in self.files.items():
+                    (scratch / "new" / name).parent.mkdir(parents=True, exist_ok=True)
+                    (scratch / "new" / name).write_bytes(text.encode())
+                _swap(root, scratch)
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+        except OSError as error:
+            raise InputError(f"cannot write {root}: {error.strerror}") from None
+
+
+def _refuse_foreign(root: Path) -> None:
+    present = [name for name in _OWN_NAMES if os.path.lexists(root / name)]
+    if present and not ((root / "plan.json").is_file() and b'"fabric"' in (root / "plan.json").read_bytes()):
+        raise InputError(f"{root / present[0]} exists and is not epicc's output: choose another directory")
+
+
+def _swap(root: Path, scratch: Path) -> None:
+    moves = [(root / name, scratch / name) for name in _OWN_NAMES if os.path.lexists(root / name)]
+    moves += [(scratch / "new" / name, root / name) for name in reversed(_OWN_NAMES) if (scratch / "new" / name).exists()]
+    with _uninterrupted():
+        for done, (source, destination) in enumerate(moves):
+            try:
+                source.rename(destination)
+            except OSError:
+                for original, moved in reversed(moves[:done]):
+                    moved.rename(original)
+                raise
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _to_json(document: Any) -> str:
+    return msgspec.json.format(msgspec.json.encode(document), indent=2).decode() + "\n"
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def _from_json(text: str, shape: type[T], version: int, name: str) -> T:
+    try:
+        found = msgspec.json.decode(text, type=_Versioned).version
+        if found != version:
+            raise InputError(f"{name} has format version {found}, but this epicc reads {version}: upgrade epicc")
+        return msgspec.json.decode(text, type=shape)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{name} is damaged: {error}") from None

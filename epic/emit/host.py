@@ -1,0 +1,50 @@
+"""The host/ directory: the runtime's sources, and the shim that gives them the spec's names and constants."""
+
+from __future__ import annotations
+
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+from epic.emit.render import render
+from epic.files import PACKAGE
+from epic.ir.host import call_for, group_config
+from epic.ir.plan import Plan
+from epic.ir.printer import format_signature
+from epic.ir.topology import Topology
+from epic.ir.types import DType, Word
+
+
+def host_files(plan: Plan) -> dict[str, str]:
+    runtime = {
+        f"runtime/{path.name}": path.read_text(encoding="utf-8")
+        for directory in ("core", "drivers")
+        for path in sorted((PACKAGE / "runtime" / directory).glob("*.[ch]"))
+    }
+    topology = Topology(plan.fabric)
+    variables = {
+        "plan": plan,
+        "configs": {group.name: group_config(plan, group, topology) for group in plan.groups},
+        "call_for": call_for,
+        "signature": format_signature,
+        "c_type": _c_type,
+        "initializer": _initializer,
+    }
+    shim = {name: render(f"host/{name}.j2", **variables) for name in ("Makefile", "shim.h", "shim.c")}
+    return shim | runtime
+
+
+def _c_type(dtype: DType) -> str:
+    if dtype.is_float:
+        return {DType.FLOAT32: "float", DType.FLOAT64: "double"}.get(dtype, "uint16_t")
+    return f"{dtype}_t"
+
+
+def _initializer(value: Any, name: str = "", /, **overrides: str) -> str:
+    """A struct of ir/host.py in C. `overrides` gives the expressions of fields that are not constants."""
+    if is_dataclass(value):
+        names = (field.name for field in fields(value))
+        parts = (f".{each} = {overrides.get(each) or _initializer(getattr(value, each), each)}" for each in names)
+        return "{" + ", ".join(parts) + "}"
+    if isinstance(value, Word):
+        return f"EPIC_{value.name}"
+    return hex(value) if name.endswith(("mac", "address", "qpn")) else str(value)

@@ -1,0 +1,1 @@
+"""The typed intermediate representation: a Program as written, a Plan as lowered."""

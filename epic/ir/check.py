@@ -1,0 +1,95 @@
+"""What must hold of a plan. Checked after every pass, and whenever a stored plan is opened."""
+
+from __future__ import annotations
+
+from collections import Counter
+from ipaddress import IPv4Address
+from itertools import pairwise
+
+from epic.ir import memory, wire
+from epic.ir.plan import GroupPlan, Plan, Tree
+from epic.ir.program import MAX_LENGTH, MAX_RANKS
+from epic.ir.topology import Topology
+from epic.ir.units import NAME
+
+
+class InvalidPlan(ValueError):
+    """A compiler bug, or a damaged plan.json."""
+
+
+def _require(condition: object, fault: str) -> None:
+    if not condition:
+        raise InvalidPlan(fault)
+
+
+def check_structure(plan: Plan, topology: Topology) -> None:
+    """Holds of every plan, however few passes have run."""
+    for group in plan.groups:
+        _require(0 < len(set(group.hosts)) == len(group.hosts) <= MAX_RANKS, f"group {group.name} has bad ranks")
+        _require(set(group.hosts) <= set(plan.fabric.hosts), f"group {group.name} has a host outside the fabric")
+        for tree in group.trees:
+            _check_contributions(group, tree, topology)
+    sizes = {group.name: len(group.hosts) for group in plan.groups}
+    for collective in plan.collectives:
+        spec = collective.spec
+        _require(0 <= spec.root < sizes.get(spec.group, 0), f"collective {spec.name} has no such group or root")
+        _require(0 <= (spec.length or 0) <= MAX_LENGTH, f"collective {spec.name} has a bad length")
+
+
+def _check_contributions(group: GroupPlan, tree: Tree, topology: Topology) -> None:
+    """Aggregates symbolically: the root must end up with each rank's contribution exactly once."""
+    _require(tree.aggregators, f"group {group.name} has a tree without switches")
+    children = tree.children()
+    _require(children.keys() <= topology.switches.keys(), f"group {group.name} aggregates outside the switches")
+    held = {host: [host] for host in group.hosts}
+    for aggregator in reversed(tree.aggregators):
+        edges = children[aggregator.switch]
+        _require(edges and all(edge.child in held for edge in edges), f"{aggregator.switch} waits for a child in vain")
+        held[aggregator.switch] = [host for edge in edges for host in held[edge.child]]
+    _require(Counter(held[tree.root]) == Counter(group.hosts), f"group {group.name} does not add each rank once")
+    for edge in tree.edges:
+        for a, b in pairwise(edge.path):
+            topology.port(a, b)
+
+
+def check_complete(plan: Plan) -> None:
+    """Holds of a plan that is ready to emit or to run."""
+    try:
+        topology = Topology(plan.fabric)
+        _check_fabric(plan, topology)
+        check_structure(plan, topology)
+        _check_memory(plan, topology)
+    except KeyError as error:
+        raise InvalidPlan(f"it refers to {error}, which it does not define") from None
+
+
+def _check_fabric(plan: Plan, topology: Topology) -> None:
+    names = [*topology.ports, *(group.name for group in plan.groups), *(each.spec.name for each in plan.collectives)]
+    for name in names:
+        _require(NAME.fullmatch(name), f"{name!r} is not a name")
+    for node in topology.ports:
+        try:
+            IPv4Address(plan.addresses[node])
+        except ValueError as error:
+            raise InvalidPlan(f"the address of {node} is bad: {error}") from None
+    for host in plan.fabric.hosts:
+        _require(topology.ports[host], f"host {host} has no link")
+    for link in {link.wire for link in plan.fabric.links}:
+        _require(link.rate >= 1e3 and 0 <= link.delay <= 10 and 0 <= link.loss < 1, "a link has impossible properties")
+
+
+def _check_memory(plan: Plan, topology: Topology) -> None:
+    taken: dict[tuple[str, int], list[tuple[int, int]]] = {}
+    for group in plan.groups:
+        for tree in group.trees:
+            _require(tree.payload in wire.PAYLOAD_SIZES[1:], f"group {group.name} has a bad payload size")
+            _require(tree.window.bit_count() == 1 and 0 < tree.window <= wire.MAX_WINDOW, f"bad window in {group.name}")
+            children = tree.children()
+            for node in tree.aggregators:
+                start = memory.Footprint(node.first_slot, node.first_cell, node.first_arrival)
+                end = start.plus(memory.footprint(tree.slots, tree.payload, len(children[node.switch])))
+                _require(end.fits(memory.capacity(topology.switches[node.switch])), f"{node.switch} is out of memory")
+                for array, extent in enumerate(zip(start, end, strict=True)):
+                    taken.setdefault((node.switch, array), []).append(extent)
+    for (switch, _), extents in taken.items():
+        _require(all(a[1] <= b[0] for a, b in pairwise(sorted(extents))), f"two trees share memory on {switch}")

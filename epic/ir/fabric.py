@@ -1,0 +1,52 @@
+"""The physical network: hosts, switches and the links between their ports."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from epic.ir.types import SwitchKind
+
+MAX_HOSTS = 65536
+MAX_SWITCHES = 4096
+MAX_LINKS = 262144
+MAX_PORTS = 510  # v1model numbers ports in 9 bits; 0 is unused and 511 drops.
+
+
+@dataclass(frozen=True)
+class Switch:
+    name: str
+    kind: SwitchKind
+    memory: int
+    """Bytes set aside for aggregation."""
+
+
+@dataclass(frozen=True)
+class Wire:
+    """What a link is like, the same in both directions."""
+
+    rate: float = 100e9
+    """Bits per second."""
+    delay: float = 1e-6
+    """Seconds."""
+    mtu: int = 9000
+    loss: float = 0.0
+
+
+@dataclass(frozen=True)
+class Link:
+    a: str
+    a_port: int
+    b: str
+    b_port: int
+    wire: Wire
+
+
+@dataclass(frozen=True)
+class Fabric:
+    name: str
+    hosts: tuple[str, ...]
+    switches: tuple[Switch, ...]
+    links: tuple[Link, ...]
+
+    def with_rate(self, rate: float) -> Fabric:
+        return replace(self, links=tuple(replace(link, wire=replace(link.wire, rate=rate)) for link in self.links))

@@ -1,0 +1,61 @@
+"""A plan as text, for `epicc compile --emit ir`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from epic.ir.plan import CollectivePlan, GroupPlan, Plan
+from epic.ir.program import Collective
+from epic.ir.types import Kind
+from epic.ir.units import format_duration, format_rate, format_size
+
+
+def format_plan(plan: Plan) -> str:
+    lines = list(_fabric(plan))
+    for group in plan.groups:
+        lines += _group(group)
+    lines += map(_collective, plan.collectives)
+    return "\n".join(lines) + "\n"
+
+
+def format_signature(spec: Collective) -> str:
+    """A collective as the language writes it, after the equals sign."""
+    operator = f"({spec.operator})" if spec.kind.reduces else ""
+    data = "" if spec.kind is Kind.BARRIER else f" of {spec.dtype}[{'*' if spec.length is None else spec.length}]"
+    root = f" {spec.kind.root_word} {spec.root}" if spec.kind.root_word else ""
+    return f"{spec.kind}{operator}{data} over {spec.group}{root}"
+
+
+def _fabric(plan: Plan) -> Iterator[str]:
+    yield f"fabric {plan.fabric.name}"
+    for switch in plan.fabric.switches:
+        address = plan.addresses.get(switch.name, "?")
+        yield f"  switch {switch.name} : {switch.kind} at {address}, memory {format_size(switch.memory)}"
+        for route in plan.routes.get(switch.name, ()):
+            yield f"    route {route.prefix} via {' '.join(map(str, route.ports))}"
+    for host in plan.fabric.hosts:
+        yield f"  host {host} at {plan.addresses.get(host, '?')}"
+    for link in plan.fabric.links:
+        wire = link.wire
+        yield (
+            f"  link {link.a}:{link.a_port} -- {link.b}:{link.b_port}, {format_rate(wire.rate)}, "
+            f"{format_duration(wire.delay)}, mtu {wire.mtu}, loss {wire.loss:g}"
+        )
+
+
+def _group(group: GroupPlan) -> Iterator[str]:
+    yield f"group {group.name} = {' '.join(group.hosts)}"
+    for tree in group.trees:
+        yield f"  tree payload {tree.payload}, window {tree.window}, epoch {tree.epoch}"
+        children = tree.children()
+        for node in tree.aggregators:
+            yield f"    {node.mode} on {node.switch}, from slot {node.first_slot}, cell {node.first_cell}"
+            for edge in children[node.switch]:
+                yield f"      {' > '.join(edge.path)}, qp {edge.child_qpn:#x} > {edge.parent_qpn:#x}"
+
+
+def _collective(collective: CollectivePlan) -> str:
+    text = f"collective {collective.spec.name} = {format_signature(collective.spec)}"
+    if collective.lane_bits:
+        text += f", {collective.lane_bits}-bit lanes, error {collective.error_bound:.2g}"
+    return text

@@ -1,0 +1,50 @@
+"""What a spec asks for, with every name resolved and nothing decided."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from epic.errors import Span
+from epic.ir.fabric import Fabric
+from epic.ir.types import DType, Kind, Operator
+
+MAX_RANKS = 4096  # A step names its receiver in 12 bits.
+MAX_GROUPS = 1000
+MAX_LENGTH = 1 << 40
+DEFAULT_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    hosts: tuple[str, ...]
+    """In rank order."""
+    payload: int | None = None
+    window: int | None = None
+    first_psn: int = 0
+
+
+@dataclass(frozen=True)
+class Collective:
+    name: str
+    kind: Kind
+    group: str
+    dtype: DType = DType.UINT8
+    operator: Operator = Operator.SUM
+    length: int | None = 0
+    """Elements in each rank's input; None for any."""
+    root: int = 0
+    tolerance: float = DEFAULT_TOLERANCE
+
+    @property
+    def adds_floats(self) -> bool:
+        return self.kind.reduces and self.dtype.is_float and self.operator.adds
+
+
+@dataclass(frozen=True)
+class Program:
+    fabric: Fabric
+    groups: tuple[Group, ...]
+    collectives: tuple[Collective, ...]
+    group_spans: dict[str, Span]
+    collective_spans: dict[str, Span]

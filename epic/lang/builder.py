@@ -1,0 +1,73 @@
+"""Assembling a Fabric node by node, whatever format describes it."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from epic.errors import SourceError, Span
+from epic.ir.fabric import MAX_HOSTS, MAX_LINKS, MAX_PORTS, MAX_SWITCHES, Fabric, Link, Switch, Wire
+from epic.ir.memory import DEFAULT_MEMORY
+from epic.ir.types import SwitchKind
+from epic.ir.units import NAME
+
+_SMALLER = "describe a smaller fabric"
+
+
+class FabricBuilder:
+    def __init__(self, name: str, default_kind: SwitchKind) -> None:
+        self.name, self.default_kind = name, default_kind
+        self.hosts: dict[str, Span] = {}
+        self.switches: dict[str, Switch] = {}
+        self._links: list[Link] = []
+        self._ports: Counter[str] = Counter()
+        self._declared: dict[str, Span] = {}
+
+    def reserve(self, span: Span, hosts: int = 0, switches: int = 0, links: int = 0) -> None:
+        """Refuses what would be too large before any of it is built."""
+        for what, total, limit in (
+            ("hosts", len(self.hosts) + hosts, MAX_HOSTS),
+            ("switches", len(self.switches) + switches, MAX_SWITCHES),
+            ("links", len(self._links) + links, MAX_LINKS),
+        ):
+            if total > limit:
+                raise SourceError(span, f"{total} {what} are more than the limit of {limit}", _SMALLER)
+
+    def add_host(self, name: str, span: Span) -> None:
+        self.reserve(span, hosts=1)
+        self._declare(name, span)
+        self.hosts[name] = span
+
+    def add_switch(self, name: str, span: Span, kind: SwitchKind | None = None, memory: int | None = None) -> None:
+        self.reserve(span, switches=1)
+        self._declare(name, span)
+        kind = kind or self.default_kind
+        self.switches[name] = Switch(name, kind, DEFAULT_MEMORY[kind] if memory is None else memory)
+
+    def add_link(self, a: str, b: str, wire: Wire, span: Span) -> None:
+        if len(self._links) == MAX_LINKS:
+            self.reserve(span, links=1)
+        if a == b:
+            raise SourceError(span, f"'{a}' is linked to itself", "name different nodes on the two sides")
+        if a in self.hosts and b in self.hosts:
+            raise SourceError(span, f"'{a}' and '{b}' are both hosts", "link each host to a switch")
+        for node in (a, b):
+            self._ports[node] += 1
+            if self._ports[node] > MAX_PORTS:
+                raise SourceError(span, f"'{node}' has more than {MAX_PORTS} links", "add a tier of switches")
+        self._links.append(Link(a, self._ports[a], b, self._ports[b], wire))
+
+    def build(self) -> Fabric:
+        for host, span in self.hosts.items():
+            if not self._ports[host]:
+                raise SourceError(span, f"host '{host}' has no link", "link it to a switch")
+        return Fabric(self.name, tuple(self.hosts), tuple(self.switches.values()), tuple(self._links))
+
+    def _declare(self, name: str, span: Span) -> None:
+        if not NAME.fullmatch(name):
+            hint = "start with a letter, and use at most 64 letters, digits, '_', '-' and '.'"
+            raise SourceError(span, f"{name[:80]!r} cannot be the name of a node", hint)
+        # Switches name files, and some file systems ignore case.
+        if name.lower() in self._declared:
+            notes = ((self._declared[name.lower()], "first declared here"),)
+            raise SourceError(span, f"there are two nodes called '{name}'", "rename one of them", notes)
+        self._declared[name.lower()] = span

@@ -1,0 +1,163 @@
+"""The `fabric` statement, and the node expressions that links and groups share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import product
+
+from lark import Token
+
+from epic.errors import SourceError, Span, suggest
+from epic.ir import units
+from epic.ir.fabric import MAX_HOSTS, Fabric, Wire
+from epic.ir.memory import MAX_MEMORY
+from epic.ir.types import SwitchKind
+from epic.lang import values
+from epic.lang.builder import FabricBuilder
+from epic.lang.syntax import Node, Source
+from epic.lang.values import between, tokens
+
+WIRE_READERS: values.Readers = {
+    "rate": units.parse_rate,
+    "delay": between(0, 10, units.parse_duration),
+    "mtu": between(576, 9216, units.parse_size),
+    "loss": units.parse_fraction,
+}
+_SWITCH_READERS: values.Readers = {"memory": between(0, MAX_MEMORY, units.parse_size)}
+_CLOS_READERS: values.Readers = {
+    **{name: between(1, MAX_HOSTS) for name in ("pods", "leaves", "hosts", "spines")},
+    "cores": between(0, MAX_HOSTS),
+}
+
+
+@dataclass
+class NodeNames:
+    """What a spec may call the nodes of a fabric: arrays, and single nodes."""
+
+    arrays: dict[str, list[str]] = field(default_factory=dict)
+    singles: set[str] = field(default_factory=set)
+
+    def add_array(self, name: str, count: int) -> list[str]:
+        self.arrays[name] = [f"{name}{index}" for index in range(count)]
+        self.singles.update(self.arrays[name])
+        return self.arrays[name]
+
+    def resolve(self, source: Source, nodes: Node) -> list[tuple[str, Token]]:
+        """Each node of a list such as `a, b[0:2]`, with the token that named it."""
+        found: list[tuple[str, Token]] = []
+        for name, selector in map(tokens, tokens(nodes)):
+            found += ((node, name) for node in self._select(source, name, selector))
+            if len(found) > MAX_HOSTS:
+                raise source.error(name, f"this list has more than {MAX_HOSTS} nodes", "name each node once")
+        return found
+
+    def _select(self, source: Source, name: Token, selector: Token | Node | None) -> list[str]:
+        if selector is None and name in self.singles:
+            return [str(name)]
+        if name not in self.arrays:
+            if name in self.singles:
+                raise source.error(name, f"'{name}' is a single node", f"write '{name}' without brackets")
+            raise source.error(name, f"unknown node '{name}'", suggest(name, [*self.arrays, *sorted(self.singles)]))
+        array = self.arrays[name]
+        extent = f"'{name}' has {len(array)} elements, numbered from 0"
+        if selector is None:
+            raise source.error(name, f"'{name}' is an array", f"write {name}[*] for all of it, or {name}[0] for one")
+        if isinstance(selector, Token):
+            if selector == "*":
+                return array
+            index = values.integer(source, selector)
+            if not -len(array) <= index < len(array):
+                raise source.error(selector, f"there is no {name}[{index}]", extent)
+            return [array[index]]
+        start, stop, step = (None if part is None else values.integer(source, part) for part in tokens(selector))
+        if step == 0 or not array[start:stop:step]:
+            raise source.error(name, "this slice is empty", extent)
+        return array[start:stop:step]
+
+
+def read_fabric(source: Source, statement: Node, target: SwitchKind) -> tuple[Fabric, NodeNames]:
+    name, definition = tokens(statement)
+    builder, names = FabricBuilder(values.declare(source, name, {}), target), NodeNames()
+    (_read_body if definition.data == "body" else _read_clos)(source, definition, builder, names)
+    return builder.build(), names
+
+
+def star(hosts: int, target: SwitchKind, span: Span) -> tuple[Fabric, NodeNames]:
+    """The fabric of a spec that has none."""
+    builder, names = FabricBuilder("star", target), NodeNames()
+    builder.add_switch("switch0", span)
+    for host in names.add_array("host", hosts):
+        builder.add_host(host, span)
+        builder.add_link(host, "switch0", Wire(), span)
+    return builder.build(), names
+
+
+def _read_body(source: Source, body: Node, builder: FabricBuilder, names: NodeNames) -> None:
+    declared: dict[str, Span] = {}
+    for statement in tokens(body):
+        if statement.data != "link":
+            _read_nodes(source, statement, builder, names, declared)
+    for statement in tokens(body):
+        if statement.data == "link":
+            left, right, attributes = tokens(statement)
+            wire = Wire(**values.attributes(source, tokens(attributes), WIRE_READERS))
+            sides = names.resolve(source, left), names.resolve(source, right)
+            span = source.span(sides[0][0][1])
+            builder.reserve(span, links=len(sides[0]) * len(sides[1]))
+            for (a, _), (b, _) in product(*sides):
+                builder.add_link(a, b, wire, span)
+
+
+def _read_nodes(
+    source: Source, statement: Node, builder: FabricBuilder, names: NodeNames, declared: dict[str, Span]
+) -> None:
+    is_host = statement.data == "host"
+    declarations, kind_token, attributes = (*tokens(statement), None, None)[:3]
+    kind = values.word(source, kind_token, SwitchKind, "kind of switch") if kind_token else None
+    settings = values.attributes(source, tokens(attributes), _SWITCH_READERS)
+    for token, count_token in map(tokens, tokens(declarations)):
+        name, span = values.declare(source, token, declared), source.span(token)
+        if count_token is None:
+            nodes = [name]
+            names.singles.add(name)
+        else:
+            count = values.integer(source, count_token)
+            if count < 1:
+                raise source.error(count_token, "an array needs at least one element", "give a count of 1 or more")
+            builder.reserve(source.span(count_token), **{"hosts" if is_host else "switches": count})
+            nodes = names.add_array(name, count)
+        for node in nodes:
+            if is_host:
+                builder.add_host(node, span)
+            else:
+                builder.add_switch(node, span, kind, **settings)
+
+
+def _read_clos(source: Source, generator: Node, builder: FabricBuilder, names: NodeNames) -> None:
+    name, *arguments, attributes = tokens(generator)
+    if name.lower() != "clos":
+        raise source.error(name, f"unknown fabric generator '{name}'", suggest(name, ["clos"]))
+    span = source.span(name)
+    shape = {"pods": 1, "cores": 0} | values.attributes(source, arguments, _CLOS_READERS)
+    for missing in sorted(_CLOS_READERS.keys() - shape.keys()):
+        raise SourceError(span, f"clos needs '{missing}'", "as in clos(leaves = 4, hosts = 8, spines = 2)")
+    pods, leaves, hosts, spines, cores = (shape[key] for key in _CLOS_READERS)
+    if cores % spines or (pods > 1 and not cores):
+        hint = f"make cores a positive multiple of {spines}"
+        raise SourceError(span, f"{cores} cores cannot be split evenly among a pod's {spines} spines", hint)
+    settings = values.attributes(source, tokens(attributes), {**WIRE_READERS, **_SWITCH_READERS})
+    memory = settings.pop("memory", None)
+    wire = Wire(**settings)
+    links = pods * (leaves * (hosts + spines) + cores)
+    builder.reserve(span, pods * leaves * hosts, pods * (leaves + spines) + cores, links)
+
+    for tier, count in (("leaf", pods * leaves), ("spine", pods * spines), ("core", cores)):
+        for switch in names.add_array(tier, count):
+            builder.add_switch(switch, span, memory=memory)
+    for index, host in enumerate(names.add_array("host", pods * leaves * hosts)):
+        builder.add_host(host, span)
+        builder.add_link(host, f"leaf{index // hosts}", wire, span)
+    for pod, leaf, spine in product(range(pods), range(leaves), range(spines)):
+        builder.add_link(f"leaf{pod * leaves + leaf}", f"spine{pod * spines + spine}", wire, span)
+    for pod, core in product(range(pods), range(cores)):
+        builder.add_link(f"spine{pod * spines + core // (cores // spines)}", f"core{core}", wire, span)

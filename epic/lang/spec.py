@@ -1,0 +1,158 @@
+"""The `group` and `collective` statements, and the Program that a whole spec makes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from epic.errors import InputError, SourceError, Span, suggest
+from epic.ir import units, wire
+from epic.ir.fabric import Fabric
+from epic.ir.program import MAX_GROUPS, MAX_LENGTH, MAX_RANKS, Collective, Group, Program
+from epic.ir.types import DType, Kind, Operator, SwitchKind
+from epic.lang import values
+from epic.lang.fabrics import NodeNames, read_fabric, star
+from epic.lang.syntax import Node, Source, parse
+from epic.lang.values import between, tokens
+
+
+def _payload(text: str) -> int:
+    size = units.parse_size(text)
+    if size not in wire.PAYLOAD_SIZES[1:]:
+        raise ValueError("use 4, 8, 16, 32, 64 or 128 bytes, or a multiple of 256 up to 4096")
+    return size
+
+
+def _window(text: str) -> int:
+    window = units.parse_count(text)
+    if window.bit_count() != 1 or window > wire.MAX_WINDOW:
+        raise ValueError(f"use a power of two from 1 to {wire.MAX_WINDOW}")
+    return window
+
+
+_GROUP_READERS: values.Readers = {"payload": _payload, "window": _window, "first_psn": between(0, wire.PSN_MODULUS - 1)}
+_COLLECTIVE_READERS: values.Readers = {"tolerance": units.parse_fraction}
+
+
+def read_program(source: Source, target: SwitchKind, fabric_file: Path | None = None) -> Program:
+    tree = parse(source)
+    group_statements = _statements(tree, "group")
+    fabric, names = _choose_fabric(source, tree, target, fabric_file)
+
+    group_spans: dict[str, Span] = {}
+    for statement in group_statements[MAX_GROUPS:]:
+        raise source.error(tokens(statement)[0], f"there are more than {MAX_GROUPS} groups", "split the spec")
+    groups = [_read_group(source, statement, fabric, names, group_spans) for statement in group_statements]
+
+    collective_spans: dict[str, Span] = {}
+    sizes = {group.name: len(group.hosts) for group in groups}
+    collectives = [_read_collective(source, each, sizes, collective_spans) for each in _statements(tree, "collective")]
+    if not collectives:
+        hint = "add a line such as: collective total = allreduce(sum) of float32[1Mi] over workers"
+        raise SourceError(source.at(1, 1), "this spec has no collective", hint)
+    return Program(fabric, tuple(groups), tuple(collectives), group_spans, collective_spans)
+
+
+def _statements(tree: Node, kind: str) -> list[Node]:
+    return [statement for statement in tokens(tree) if statement.data == kind]
+
+
+def _own_fabric(source: Source, tree: Node, target: SwitchKind) -> tuple[Fabric, NodeNames] | None:
+    statements = _statements(tree, "fabric")
+    if len(statements) > 1:
+        first, second = (source.span(tokens(statement)[0]) for statement in statements[:2])
+        raise SourceError(second, "a spec has one fabric at most", "remove one", ((first, "the first is here"),))
+    return read_fabric(source, statements[0], target) if statements else None
+
+
+def _choose_fabric(source: Source, tree: Node, target: SwitchKind, file: Path | None) -> tuple[Fabric, NodeNames]:
+    if file is not None:
+        other = Source.read(file)
+        supplied = _own_fabric(other, parse(other), target)
+        if supplied is None:
+            raise InputError(f"{file} has no fabric statement")
+        return supplied
+    own = _own_fabric(source, tree, target)
+    if own:
+        return own
+    counts = [(_rank_count(source, node), source.span(tokens(node)[0])) for node in tree.find_data("ranks")]
+    count, span = max(counts, key=lambda each: each[0], default=(0, source.at(1, 1)))
+    return star(count, target, span)
+
+
+def _rank_count(source: Source, ranks: Node) -> int:
+    count: int = values.value(source, tokens(ranks)[0], between(1, MAX_RANKS), "number of ranks")
+    return count
+
+
+def _read_group(source: Source, statement: Node, fabric: Fabric, names: NodeNames, spans: dict[str, Span]) -> Group:
+    token, members, attributes = tokens(statement)
+    name = values.declare(source, token, spans)
+    if members.data == "ranks":
+        count = _rank_count(source, members)
+        if count > len(fabric.hosts):
+            message = f"{count} ranks need more hosts than the {len(fabric.hosts)} of fabric '{fabric.name}'"
+            raise source.error(tokens(members)[0], message, "use fewer ranks, or a larger fabric")
+        hosts = fabric.hosts[:count]
+    else:
+        hosts = _listed_hosts(source, members, fabric, names)
+    return Group(name, hosts, **values.attributes(source, tokens(attributes), _GROUP_READERS))
+
+
+def _listed_hosts(source: Source, members: Node, fabric: Fabric, names: NodeNames) -> tuple[str, ...]:
+    known = set(fabric.hosts)
+    hosts: dict[str, None] = {}
+    for node, token in names.resolve(source, members):
+        if node not in known:
+            raise source.error(token, f"'{node}' is a switch", "a group holds hosts only")
+        if node in hosts:
+            raise source.error(token, f"'{node}' is in this group twice", "a host holds one rank of a group")
+        if len(hosts) == MAX_RANKS:
+            raise source.error(token, f"this group has more than {MAX_RANKS} ranks", "split it")
+        hosts[node] = None
+    return tuple(hosts)
+
+
+def _read_collective(source: Source, statement: Node, sizes: dict[str, int], spans: dict[str, Span]) -> Collective:
+    name_token, kind_token, operator_token, data, group, root, attributes = tokens(statement)
+    name = values.declare(source, name_token, spans)
+    kind = values.word(source, kind_token, Kind, "collective")
+    if group not in sizes:
+        raise source.error(group, f"unknown group '{group}'", suggest(group, sizes))
+    if kind.reduces and not operator_token:
+        raise source.error(kind_token, f"{kind} needs an operator", f"write {kind}(sum)")
+    if operator_token and not kind.reduces:
+        raise source.error(operator_token, f"{kind} takes no operator", f"remove '({operator_token})'")
+    operator = values.word(source, operator_token, Operator, "operator") if operator_token else Operator.SUM
+    if data and kind is Kind.BARRIER:
+        raise source.error(tokens(data)[0], "barrier carries no data", f"write: barrier over {group}")
+    if not data and kind is not Kind.BARRIER:
+        raise source.error(kind_token, f"{kind} needs a type and a length", "add, say, 'of float32[1024]' before 'over'")
+    dtype, length = _read_data(source, data, kind, sizes[group]) if data else (DType.UINT8, 0)
+    if operator.is_bitwise and dtype.is_float:
+        raise source.error(operator_token, f"'{operator}' is not defined on {dtype}", "use an integer type")
+    settings = values.attributes(source, tokens(attributes), _COLLECTIVE_READERS)
+    rank = _read_root(source, root, kind, sizes[group]) if root else 0
+    return Collective(name, kind, str(group), dtype, operator, length, rank, **settings)
+
+
+def _read_data(source: Source, data: Node, kind: Kind, ranks: int) -> tuple[DType, int | None]:
+    type_token, length_token = tokens(data)
+    dtype = values.word(source, type_token, DType, "type")
+    if length_token == "*":
+        return dtype, None
+    length = values.value(source, length_token, between(0, MAX_LENGTH), "length")
+    if kind is Kind.REDUCE_SCATTER and length % ranks:
+        message = f"{length} elements cannot be split into {ranks} equal parts"
+        raise source.error(length_token, message, f"the next length that can is {length + -length % ranks}")
+    return dtype, length
+
+
+def _read_root(source: Source, root: Node, kind: Kind, ranks: int) -> int:
+    keyword, number = tokens(root)
+    if keyword.lower() != kind.root_word:
+        hint = f"write '{kind.root_word} {number}'" if kind.root_word else f"remove '{keyword} {number}'"
+        raise source.error(keyword, f"{kind} does not take '{keyword}'", hint)
+    rank = values.integer(source, number)
+    if not 0 <= rank < ranks:
+        raise source.error(number, f"there is no rank {rank}", f"the group's ranks are 0 to {ranks - 1}")
+    return rank

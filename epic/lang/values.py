@@ -1,0 +1,78 @@
+"""Tokens to values: names, words of a vocabulary, numbers and attribute lists."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from lark import Token
+
+from epic.errors import SourceError, Span, suggest
+from epic.ir import units
+from epic.ir.types import Word
+from epic.lang.syntax import Node, Source
+
+W = TypeVar("W", bound=Word)
+T = TypeVar("T")
+Readers = Mapping[str, Callable[[str], Any]]
+MAX_NAME_LENGTH = 56  # Leaves room for the index of an array's element.
+
+
+def declare(source: Source, token: Token, declared: dict[str, Span]) -> str:
+    """Records a new name, refusing one that is already in `declared`."""
+    name = str(token)
+    if len(name) > MAX_NAME_LENGTH:
+        raise source.error(token, "this name is too long", f"use at most {MAX_NAME_LENGTH} characters")
+    if name in declared:
+        notes = ((declared[name], "first declared here"),)
+        raise SourceError(source.span(token), f"'{name}' is declared twice", "rename one of them", notes)
+    declared[name] = source.span(token)
+    return name
+
+
+def word(source: Source, token: Token, vocabulary: type[W], what: str) -> W:
+    try:
+        return vocabulary(token.lower())
+    except ValueError:
+        raise source.error(token, f"unknown {what} '{token}'", suggest(token, map(str, vocabulary))) from None
+
+
+def value(source: Source, token: Token, read: Callable[[str], T], what: str) -> T:
+    try:
+        return read(str(token))
+    except ValueError as error:
+        raise source.error(token, f"bad {what}", str(error)) from None
+
+
+def integer(source: Source, token: Token) -> int:
+    if len(token) > 24:
+        raise source.error(token, "this number is too large", "see the limits in docs/language.md")
+    return int(token.replace("_", ""))
+
+
+def between(low: float, high: float, read: Callable[[str], Any] = units.parse_count) -> Callable[[str], Any]:
+    def bounded(text: str) -> Any:
+        number = read(text)
+        if not low <= number <= high:
+            raise ValueError(f"use a value from {low} to {high}")
+        return number
+
+    return bounded
+
+
+def attributes(source: Source, pairs: list[Node], readers: Readers) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    seen: dict[str, Span] = {}
+    for pair in pairs:
+        key, text = tokens(pair)
+        name = key.lower()
+        if name not in readers:
+            raise source.error(key, f"unknown attribute '{key}'", suggest(name, readers))
+        declare(source, key.update(value=name), seen)
+        values[name] = value(source, text, readers[name], name)
+    return values
+
+
+def tokens(node: Node | None) -> list[Any]:
+    """The children of a node, with None for each optional part that was left out."""
+    return list(node.children) if node else []

@@ -1,0 +1,109 @@
+/* The epicc host library: collectives over RoCEv2. No function here prints or exits. */
+#ifndef EPIC_H
+#define EPIC_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define EPIC_API_VERSION 1
+
+typedef enum epic_status {
+    EPIC_OK,
+    EPIC_ERROR_ARGUMENT,  /* The call was refused; the communicator is still good. */
+    EPIC_ERROR_SYSTEM,    /* The operating system refused something. */
+    EPIC_ERROR_TIMEOUT,   /* Nothing moved for the whole timeout. */
+    EPIC_ERROR_MISMATCH,  /* Ranks called different collectives. */
+    EPIC_ERROR_TRANSPORT, /* A peer broke the protocol. */
+} epic_status;
+
+typedef enum epic_kind {
+    EPIC_ALLREDUCE, EPIC_REDUCE, EPIC_BROADCAST, EPIC_REDUCE_SCATTER, EPIC_ALLGATHER, EPIC_BARRIER,
+} epic_kind;
+
+typedef enum epic_type {
+    EPIC_INT8, EPIC_INT16, EPIC_INT32, EPIC_INT64,
+    EPIC_UINT8, EPIC_UINT16, EPIC_UINT32, EPIC_UINT64,
+    EPIC_FLOAT16, EPIC_BFLOAT16, EPIC_FLOAT32, EPIC_FLOAT64,
+} epic_type;
+
+typedef enum epic_op {
+    EPIC_SUM, EPIC_AVG, EPIC_MIN, EPIC_MAX, EPIC_PROD, EPIC_AND, EPIC_OR, EPIC_XOR,
+} epic_op;
+
+/* One end of a reliable connection. Addresses are IPv4, in host byte order. */
+typedef struct epic_connection {
+    uint32_t qpn;
+    uint32_t peer_address;
+    uint32_t peer_qpn;
+    uint32_t source_port;
+    uint32_t mtu;    /* Payload bytes in a packet. */
+    uint32_t window; /* Packets in flight; a power of two. */
+    uint64_t retransmit_ns;
+} epic_connection;
+
+typedef struct epic_member {
+    uint64_t mac;
+    uint64_t gateway_mac;
+    uint32_t address;
+    uint32_t position; /* Among the leaves of its tree, depth first. */
+    epic_connection tree;
+} epic_member;
+
+/* Written by the compiler. It must outlive every communicator opened on it. */
+typedef struct epic_group {
+    uint32_t ranks;
+    uint32_t side_qpn;
+    uint32_t first_psn;
+    const epic_member *members;
+} epic_group;
+
+typedef struct epic_call {
+    epic_kind kind;
+    epic_type type;
+    epic_op op;
+    uint32_t root;
+    uint32_t lane_bits; /* For float sums in a switch: 16 or 32. */
+    uint64_t count;     /* Elements in each rank's input. */
+} epic_call;
+
+/* Zero selects each default. */
+typedef struct epic_options {
+    uint64_t timeout_ns;        /* How long a call may make no progress. Ten minutes. */
+    uint64_t min_retransmit_ns; /* A floor under the compiler's timeouts, for software's delays. 20 ms. */
+} epic_options;
+
+typedef struct epic_counters {
+    uint64_t packets_sent;
+    uint64_t packets_received;
+    uint64_t retransmissions;
+    uint64_t timeouts;
+    uint64_t bad_icrcs;
+} epic_counters;
+
+typedef struct epic_comm epic_comm;
+
+/* Joins a group as `rank`, on the interface that has that rank's address. Needs CAP_NET_RAW.
+ * On failure *comm may still be set, so that epic_error() can say why: close it either way. */
+epic_status epic_open(const epic_group *group, uint32_t rank, const epic_options *options, epic_comm **comm);
+
+/* Runs one collective and returns when this rank has its result. `output` may be `input`; for
+ * reduce-scatter and allgather, the smaller buffer may be this rank's part of the larger.
+ * Any error but EPIC_ERROR_ARGUMENT ends the communicator, and leaves `output` undefined. */
+epic_status epic_execute(epic_comm *comm, const epic_call *call, const void *input, void *output);
+
+/* Describes the latest failure. */
+const char *epic_error(const epic_comm *comm);
+
+void epic_read_counters(epic_comm *comm, epic_counters *counters);
+
+void epic_close(epic_comm *comm);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

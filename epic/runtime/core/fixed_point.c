@@ -1,0 +1,96 @@
+#include "fixed_point.h"
+
+#include <math.h>
+
+#include "floats.h"
+
+/* Adding this leaves the nearest integer in the low bits of a double. */
+#define ROUNDER 0x1.8p52
+
+#define DEFINE_SCAN(format, bits)                                                                            \
+    EPIC_VECTORIZED static block_scale scan_##format(const uint8_t *elements, size_t count)                  \
+    {                                                                                                        \
+        uint32_t largest = 0, largest_finite = 0;                                                            \
+        for (size_t i = 0; i < count; i++) {                                                                 \
+            uint32_t magnitude = widen_##format(load##bits(elements + i * (bits / 8))) & FLOAT_MAGNITUDE;    \
+            uint32_t finite = magnitude & -(uint32_t)(magnitude < FLOAT_INFINITY);                           \
+            largest = magnitude > largest ? magnitude : largest;                                             \
+            largest_finite = finite > largest_finite ? finite : largest_finite;                              \
+        }                                                                                                    \
+        return (block_scale){largest_finite, largest >= FLOAT_INFINITY};                                     \
+    }
+
+#define DEFINE_CODEC(format, bits, lane)                                                                     \
+    EPIC_VECTORIZED static void encode_##format##_##lane(uint8_t *restrict lanes, const uint8_t *restrict elements, \
+                                                         size_t count, double factor)                        \
+    {                                                                                                        \
+        for (size_t i = 0; i < count; i++) {                                                                 \
+            uint32_t value = widen_##format(load##bits(elements + i * (bits / 8)));                          \
+            value &= -(uint32_t)((value & FLOAT_MAGNITUDE) < FLOAT_INFINITY);                                \
+            uint64_t rounded = bits_of_double((double)float_of(value) * factor + ROUNDER);                   \
+            store_be##lane(lanes + i * (lane / 8), (uint##lane##_t)rounded);                                 \
+        }                                                                                                    \
+    }                                                                                                        \
+    EPIC_VECTORIZED static void decode_##format##_##lane(uint8_t *restrict elements, const uint8_t *restrict lanes, \
+                                                         size_t count, double factor, double divisor)        \
+    {                                                                                                        \
+        double unit = 1 / factor, denominator = factor * divisor;                                            \
+        for (size_t i = 0; i < count; i++) {                                                                 \
+            double sum = (int##lane##_t)load_be##lane(lanes + i * (lane / 8));                               \
+            store##bits(elements + i * (bits / 8), narrow_##format(divisor == 1 ? sum * unit : sum / denominator)); \
+        }                                                                                                    \
+    }                                                                                                        \
+    static void count_##format##_##lane(uint8_t *restrict lanes, const uint8_t *restrict elements, size_t count) \
+    {                                                                                                        \
+        for (size_t i = 0; i < count; i++) {                                                                 \
+            float value = float_of(widen_##format(load##bits(elements + i * (bits / 8))));                   \
+            uint32_t positive = !(value < INFINITY), negative = !(value > -INFINITY);                        \
+            store_be##lane(lanes + i * (lane / 8), (uint##lane##_t)(negative << lane / 2 | positive));       \
+        }                                                                                                    \
+    }                                                                                                        \
+    static void restore_##format##_##lane(uint8_t *restrict elements, const uint8_t *restrict lanes, size_t count) \
+    {                                                                                                        \
+        for (size_t i = 0; i < count; i++) {                                                                 \
+            uint32_t counts = load_be##lane(lanes + i * (lane / 8));                                         \
+            bool positive = counts & ((1u << lane / 2) - 1), negative = counts >> lane / 2;                  \
+            if (counts)                                                                                      \
+                store##bits(elements + i * (bits / 8), narrow_##format(!negative ? INFINITY : positive ? NAN : -INFINITY)); \
+        }                                                                                                    \
+    }                                                                                                        \
+    static const fixed_point format##_in_##lane = {scan_##format, encode_##format##_##lane, decode_##format##_##lane, \
+                                                   count_##format##_##lane, restore_##format##_##lane};
+
+DEFINE_SCAN(float32, 32)
+DEFINE_SCAN(float16, 16)
+DEFINE_SCAN(bfloat16, 16)
+DEFINE_CODEC(float32, 32, 32)
+DEFINE_CODEC(float16, 16, 32)
+DEFINE_CODEC(float16, 16, 16)
+DEFINE_CODEC(bfloat16, 16, 32)
+DEFINE_CODEC(bfloat16, 16, 16)
+
+const fixed_point *fixed_point_for(const epic_call *call, uint32_t ranks)
+{
+    bool wide = call->lane_bits == 32;
+    if ((!wide && call->lane_bits != 16) || ranks >> call->lane_bits / 2)
+        return NULL;
+    switch (call->type) {
+    case EPIC_FLOAT32:
+        return wide ? &float32_in_32 : NULL;
+    case EPIC_FLOAT16:
+        return wide ? &float16_in_32 : &float16_in_16;
+    case EPIC_BFLOAT16:
+        return wide ? &bfloat16_in_32 : &bfloat16_in_16;
+    default:
+        return NULL;
+    }
+}
+
+double fixed_point_factor(block_scale scale, uint32_t lane_bits, uint32_t ranks)
+{
+    /* From the bits, so that every rank gets the same even if one flushes subnormals: largest < 2^exponent. */
+    uint32_t biased = scale.largest >> 23 & 0xFF;
+    int exponent = biased ? (int)biased - 126 : 32 - __builtin_clz(scale.largest | 1) - 149;
+    int headroom = 32 - __builtin_clz(ranks);
+    return double_of((uint64_t)(1023 + (int)lane_bits - 1 - headroom - exponent) << 52);
+}

@@ -1,0 +1,67 @@
+/* Conversions between float formats, written without branches so that loops over them vectorize. */
+#ifndef EPIC_FLOATS_H
+#define EPIC_FLOATS_H
+
+#include "bytes.h"
+
+#define FLOAT_INFINITY 0x7F800000u
+#define FLOAT_MAGNITUDE 0x7FFFFFFFu
+
+static inline float float_of(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline double double_of(uint64_t bits)
+{
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline uint32_t bits_of(float value) { return load32(&value); }
+static inline uint64_t bits_of_double(double value) { return load64(&value); }
+
+/* Each widen_ gives the bits of the same value as a float32. */
+static inline uint32_t widen_float32(uint32_t bits) { return bits; }
+static inline uint32_t widen_bfloat16(uint16_t bits) { return (uint32_t)bits << 16; }
+
+static inline uint32_t widen_float16(uint16_t bits)
+{
+    uint32_t magnitude = bits & 0x7FFFu;
+    uint32_t normal = (magnitude << 13) + (magnitude >= 0x7C00 ? 224u << 23 : 112u << 23);
+    uint32_t subnormal = bits_of((float)(int32_t)magnitude * 0x1p-24f);
+    return (uint32_t)(bits & 0x8000u) << 16 | (magnitude < 0x400 ? subnormal : normal);
+}
+
+/* Rounds to odd, so that rounding the result again to fewer bits is the same as rounding once. */
+static inline uint32_t sticky_float(double value)
+{
+    float nearest = (float)value;
+    uint32_t toward_zero = bits_of(nearest) - (__builtin_fabs(nearest) > __builtin_fabs(value));
+    return toward_zero | ((double)nearest != value);
+}
+
+/* Each narrow_ rounds to nearest, ties to even. */
+static inline uint32_t narrow_float32(double value) { return bits_of((float)value); }
+
+static inline uint16_t narrow_bfloat16(double value)
+{
+    uint32_t bits = sticky_float(value);
+    uint32_t rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+    return (uint16_t)((bits & FLOAT_MAGNITUDE) > FLOAT_INFINITY ? 0x7FC0 : rounded);
+}
+
+static inline uint16_t narrow_float16(double value)
+{
+    uint32_t bits = sticky_float(value), magnitude = bits & FLOAT_MAGNITUDE;
+    uint32_t normal = (magnitude - (112u << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
+    /* Floats in [0.5, 1) are as far apart as float16's subnormals, so this addition does the rounding. */
+    uint32_t subnormal = bits_of(float_of(magnitude) + 0.5f) - bits_of(0.5f);
+    uint32_t finite = magnitude < 113u << 23 ? subnormal : normal < 0x7C00 ? normal : 0x7C00;
+    return (uint16_t)((bits >> 16 & 0x8000) | (magnitude > FLOAT_INFINITY ? 0x7E00 : finite));
+}
+
+#endif

@@ -1,0 +1,44 @@
+/* One rank of one group: calls in, work requests out. It has no sockets, clock or threads. */
+#ifndef EPIC_RANK_H
+#define EPIC_RANK_H
+
+#include "side.h"
+#include "tree.h"
+
+#define RANK_MAX_QUEUES 2
+
+typedef struct epic_rank {
+    epic_transport *transport;
+    const epic_group *group;
+    uint32_t rank;
+    uint64_t timeout_ns;
+    bool busy;
+    epic_status failure; /* Final, once set. */
+    uint64_t last_progress, next_question;
+    uint32_t stall_round; /* The side channel's first round since the last progress. */
+    epic_side side;
+    epic_tree tree;
+    char error[384];
+} epic_rank;
+
+/* Why a group's description cannot be used, or null. */
+const char *rank_group_fault(const epic_group *group, uint32_t rank);
+
+/* Lists the queue pairs that the transport must provide, and returns their number. */
+uint32_t rank_queue_specs(const epic_group *group, uint32_t rank, epic_queue_spec specs[RANK_MAX_QUEUES]);
+
+/* Returns null if the arena only measures. */
+epic_rank *rank_create(epic_arena *arena, const epic_group *group, uint32_t rank, uint64_t timeout_ns, epic_transport *transport);
+
+epic_status rank_start(epic_rank *self, const epic_call *call, const void *input, void *output, uint64_t now);
+
+/* Handles completions and posts what can follow. The call is over when `busy` is false. */
+void rank_progress(epic_rank *self, uint64_t now);
+
+/* When rank_progress() next has work even if nothing completes. */
+uint64_t rank_deadline(const epic_rank *self);
+
+/* Ends the communicator. The first failure stands. */
+void rank_fail(epic_rank *self, epic_status failure, const char *format, ...) __attribute__((format(printf, 3, 4)));
+
+#endif

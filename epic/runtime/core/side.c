@@ -1,0 +1,157 @@
+#include "side.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "bytes.h"
+#include "call.h"
+
+#define SEND_DEPTH 8
+#define MAX_RECEIVE_DEPTH 64
+#define RANKS_NAMED 8
+
+enum { QUESTION = 1, REPLY = 2 };
+
+static uint32_t receive_depth(const epic_group *group) { return (uint32_t)smaller(2 * group->ranks, MAX_RECEIVE_DEPTH); }
+
+epic_queue_spec side_queue_spec(const epic_group *group)
+{
+    epic_connection connection = {.qpn = group->side_qpn, .source_port = 0xC000};
+    return (epic_queue_spec){connection, true, 0, SEND_DEPTH, receive_depth(group)};
+}
+
+void side_layout(epic_side *side, epic_arena *arena, const epic_group *group, uint32_t rank)
+{
+    side->group = group;
+    side->rank = rank;
+    side->next_asked = group->ranks;
+    side->receive_depth = receive_depth(group);
+    side->peers = epic_take(arena, group->ranks, sizeof *side->peers);
+    side->send_buffers = epic_take(arena, SEND_DEPTH, SIDE_MESSAGE_BYTES);
+    side->receive_buffers = epic_take(arena, side->receive_depth, SIDE_MESSAGE_BYTES);
+}
+
+void side_attach(epic_side *side, epic_transport *transport, uint32_t queue)
+{
+    side->transport = transport;
+    side->queue = queue;
+    for (uint32_t i = 0; i < side->receive_depth; i++)
+        transport->post_receive(transport, queue, side->receive_buffers[i], SIDE_MESSAGE_BYTES);
+}
+
+void side_ask(epic_side *side)
+{
+    side->round++;
+    if (side->next_asked == side->group->ranks)
+        side->next_asked = 0;
+}
+
+static void send_position(epic_side *side, uint32_t rank, uint8_t purpose)
+{
+    const epic_call *call = &side->own.call;
+    uint8_t *message = side->send_buffers[side->sent++ % SEND_DEPTH];
+    const uint8_t head[8] = {EPIC_API_VERSION, purpose, call->kind, call->type, call->op, (uint8_t)call->lane_bits};
+    memcpy(message, head, sizeof head);
+    store_be32(message + 8, side->rank);
+    store_be32(message + 12, call->root);
+    store_be64(message + 16, call->count);
+    store_be64(message + 24, side->own.calls_started);
+    epic_send send = {.data = message, .length = SIDE_MESSAGE_BYTES,
+                      .remote_address = side->group->members[rank].address, .remote_qpn = side->group->side_qpn};
+    side->transport->post_send(side->transport, side->queue, &send);
+}
+
+static side_peer *note_position(epic_side *side, const uint8_t *message)
+{
+    uint32_t rank = load_be32(message + 8);
+    if (message[0] != EPIC_API_VERSION || rank >= side->group->ranks || rank == side->rank)
+        return NULL;
+    side_peer *peer = &side->peers[rank];
+    peer->heard_in_round = side->round;
+    if (message[1] == QUESTION && !peer->owed_reply) {
+        peer->owed_reply = true;
+        side->replies_owed++;
+    }
+    /* Datagrams may overtake each other. */
+    if (load_be64(message + 24) >= peer->position.calls_started) {
+        epic_call call = {(epic_kind)message[2],   (epic_type)message[3], (epic_op)message[4],
+                          load_be32(message + 12), message[5],            load_be64(message + 16)};
+        peer->position = (side_position){load_be64(message + 24), call};
+    }
+    return peer;
+}
+
+const side_peer *side_on_completion(epic_side *side, const epic_completion *completion)
+{
+    if (completion->event == EPIC_SENT) {
+        side->send_completions++;
+        return NULL;
+    }
+    uint8_t *message = side->receive_buffers[side->received++ % side->receive_depth];
+    const side_peer *peer = completion->length == SIDE_MESSAGE_BYTES ? note_position(side, message) : NULL;
+    side->transport->post_receive(side->transport, side->queue, message, SIDE_MESSAGE_BYTES);
+    return peer;
+}
+
+void side_advance(epic_side *side)
+{
+    uint32_t ranks = side->group->ranks;
+    while (side->sent - side->send_completions < SEND_DEPTH) {
+        if (side->replies_owed) {
+            while (!side->peers[side->next_replied].owed_reply)
+                side->next_replied = (side->next_replied + 1) % ranks;
+            side->peers[side->next_replied].owed_reply = false;
+            side->replies_owed--;
+            send_position(side, side->next_replied, REPLY);
+        } else if (side->next_asked < ranks) {
+            /* Each rank starts with its neighbour, so that no one is asked by all at once. */
+            uint32_t rank = (side->rank + ++side->next_asked) % ranks;
+            if (rank != side->rank)
+                send_position(side, rank, QUESTION);
+        } else {
+            break;
+        }
+    }
+}
+
+typedef enum { PRESENT, SILENT, BEHIND } presence;
+
+static presence presence_of(const epic_side *side, uint32_t rank, uint32_t first_round)
+{
+    const side_peer *peer = &side->peers[rank];
+    if (rank == side->rank)
+        return PRESENT;
+    if (peer->heard_in_round < first_round)
+        return SILENT;
+    return peer->position.calls_started < side->own.calls_started ? BEHIND : PRESENT;
+}
+
+#define APPEND(text, size, ...) snprintf((text) + strlen(text), (size) - strlen(text), __VA_ARGS__)
+
+static void list_ranks(const epic_side *side, uint32_t first_round, presence wanted, char *text, size_t size)
+{
+    uint32_t total = 0, named = 0;
+    for (uint32_t rank = 0; rank < side->group->ranks; rank++)
+        total += presence_of(side, rank, first_round) == wanted;
+    if (!total)
+        return;
+    APPEND(text, size, "%s%s", *text ? "; " : "", total == 1 ? "rank" : "ranks");
+    for (uint32_t rank = 0; rank < side->group->ranks && named < RANKS_NAMED; rank++)
+        if (presence_of(side, rank, first_round) == wanted)
+            APPEND(text, size, "%s %" PRIu32, named++ ? "," : "", rank);
+    if (named < total)
+        APPEND(text, size, " and %" PRIu32 " more", total - named);
+    if (wanted == SILENT)
+        APPEND(text, size, " %s not answer", total == 1 ? "does" : "do");
+    else
+        APPEND(text, size, " %s not entered the call", total == 1 ? "has" : "have");
+}
+
+void side_explain_stall(const epic_side *side, uint32_t first_round, char *text, size_t size)
+{
+    *text = 0;
+    list_ranks(side, first_round, SILENT, text, size);
+    list_ranks(side, first_round, BEHIND, text, size);
+    if (!*text)
+        APPEND(text, size, "every rank has entered the call, so a switch or a link is at fault");
+}

@@ -1,0 +1,52 @@
+/* The side channel: datagrams between ranks, outside the tree, by which a stalled rank learns why.
+ *
+ * Every message states the sender's position, so losing one costs only time, and a rank keeps one
+ * queue pair however large the group is. */
+#ifndef EPIC_SIDE_H
+#define EPIC_SIDE_H
+
+#include "arena.h"
+#include "transport.h"
+
+#define SIDE_MESSAGE_BYTES 32
+
+typedef struct side_position {
+    uint64_t calls_started;
+    epic_call call; /* The latest. */
+} side_position;
+
+typedef struct side_peer {
+    side_position position;
+    uint32_t heard_in_round;
+    bool owed_reply;
+} side_peer;
+
+typedef struct epic_side {
+    epic_transport *transport;
+    const epic_group *group;
+    uint32_t queue, rank, receive_depth;
+    side_position own;
+    side_peer *peers;
+    uint32_t round;      /* Of questions, counted from 1. */
+    uint32_t next_asked; /* Equals the number of ranks between rounds. */
+    uint32_t replies_owed, next_replied;
+    uint64_t sent, send_completions, received;
+    uint8_t (*send_buffers)[SIDE_MESSAGE_BYTES], (*receive_buffers)[SIDE_MESSAGE_BYTES];
+} epic_side;
+
+epic_queue_spec side_queue_spec(const epic_group *group);
+void side_layout(epic_side *side, epic_arena *arena, const epic_group *group, uint32_t rank);
+void side_attach(epic_side *side, epic_transport *transport, uint32_t queue);
+
+/* Starts a round of asking every rank where it is. */
+void side_ask(epic_side *side);
+
+/* Returns the peer that was heard from, if any. */
+const side_peer *side_on_completion(epic_side *side, const epic_completion *completion);
+
+void side_advance(epic_side *side);
+
+/* Says which ranks keep the current call from finishing. Rounds before `first_round` do not count. */
+void side_explain_stall(const epic_side *side, uint32_t first_round, char *text, size_t size);
+
+#endif

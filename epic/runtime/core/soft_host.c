@@ -1,0 +1,41 @@
+#include "soft_host.h"
+
+#include <stdlib.h>
+
+#include "bytes.h"
+
+static soft_host *lay_out(epic_arena *arena, const epic_group *group, uint32_t rank, const epic_options *options,
+                          epic_counters *counters)
+{
+    const epic_member *member = &group->members[rank];
+    softrc_settings settings = {member->mac, member->gateway_mac, member->address, options->min_retransmit_ns, counters};
+    epic_queue_spec specs[RANK_MAX_QUEUES];
+    soft_host *host = epic_take(arena, 1, sizeof *host);
+    softrc *rc = softrc_create(arena, &settings, specs, rank_queue_specs(group, rank, specs));
+    epic_rank *self = rank_create(arena, group, rank, options->timeout_ns, rc ? softrc_transport(rc) : NULL);
+    if (host)
+        *host = (soft_host){rc, self, arena->used};
+    return host;
+}
+
+soft_host *soft_host_create(const epic_group *group, uint32_t rank, const epic_options *options, epic_counters *counters)
+{
+    epic_arena arena = {0};
+    lay_out(&arena, group, rank, options, counters);
+    arena = (epic_arena){calloc(1, arena.used), 0};
+    return arena.base ? lay_out(&arena, group, rank, options, counters) : NULL;
+}
+
+void soft_host_receive(soft_host *host, const uint8_t *frame, size_t length, uint64_t now)
+{
+    softrc_receive(host->rc, frame, length, now);
+    rank_progress(host->rank, now);
+}
+
+size_t soft_host_transmit(soft_host *host, uint8_t *frame, uint64_t now)
+{
+    rank_progress(host->rank, now);
+    return softrc_transmit(host->rc, frame, now);
+}
+
+uint64_t soft_host_deadline(const soft_host *host) { return smaller(softrc_deadline(host->rc), rank_deadline(host->rank)); }

@@ -1,0 +1,34 @@
+/* RoCE reliable connections and datagrams in software. Frames and the time go in; frames and a deadline come out. */
+#ifndef EPIC_SOFTRC_H
+#define EPIC_SOFTRC_H
+
+#include "arena.h"
+#include "roce.h"
+#include "transport.h"
+
+typedef struct softrc_settings {
+    uint64_t mac, gateway_mac;
+    uint32_t address;
+    uint64_t min_retransmit_ns;
+    epic_counters *counters; /* Outside the arena, so that equal protocol states are equal memory. */
+} softrc_settings;
+
+typedef struct softrc softrc;
+
+/* Returns null if the arena only measures. */
+softrc *softrc_create(epic_arena *arena, const softrc_settings *settings, const epic_queue_spec *queues, uint32_t count);
+
+epic_transport *softrc_transport(softrc *rc);
+
+void softrc_receive(softrc *rc, const uint8_t *frame, size_t length, uint64_t now);
+
+/* Writes the next frame, of up to ROCE_MAX_FRAME bytes, and returns its length; 0 if there is none. */
+size_t softrc_transmit(softrc *rc, uint8_t *frame, uint64_t now);
+
+/* When softrc_transmit() next has work even if nothing arrives. */
+uint64_t softrc_deadline(const softrc *rc);
+
+/* Whether everything posted has been acknowledged, and everything received answered. */
+bool softrc_is_quiet(const softrc *rc);
+
+#endif

@@ -1,0 +1,147 @@
+/* The sending half of a connection: segmentation, the window and go-back-N.
+ *
+ * Unlike a NIC it never runs out of retries. A contribution is not acknowledged until the last rank
+ * arrives, which may take minutes; the collective's own timeout decides when to give up. */
+#include "softrc_state.h"
+
+#include "bytes.h"
+
+#define MAX_BACKOFF 14
+#define MAX_RETRANSMIT_NS 1000000000u
+#define RETRIES_BEFORE_BACKOFF 3 /* Loss is likelier than an absent peer at first. */
+
+static softrc_request *request_at(softrc_queue *queue, uint64_t number)
+{
+    return &queue->requester.requests[number % queue->spec.send_depth];
+}
+
+static void arm_timer(softrc_queue *queue, uint64_t now)
+{
+    softrc_requester *requester = &queue->requester;
+    uint64_t base = queue->spec.connection.retransmit_ns;
+    uint32_t doublings = requester->backoff > RETRIES_BEFORE_BACKOFF ? requester->backoff - RETRIES_BEFORE_BACKOFF : 0;
+    bool waiting = requester->unacked_psn != requester->next_psn;
+    requester->deadline = waiting ? now + larger(base, smaller(base << doublings, MAX_RETRANSMIT_NS)) : EPIC_NEVER;
+}
+
+static void go_back(softrc_requester *requester)
+{
+    requester->sending = requester->oldest;
+    requester->next_psn = requester->unacked_psn;
+    requester->deadline = EPIC_NEVER;
+}
+
+/* Retires every packet before `psn`. */
+static void acknowledge(softrc *rc, softrc_queue *queue, uint32_t psn)
+{
+    softrc_requester *requester = &queue->requester;
+    requester->unacked_psn = psn;
+    for (; requester->oldest != requester->posted; requester->oldest++) {
+        softrc_request *request = request_at(queue, requester->oldest);
+        if (psn - request->first_psn < request->packets)
+            break;
+        softrc_complete(rc, queue, EPIC_SENT, request->send.length, request->send.immediate);
+        memset(request, 0, sizeof *request);
+    }
+    if ((int32_t)(psn - requester->next_psn) > 0)
+        go_back(requester);
+}
+
+static void describe_segment(const softrc_queue *queue, const softrc_request *request, roce_packet *packet)
+{
+    const epic_send *send = &request->send;
+    uint32_t mtu = queue->spec.connection.mtu, index = packet->psn - request->first_psn;
+    bool last = index + 1 == request->packets;
+    unsigned place = last ? (index ? ROCE_LAST : ROCE_ONLY) + send->has_immediate : index ? ROCE_MIDDLE : ROCE_FIRST;
+    packet->opcode = (uint8_t)((send->is_write ? ROCE_WRITE : ROCE_SEND) + place);
+    /* Within a long message too, or the window would close before anything asked to open it. */
+    packet->ack_request = last || (index + 1) % divide_up(queue->spec.connection.window, 4) == 0;
+    packet->immediate = send->immediate;
+    packet->remote_address = send->remote_address;
+    packet->remote_key = send->remote_key;
+    packet->total_length = send->length;
+    packet->payload = index ? send->data + (size_t)index * mtu : send->data;
+    packet->length = last ? send->length - index * mtu : mtu;
+}
+
+static void describe_datagram(const softrc_queue *queue, const epic_send *send, roce_packet *packet)
+{
+    packet->opcode = ROCE_DATAGRAM;
+    packet->destination = (uint32_t)send->remote_address;
+    packet->qpn = send->remote_qpn;
+    packet->source_qpn = queue->spec.connection.qpn;
+    packet->payload = send->data;
+    packet->length = send->length;
+}
+
+bool softrc_next_request(softrc *rc, softrc_queue *queue, roce_packet *packet, uint64_t now)
+{
+    softrc_requester *requester = &queue->requester;
+    if (now >= requester->deadline) {
+        if (!requester->paused) {
+            rc->settings.counters->timeouts++;
+            requester->backoff += requester->backoff < MAX_BACKOFF;
+        }
+        requester->paused = false;
+        go_back(requester);
+    }
+    if (requester->paused || requester->sending == requester->posted)
+        return false;
+    if (!queue->spec.datagram && requester->next_psn - requester->unacked_psn >= queue->spec.connection.window)
+        return false;
+
+    const softrc_request *request = request_at(queue, requester->sending);
+    packet->psn = requester->next_psn++;
+    if (packet->psn == requester->unsent_psn)
+        requester->unsent_psn++;
+    else
+        rc->settings.counters->retransmissions++;
+    if (requester->next_psn - request->first_psn == request->packets)
+        requester->sending++;
+    if (queue->spec.datagram) {
+        describe_datagram(queue, &request->send, packet);
+        acknowledge(rc, queue, requester->next_psn);
+    } else {
+        describe_segment(queue, request, packet);
+        if (requester->deadline == EPIC_NEVER)
+            arm_timer(queue, now);
+    }
+    return true;
+}
+
+/* The delays that InfiniBand assigns to a not-ready NAK's timer codes: from 10 us, with 0 the longest. */
+static uint64_t not_ready_delay(unsigned code)
+{
+    if (code == 1)
+        return 10000;
+    code = code ? code : 32;
+    return (uint64_t)(code % 2 ? 15000 : 10000) << code / 2;
+}
+
+void softrc_on_acknowledgement(softrc *rc, softrc_queue *queue, const roce_packet *packet, uint64_t now)
+{
+    softrc_requester *requester = &queue->requester;
+    bool positive = packet->syndrome < ROCE_NAK_NOT_READY;
+    /* An ACK names the last good packet; a NAK names the first bad one. */
+    int32_t retired = roce_psn_distance(packet->psn + positive, requester->unacked_psn);
+    if (retired < 0 || (uint32_t)retired > requester->unsent_psn - requester->unacked_psn)
+        return;
+    if (retired) {
+        acknowledge(rc, queue, requester->unacked_psn + (uint32_t)retired);
+        requester->backoff = 0;
+        requester->paused = false;
+        arm_timer(queue, now);
+    }
+    if (positive || requester->unacked_psn == requester->unsent_psn)
+        return;
+    if (packet->syndrome == ROCE_NAK_SEQUENCE) {
+        if (!requester->paused)
+            go_back(requester);
+    } else if ((packet->syndrome & 0xE0) == ROCE_NAK_NOT_READY) {
+        go_back(requester);
+        requester->paused = true;
+        requester->deadline = now + not_ready_delay(packet->syndrome & 0x1F);
+    } else {
+        softrc_break(rc, queue, packet->syndrome);
+    }
+}

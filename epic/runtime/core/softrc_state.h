@@ -1,0 +1,77 @@
+/* State shared by the three parts of the software transport. */
+#ifndef EPIC_SOFTRC_STATE_H
+#define EPIC_SOFTRC_STATE_H
+
+#include "softrc.h"
+
+#define SOFTRC_MAX_REGIONS 8
+
+typedef struct softrc_request {
+    epic_send send;
+    uint32_t first_psn, packets;
+} softrc_request;
+
+/* Requests are numbered as posted, and PSNs are kept unmasked: both only grow. */
+typedef struct softrc_requester {
+    softrc_request *requests;
+    uint64_t oldest, sending, posted;
+    uint32_t unacked_psn; /* <= next_psn <= unsent_psn <= free_psn */
+    uint32_t next_psn;
+    uint32_t unsent_psn;
+    uint32_t free_psn;
+    uint32_t backoff;
+    bool paused; /* By a not-ready NAK, until the deadline. */
+    uint64_t deadline;
+} softrc_requester;
+
+typedef struct softrc_buffer {
+    uint8_t *data;
+    uint32_t capacity;
+} softrc_buffer;
+
+typedef struct softrc_responder {
+    softrc_buffer *buffers;
+    uint64_t filled, posted;
+    uint32_t expected_psn, msn;
+    bool in_message, is_write;
+    softrc_buffer target;
+    uint32_t offset;
+    bool gap_reported;
+    uint8_t reply; /* The syndrome that is owed, or 0. */
+} softrc_responder;
+
+typedef struct softrc_queue {
+    epic_queue_spec spec;
+    uint32_t index;
+    bool broken;
+    softrc_requester requester;
+    softrc_responder responder;
+} softrc_queue;
+
+typedef struct softrc_region {
+    uint8_t *memory;
+    size_t length;
+} softrc_region;
+
+struct softrc {
+    epic_transport transport;
+    softrc_settings settings;
+    softrc_queue *queues;
+    uint32_t queue_count, turn;
+    epic_completion *completions;
+    uint32_t completion_capacity, first_completion, completion_count;
+    softrc_region regions[SOFTRC_MAX_REGIONS]; /* A key is an index plus one. */
+    uint32_t region_count;
+};
+
+void softrc_complete(softrc *rc, softrc_queue *queue, epic_event event, uint32_t length, uint32_t immediate);
+void softrc_break(softrc *rc, softrc_queue *queue, uint8_t syndrome);
+
+bool softrc_next_request(softrc *rc, softrc_queue *queue, roce_packet *packet, uint64_t now);
+void softrc_on_acknowledgement(softrc *rc, softrc_queue *queue, const roce_packet *packet, uint64_t now);
+
+bool softrc_next_reply(softrc_queue *queue, roce_packet *packet);
+void softrc_on_request(softrc *rc, softrc_queue *queue, const roce_packet *packet);
+void softrc_on_datagram(softrc *rc, softrc_queue *queue, const roce_packet *packet);
+
+#endif

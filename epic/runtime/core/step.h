@@ -1,0 +1,34 @@
+/* The immediate that describes a lock step to the switches. See "Steps" in docs/protocol.md. */
+#ifndef EPIC_STEP_H
+#define EPIC_STEP_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct step_header {
+    uint32_t operation;
+    uint32_t lane_log; /* Lanes are 1 << lane_log bytes wide. */
+    uint32_t size;     /* Of the payload in bytes; one that step_size_for() returns. */
+    bool last;
+    bool rooted;
+    uint32_t receiver; /* If rooted: the position of the one rank that needs the result. */
+    uint32_t check;    /* The low 8 bits count if rooted, else the low 20. */
+} step_header;
+
+/* Payloads come in 4 to 128 bytes by doubling, then in multiples of 256. */
+static inline uint32_t step_size_for(uint32_t bytes)
+{
+    if (bytes > 128)
+        return (bytes + 255) & ~255u;
+    return bytes <= 4 ? (bytes ? 4 : 0) : 2u << (31 - __builtin_clz(bytes - 1));
+}
+
+static inline uint32_t step_pack(const step_header *step)
+{
+    uint32_t size_code = step->size > 128 ? 6 + step->size / 256 : step->size ? (uint32_t)__builtin_ctz(step->size) - 1 : 0;
+    uint32_t tail = step->rooted ? step->receiver << 8 | (step->check & 0xFF) : step->check & 0xFFFFF;
+    return step->operation << 29 | step->lane_log << 27 | size_code << 22 | (uint32_t)step->last << 21 |
+           (uint32_t)step->rooted << 20 | tail;
+}
+
+#endif

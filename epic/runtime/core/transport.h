@@ -1,0 +1,51 @@
+/* The queue-pair interface: all that the collectives know of the network. It follows libibverbs. */
+#ifndef EPIC_TRANSPORT_H
+#define EPIC_TRANSPORT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "epic.h"
+
+/* Queue pairs are named by their index in the list that the transport was made from. */
+typedef struct epic_queue_spec {
+    epic_connection connection; /* A datagram queue pair has only a `qpn` and a `source_port`. */
+    bool datagram;
+    uint32_t first_psn;
+    uint32_t send_depth, receive_depth;
+} epic_queue_spec;
+
+/* The data must stay as it is until the request completes. Requests complete in order. */
+typedef struct epic_send {
+    const uint8_t *data;
+    uint32_t length;
+    uint32_t immediate;
+    bool has_immediate;
+    bool is_write;
+    uint32_t remote_key;     /* For a write. */
+    uint64_t remote_address; /* For a write; for a datagram, the peer's IPv4 address. */
+    uint32_t remote_qpn;     /* For a datagram. */
+} epic_send;
+
+typedef enum { EPIC_SENT, EPIC_RECEIVED, EPIC_BROKEN } epic_event;
+
+typedef struct epic_completion {
+    epic_event event;
+    uint32_t queue;
+    uint32_t length;
+    uint32_t immediate; /* For EPIC_BROKEN, the NAK syndrome that describes the fault. */
+} epic_completion;
+
+typedef struct epic_transport epic_transport;
+
+/* The posting functions return false if the queue is full. */
+struct epic_transport {
+    /* Lets peers write to this memory. Returns the key that they need, or 0. */
+    uint32_t (*register_memory)(epic_transport *self, void *memory, size_t length);
+    bool (*post_send)(epic_transport *self, uint32_t queue, const epic_send *request);
+    bool (*post_receive)(epic_transport *self, uint32_t queue, uint8_t *buffer, uint32_t capacity);
+    bool (*poll)(epic_transport *self, epic_completion *completion);
+};
+
+#endif

@@ -1,0 +1,86 @@
+#define _GNU_SOURCE
+#include "roce_port.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "bytes.h"
+#include "roce.h"
+
+#define GROUP_QPN_MASK 0xFFE000u /* The bits that all queue pairs of a group share. */
+#define MIN_RING_SLOTS 512
+
+static bool find_interface(uint32_t address, char name[IF_NAMESIZE])
+{
+    struct ifaddrs *all;
+    if (getifaddrs(&all))
+        return false;
+    *name = 0;
+    for (struct ifaddrs *each = all; each; each = each->ifa_next) {
+        const struct sockaddr_in *found = (const struct sockaddr_in *)each->ifa_addr;
+        if (found && found->sin_family == AF_INET && found->sin_addr.s_addr == htonl(address))
+            snprintf(name, IF_NAMESIZE, "%s", each->ifa_name);
+    }
+    freeifaddrs(all);
+    return *name;
+}
+
+/* The kernel sees our packets too, and would answer each with "port unreachable" if nobody listened.
+ * Failing to bind means that somebody already does. */
+static int open_udp_sink(uint32_t address)
+{
+    struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+    struct sock_fprog filter = {1, &drop};
+    struct sockaddr_in local = {.sin_family = AF_INET, .sin_port = htons(ROCE_PORT), .sin_addr = {htonl(address)}};
+    int sink = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), on = 1;
+    if (sink >= 0 && (setsockopt(sink, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) ||
+                      setsockopt(sink, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) ||
+                      bind(sink, (struct sockaddr *)&local, sizeof local))) {
+        close(sink);
+        return -1;
+    }
+    return sink;
+}
+
+bool roce_port_open(roce_port *port, const epic_group *group, uint32_t rank, char *error, size_t error_size)
+{
+    const epic_member *member = &group->members[rank];
+    *port = (roce_port){.frames.socket = -1, .udp_sink = -1};
+    char interface[IF_NAMESIZE], address[INET_ADDRSTRLEN];
+    if (!find_interface(member->address, interface)) {
+        inet_ntop(AF_INET, &(struct in_addr){htonl(member->address)}, address, sizeof address);
+        snprintf(error, error_size, "no interface of this host has the address %s of rank %u", address, rank);
+        return false;
+    }
+    struct sock_filter ours[] = {
+        BPF_STMT(BPF_LD | BPF_H | BPF_ABS, 36),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ROCE_PORT, 0, 4),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, ROCE_QPN_OFFSET),
+        BPF_STMT(BPF_ALU | BPF_AND | BPF_K, GROUP_QPN_MASK),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, group->side_qpn & GROUP_QPN_MASK, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+        BPF_STMT(BPF_RET | BPF_K, 0),
+    };
+    struct sock_fprog filter = {sizeof ours / sizeof *ours, ours};
+    uint32_t slots = (uint32_t)larger(MIN_RING_SLOTS, 4 * member->tree.window);
+    int failure = port_open(&port->frames, interface, ROCE_MAX_FRAME, slots, &filter);
+    if (failure) {
+        snprintf(error, error_size, "cannot open a packet socket on %s: %s%s", interface, strerror(failure),
+                 failure == EPERM ? " (run as root, or with CAP_NET_RAW)" : "");
+        return false;
+    }
+    port->udp_sink = open_udp_sink(member->address);
+    return true;
+}
+
+void roce_port_close(roce_port *port)
+{
+    port_close(&port->frames);
+    if (port->udp_sink >= 0)
+        close(port->udp_sink);
+    port->udp_sink = -1;
+}

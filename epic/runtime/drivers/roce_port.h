@@ -1,0 +1,19 @@
+/* The packet port on which one rank of one group meets the network. */
+#ifndef EPIC_ROCE_PORT_H
+#define EPIC_ROCE_PORT_H
+
+#include <stdbool.h>
+
+#include "epic.h"
+#include "packet_port.h"
+
+typedef struct roce_port {
+    packet_port frames;
+    int udp_sink;
+} roce_port;
+
+/* On failure, says why in `error`. Close the port either way. */
+bool roce_port_open(roce_port *port, const epic_group *group, uint32_t rank, char *error, size_t error_size);
+void roce_port_close(roce_port *port);
+
+#endif

@@ -1,0 +1,132 @@
+"""Controls and parsers. Each instance becomes its own C functions, as it has its own tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from lark import Token
+
+from epic.softswitch.expressions import data_type, evaluate, evaluate_narrow
+from epic.softswitch.model import BOOL, Constructor, Namespace, Scope, Value
+from epic.softswitch.routines import Routine, declare_parameters
+from epic.softswitch.statements import declare_constant, translate_statements
+from epic.softswitch.syntax import Node, Unsupported, parts
+from epic.softswitch.tables import Action, declare_table
+
+_MAX_NESTING = 16
+_MAX_FUNCTIONS = 20000
+
+
+@dataclass(frozen=True)
+class Block(Namespace):
+    routine: Routine
+
+
+def declare_block(node: Node, scope: Scope) -> None:
+    def instantiate(declaration: Node, path: str, _: Scope) -> Block:
+        if path.count(".") > _MAX_NESTING or len(scope.unit.functions) > _MAX_FUNCTIONS:
+            raise Unsupported(declaration, "controls are nested too deeply")
+        routine = _translate_block(node, path, scope.child())
+        return Block({"apply": routine.function()}, routine)
+
+    scope.define(parts(node)[0], Constructor(instantiate))
+
+
+def declare_instance(node: Node, path: str, scope: Scope) -> None:
+    type_node, _, name = parts(node)
+    constructor = scope.find(parts(type_node)[0])
+    if not isinstance(constructor, Constructor):
+        raise Unsupported(type_node, "this type cannot be instantiated")
+    scope.define(name, constructor.instantiate(node, f"{path}.{name}" if path else str(name), scope))
+
+
+def _translate_block(node: Node, path: str, scope: Scope) -> Routine:
+    _, parameter_list, local_list, *body = parts(node)
+    unit = scope.unit
+    function = unit.fresh(f"apply_{path}")
+    frame = f"struct {function}_frame"
+    parameters = declare_parameters(parameter_list, scope, "s->")
+    members = [parameter.declaration for parameter in parameters]
+    start = [f"s->p_{parameter.name} = p_{parameter.name};" for parameter in parameters]
+    for local in parts(local_list):
+        if local.data == "variable":
+            type_node, name, initializer = parts(local)
+            type = data_type(type_node, scope)
+            members.append(f"{type.c} v_{name}")
+            start += [f"s->v_{name} = {evaluate(initializer, scope, type).code};"] if initializer else []
+            scope.define(name, Value(type, f"s->v_{name}", writable=True))
+        elif local.data == "constant":
+            declare_constant(local, scope)
+        elif local.data == "instance":
+            declare_instance(local, path, scope)
+        elif local.data == "action":
+            _declare_action(local, frame, scope)
+        else:
+            declare_table(local, path, frame, scope)
+    code = "\n".join(_states(body, scope)) if node.data == "parser" else translate_statements(parts(body[0])[0], scope.child())
+    signature = ", ".join(["p4_packet *pkt", *(parameter.declaration for parameter in parameters)])
+    unit.declarations.append(f"{frame} {{ char unused; {' '.join(member + ';' for member in members)} }};")
+    unit.functions.append(
+        f"static void {function}({signature}) {{\n{frame} frame = {{0}}, *s = &frame;\n{' '.join(start)}\n{code}\n}}"
+    )
+    return Routine(function, "pkt", parameters)
+
+
+def _declare_action(node: Node, frame: str, scope: Scope) -> None:
+    name, parameter_list, block = parts(node)
+    inner = scope.child()
+    routine = Routine(scope.unit.fresh(f"action_{name}"), "pkt, s", declare_parameters(parameter_list, inner, ""))
+    signature = ", ".join([f"p4_packet *pkt, {frame} *s", *(each.declaration for each in routine.parameters)])
+    body = translate_statements(parts(block)[0], inner.child())
+    # Not inlined: an action on wide words is long, and is called from many places.
+    scope.unit.functions.append(f"static __attribute__((noinline)) void {routine.c_name}({signature}) {{\n{body}\n}}")
+    scope.define(name, Action(routine.function().translate, routine))
+
+
+def _states(states: list[Node], scope: Scope) -> Iterator[str]:
+    jumps = {"accept": "return;", "reject": "return;"}
+    for state in states:
+        name = parts(state)[0]
+        if name in jumps:
+            raise Unsupported(name, f"state '{name}' is declared twice")
+        jumps[name] = f"goto state_{name};"
+    if "start" not in jumps:
+        raise Unsupported(states[0], "this parser has no state 'start'")
+
+    def jump(name: Token) -> str:
+        if name not in jumps:
+            raise Unsupported(name, f"there is no state '{name}'")
+        return jumps[name]
+
+    yield "unsigned visits = 0; goto state_start;"
+    for name, statements, transition in map(parts, states):
+        inner = scope.child()
+        yield f"state_{name}: {{ if (++visits > P4_MAX_STATES) {{ pkt->error = P4_PARSER_TIMEOUT; return; }}"
+        yield translate_statements(statements, inner)
+        (target,) = parts(transition)
+        if isinstance(target, Token):
+            yield jump(target)
+        else:
+            selectors, *cases = parts(target)
+            for keyset, following in map(parts, cases):
+                yield f"if ({_matches(parts(selectors), keyset, inner)}) {jump(following)}"
+            yield "pkt->error = P4_NO_MATCH; return;"
+        yield "}"
+
+
+def _matches(selectors: list[Node], keyset: Node, scope: Scope) -> str:
+    keys = parts(keyset)
+    if len(keys) == 1 and isinstance(keys[0], Token):
+        return "1"
+    if len(keys) != len(selectors):
+        raise Unsupported(keyset, f"expected {len(selectors)} values")
+    tests = []
+    for selector_node, key in zip(selectors, keys, strict=True):
+        if isinstance(key, Token):
+            continue
+        selector = evaluate(selector_node, scope)
+        selector = selector if selector.type == BOOL else evaluate_narrow(selector_node, scope)
+        value, *mask = (evaluate(each, scope, selector.type).code for each in (parts(key) if key.data == "masked" else [key]))
+        tests.append(f"!(({selector.code} ^ {value}) & {mask[0]})" if mask else f"{selector.code} == {value}")
+    return " && ".join(tests) or "1"

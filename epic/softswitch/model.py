@@ -1,0 +1,190 @@
+"""P4's types, values and scopes, and the C file that is being written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from lark import Token
+
+from epic.softswitch.syntax import Node, Unsupported
+
+MAX_WIDTH = 4096
+
+
+@dataclass(frozen=True)
+class Bits:
+    """Up to 64 bits are a C integer. More are a struct of big-endian bytes, which is how packets hold them."""
+
+    width: int
+
+    @property
+    def is_wide(self) -> bool:
+        return self.width > 64
+
+    @property
+    def c(self) -> str:
+        return f"p4_w{self.width}" if self.is_wide else f"uint{max(8, 1 << (self.width - 1).bit_length())}_t"
+
+    @property
+    def mask(self) -> int:
+        return (1 << self.width) - 1
+
+    def __str__(self) -> str:
+        return f"bit<{self.width}>"
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """bool, the integers of literals, lists, and the types of externs."""
+
+    name: str
+    c: str = ""
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    name: str
+    fields: dict[str, Type]
+    is_header: bool
+
+    @property
+    def c(self) -> str:
+        return f"struct t_{self.name}"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Type = Bits | Opaque | Record
+BOOL, INTEGER, LIST = Opaque("bool", "bool"), Opaque("int"), Opaque("list")
+
+
+@dataclass(frozen=True)
+class Value:
+    type: Type
+    code: str = ""
+    constant: int | None = None
+    writable: bool = False
+    header: str = ""
+    """For a header's field, the C expression of that header."""
+    items: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True)
+class Call:
+    """A use of something callable, with its arguments not yet evaluated."""
+
+    node: Node
+    arguments: list[Node]
+    scope: Scope
+
+
+@dataclass(frozen=True)
+class Function:
+    """`translate` gives the C of a call, as a value that may be void."""
+
+    translate: Callable[[Call], Value]
+
+
+@dataclass(frozen=True)
+class Namespace:
+    """An enum, or an object with methods."""
+
+    members: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Constructor:
+    """A control, a parser or an extern. `instantiate` takes the instance's declaration and its dotted name."""
+
+    instantiate: Callable[[Node, str, Scope], Any]
+
+
+VOID = Opaque("void")
+
+
+@dataclass
+class Scope:
+    unit: Unit
+    parent: Scope | None = None
+    symbols: dict[str, Any] = field(default_factory=dict)
+
+    def child(self) -> Scope:
+        return Scope(self.unit, self)
+
+    def define(self, name: Token, symbol: Any) -> None:
+        if name in self.symbols:
+            raise Unsupported(name, f"'{name}' is declared twice")
+        self.symbols[str(name)] = symbol
+
+    def find(self, name: Token) -> Any:
+        if name in self.symbols:
+            return self.symbols[name]
+        if self.parent is None:
+            raise Unsupported(name, f"'{name}' is not declared, or not supported")
+        return self.parent.find(name)
+
+
+@dataclass
+class KeyInfo:
+    name: str
+    width: int
+    match: str
+
+
+@dataclass
+class ActionInfo:
+    name: str
+    parameters: dict[str, int]
+    """Widths, in order."""
+
+
+@dataclass
+class TableInfo:
+    name: str
+    keys: list[KeyInfo]
+    actions: list[ActionInfo]
+
+
+@dataclass
+class Unit:
+    """The C translation unit."""
+
+    declarations: list[str] = field(default_factory=list)
+    registers: list[str] = field(default_factory=list)
+    functions: list[str] = field(default_factory=list)
+    tables: list[TableInfo] = field(default_factory=list)
+    _wide: set[int] = field(default_factory=set)
+    _constants: dict[tuple[int, int], str] = field(default_factory=dict)
+    _numbers: Iterator[int] = field(default_factory=count)
+
+    def fresh(self, hint: str) -> str:
+        """A C name that nothing else has, and that no keyword can be."""
+        return f"{hint.replace('.', '_')}_{next(self._numbers)}"
+
+    def bits(self, width: int, at: Node | Token) -> Bits:
+        if not 0 < width <= MAX_WIDTH or (width > 64 and width % 64):
+            raise Unsupported(at, f"bit<{width}>: widths are 1 to 64, or multiples of 64 up to {MAX_WIDTH}")
+        if width > 64 and width not in self._wide:
+            self._wide.add(width)
+            self.declarations.append(f"P4_DEFINE_WIDE({width})")
+        return Bits(width)
+
+    def constant(self, type: Type, number: int) -> Value:
+        if not isinstance(type, Bits):
+            return Value(type, str(int(number)) if type == BOOL else "", number)
+        number &= type.mask
+        if not type.is_wide:
+            return Value(type, f"UINT64_C({number:#x})", number)
+        if (type.width, number) not in self._constants:
+            name = self._constants[type.width, number] = self.fresh("constant")
+            data = number.to_bytes(type.width // 8, "big")
+            limbs = ", ".join(f"{int.from_bytes(data[at : at + 8], 'little'):#x}u" for at in range(0, len(data), 8))
+            self.declarations.append(f"static const {type.c} {name} __attribute__((unused)) = {{{{{limbs}}}}};")
+        return Value(type, self._constants[type.width, number], number)

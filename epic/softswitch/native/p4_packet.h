@@ -1,0 +1,115 @@
+/* What translated P4 uses to read, write and hash a packet. */
+#ifndef P4_PACKET_H
+#define P4_PACKET_H
+
+#include "bytes.h"
+#include "crc32.h"
+#include "p4_switch.h"
+
+#define P4_MAX_STATES 4096
+#define P4_DROP_PORT 511
+#define P4_INLINE static inline __attribute__((always_inline))
+
+enum { P4_NO_ERROR, P4_PACKET_TOO_SHORT, P4_NO_MATCH, P4_PARSER_TIMEOUT };
+
+typedef struct p4_packet {
+    p4_switch *sw;
+    const uint8_t *input; /* What the parser has not consumed. */
+    size_t input_length;
+    uint8_t *output;
+    size_t output_length, truncate_to;
+    uint8_t error;
+    bool checksum_error, too_long;
+} p4_packet;
+
+P4_INLINE const uint8_t *p4_consume(p4_packet *pkt, size_t bytes)
+{
+    if (bytes > pkt->input_length) {
+        pkt->error = P4_PACKET_TOO_SHORT;
+        return NULL;
+    }
+    pkt->input += bytes;
+    pkt->input_length -= bytes;
+    return pkt->input - bytes;
+}
+
+P4_INLINE bool p4_has_room(p4_packet *pkt, size_t bytes)
+{
+    pkt->too_long |= bytes > P4_MAX_FRAME - pkt->output_length;
+    return !pkt->too_long;
+}
+
+P4_INLINE uint64_t p4_read_bits(const uint8_t *from, unsigned offset, unsigned width)
+{
+    unsigned end = offset + width, spare = -end & 7;
+    uint64_t value = from[(end - 1) / 8] >> spare;
+    for (unsigned byte = (end - 1) / 8, shift = 8 - spare; shift < width; shift += 8)
+        value |= (uint64_t)from[--byte] << shift;
+    return width < 64 ? value & (((uint64_t)1 << width) - 1) : value;
+}
+
+typedef struct p4_writer {
+    uint8_t *at;
+    uint64_t pending;
+    unsigned pending_bits; /* Fewer than 8 between calls. */
+} p4_writer;
+
+P4_INLINE void p4_put_half(p4_writer *w, uint32_t value, unsigned width)
+{
+    w->pending = w->pending << width | value;
+    w->pending_bits += width;
+    for (unsigned i = 0; i < width / 8; i++)
+        *w->at++ = (uint8_t)(w->pending >> (w->pending_bits -= 8));
+    if (w->pending_bits >= 8)
+        *w->at++ = (uint8_t)(w->pending >> (w->pending_bits -= 8));
+}
+
+P4_INLINE void p4_put_bits(p4_writer *w, uint64_t value, unsigned width)
+{
+    if (width > 32)
+        p4_put_half(w, (uint32_t)(value >> 32), width - 32);
+    p4_put_half(w, (uint32_t)value, width > 32 ? 32 : width);
+}
+
+static __attribute__((noinline, cold)) p4_writer p4_put_unaligned(p4_writer w, const uint8_t *bytes, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        p4_put_half(&w, bytes[i], 8);
+    return w;
+}
+
+P4_INLINE void p4_put_bytes(p4_writer *w, const void *bytes, size_t length)
+{
+    if (w->pending_bits) {
+        *w = p4_put_unaligned(*w, bytes, length);
+    } else {
+        memcpy(w->at, bytes, length);
+        w->at += length;
+    }
+}
+
+/* Pads the last byte with zeros, and returns the length. */
+P4_INLINE size_t p4_finish(p4_writer *w, const uint8_t *start)
+{
+    if (w->pending_bits)
+        p4_put_half(w, 0, 8 - w->pending_bits);
+    return (size_t)(w->at - start);
+}
+
+P4_INLINE uint64_t p4_left(uint64_t value, uint64_t by) { return by < 64 ? value << by : 0; }
+P4_INLINE uint64_t p4_right(uint64_t value, uint64_t by) { return by < 64 ? value >> by : 0; }
+P4_INLINE uint64_t p4_below(uint64_t value, uint64_t limit) { return limit ? value % limit : 0; }
+
+static inline uint64_t p4_crc32(const uint8_t *bytes, size_t length) { return epic_crc32(0, bytes, length); }
+
+static inline uint64_t p4_csum16(const uint8_t *bytes, size_t length)
+{
+    uint64_t sum = 0;
+    for (size_t i = 0; i < length; i++)
+        sum += i % 2 ? bytes[i] : bytes[i] << 8;
+    while (sum >> 16)
+        sum = (sum & 0xFFFF) + (sum >> 16);
+    return ~sum & 0xFFFF;
+}
+
+#endif

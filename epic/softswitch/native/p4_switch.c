@@ -1,0 +1,130 @@
+#include "p4_switch.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define KEY_BYTES (P4_MAX_KEYS * sizeof(uint64_t))
+
+p4_switch *p4_allocate(p4_processor *process, uint32_t tables, size_t register_bytes)
+{
+    p4_switch *sw = calloc(1, sizeof *sw);
+    if (!sw)
+        return NULL;
+    sw->process = process;
+    sw->registers = calloc(1, register_bytes);
+    sw->register_bytes = register_bytes;
+    sw->tables = calloc(tables + 1, sizeof *sw->tables);
+    if (!sw->registers || !sw->tables) {
+        p4_destroy(sw);
+        return NULL;
+    }
+    sw->table_count = tables;
+    return sw;
+}
+
+void p4_destroy(p4_switch *sw)
+{
+    for (uint32_t table = 0; table < sw->table_count; table++) {
+        for (p4_bucket_set *set = sw->tables[table], *next; set; set = next) {
+            for (uint32_t i = 0; i < set->capacity; i++)
+                free(set->buckets[i]);
+            next = set->next;
+            free(set->buckets);
+            free(set);
+        }
+    }
+    for (uint32_t group = 0; group < sw->group_count; group++)
+        free(sw->groups[group].replicas);
+    free(sw->groups);
+    free(sw->tables);
+    free(sw->registers);
+    free(sw);
+}
+
+/* The bucket that holds the masked key, or else the empty one where it belongs. */
+static p4_entry **find_bucket(const p4_bucket_set *set, const uint64_t *key)
+{
+    uint64_t masked[P4_MAX_KEYS], hash = 0;
+    for (int i = 0; i < P4_MAX_KEYS; i++) {
+        masked[i] = key[i] & set->mask[i];
+        hash = (hash ^ masked[i]) * 0x9E3779B97F4A7C15u;
+    }
+    for (uint32_t at = (uint32_t)(hash >> 32);; at++) {
+        p4_entry **bucket = &set->buckets[at & (set->capacity - 1)];
+        if (!*bucket || !memcmp((*bucket)->key, masked, KEY_BYTES))
+            return bucket;
+    }
+}
+
+static bool make_room(p4_bucket_set *set)
+{
+    if (2 * (set->count + 1) <= set->capacity)
+        return true;
+    p4_bucket_set grown = *set;
+    grown.capacity = set->capacity ? 2 * set->capacity : 8;
+    if (!(grown.buckets = calloc(grown.capacity, sizeof *grown.buckets)))
+        return false;
+    for (uint32_t i = 0; i < set->capacity; i++)
+        if (set->buckets[i])
+            *find_bucket(&grown, set->buckets[i]->key) = set->buckets[i];
+    free(set->buckets);
+    *set = grown;
+    return true;
+}
+
+bool p4_add_entry(p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS], const uint64_t mask[P4_MAX_KEYS],
+                  uint32_t priority, uint32_t action, const uint64_t parameters[P4_MAX_PARAMETERS])
+{
+    p4_bucket_set **place = &sw->tables[table];
+    while (*place && memcmp((*place)->mask, mask, KEY_BYTES))
+        place = &(*place)->next;
+    if (!*place && !(*place = calloc(1, sizeof **place)))
+        return false;
+    p4_bucket_set *set = *place;
+    memcpy(set->mask, mask, KEY_BYTES);
+    if (!make_room(set))
+        return false;
+    p4_entry **bucket = find_bucket(set, key);
+    if (!*bucket) {
+        if (!(*bucket = malloc(sizeof **bucket)))
+            return false;
+        set->count++;
+    }
+    p4_entry *entry = *bucket;
+    for (int i = 0; i < P4_MAX_KEYS; i++)
+        entry->key[i] = key[i] & mask[i];
+    entry->action = action;
+    entry->priority = priority;
+    memcpy(entry->parameters, parameters, sizeof entry->parameters);
+    return true;
+}
+
+const p4_entry *p4_lookup(const p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS])
+{
+    const p4_entry *best = NULL;
+    for (const p4_bucket_set *set = sw->tables[table]; set; set = set->next) {
+        const p4_entry *entry = set->count ? *find_bucket(set, key) : NULL;
+        if (entry && (!best || entry->priority > best->priority))
+            best = entry;
+    }
+    return best;
+}
+
+bool p4_set_multicast(p4_switch *sw, uint32_t group, const p4_replica *replicas, uint32_t count)
+{
+    if (group >= sw->group_count) {
+        p4_group *groups = realloc(sw->groups, (group + 1) * sizeof *groups);
+        if (!groups)
+            return false;
+        memset(groups + sw->group_count, 0, (group + 1 - sw->group_count) * sizeof *groups);
+        sw->groups = groups;
+        sw->group_count = group + 1;
+    }
+    p4_replica *copy = malloc((count + 1) * sizeof *copy);
+    if (!copy)
+        return false;
+    memcpy(copy, replicas, count * sizeof *copy);
+    free(sw->groups[group].replicas);
+    sw->groups[group] = (p4_group){copy, count};
+    return true;
+}

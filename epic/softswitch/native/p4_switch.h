@@ -1,0 +1,66 @@
+/* An instance of a translated P4 program: its tables, multicast groups and registers. */
+#ifndef P4_SWITCH_H
+#define P4_SWITCH_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define P4_MAX_KEYS 8
+#define P4_MAX_PARAMETERS 16
+#define P4_MAX_FRAME 16384
+
+typedef struct p4_switch p4_switch;
+typedef void p4_emit(void *context, uint32_t port, const uint8_t *frame, size_t length);
+typedef void p4_processor(p4_switch *sw, uint32_t port, const uint8_t *frame, size_t length, uint64_t now_ns,
+                          p4_emit *emit, void *context);
+
+typedef struct p4_entry {
+    uint64_t key[P4_MAX_KEYS];
+    uint32_t action, priority;
+    uint64_t parameters[P4_MAX_PARAMETERS];
+} p4_entry;
+
+/* The entries of a table that share a mask, hashed with linear probing. */
+typedef struct p4_bucket_set {
+    uint64_t mask[P4_MAX_KEYS];
+    p4_entry **buckets;
+    uint32_t capacity, count;
+    struct p4_bucket_set *next;
+} p4_bucket_set;
+
+typedef struct p4_replica {
+    uint32_t port, instance;
+} p4_replica;
+
+typedef struct p4_group {
+    p4_replica *replicas;
+    uint32_t count;
+} p4_group;
+
+struct p4_switch {
+    p4_processor *process;
+    void *registers; /* All the state that packets change: flat, so that it can be copied. */
+    size_t register_bytes;
+    p4_bucket_set **tables;
+    uint32_t table_count;
+    p4_group *groups;
+    uint32_t group_count;
+};
+
+/* Each translated program defines these two. */
+p4_switch *p4_create(void);
+p4_processor p4_process;
+
+p4_switch *p4_allocate(p4_processor *process, uint32_t tables, size_t register_bytes);
+void p4_destroy(p4_switch *sw);
+
+/* An entry with the same key and mask is replaced. Both return false if memory ran out. */
+bool p4_add_entry(p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS], const uint64_t mask[P4_MAX_KEYS],
+                  uint32_t priority, uint32_t action, const uint64_t parameters[P4_MAX_PARAMETERS]);
+bool p4_set_multicast(p4_switch *sw, uint32_t group, const p4_replica *replicas, uint32_t count);
+
+/* The matching entry of highest priority, or null. */
+const p4_entry *p4_lookup(const p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS]);
+
+#endif

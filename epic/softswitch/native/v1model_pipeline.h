@@ -1,0 +1,50 @@
+/* The v1model pipeline. A translated program includes this last, after naming its stages V1_*. */
+
+typedef struct {
+    V1_HEADERS hdr;
+    V1_METADATA meta;
+    struct t_standard_metadata_t std;
+} v1_state;
+
+static void run_egress(p4_packet pkt, v1_state *state, p4_replica replica, p4_emit *emit, void *context)
+{
+    uint8_t frame[P4_MAX_FRAME];
+    state->std.f_egress_port = (uint16_t)replica.port;
+    state->std.f_egress_rid = (uint16_t)replica.instance;
+    state->std.f_egress_spec = 0;
+    V1_EGRESS(&pkt, &state->hdr, &state->meta, &state->std);
+    if (state->std.f_egress_spec == P4_DROP_PORT)
+        return;
+    pkt.output = frame;
+    V1_COMPUTE(&pkt, &state->hdr, &state->meta);
+    V1_DEPARSER(&pkt, &state->hdr);
+    if (!p4_has_room(&pkt, pkt.input_length))
+        return;
+    memcpy(frame + pkt.output_length, pkt.input, pkt.input_length);
+    emit(context, replica.port, frame, smaller(pkt.output_length + pkt.input_length, pkt.truncate_to));
+}
+
+void p4_process(p4_switch *sw, uint32_t port, const uint8_t *frame, size_t length, uint64_t now_ns, p4_emit *emit,
+                void *context)
+{
+    p4_packet pkt = {.sw = sw, .input = frame, .input_length = length, .truncate_to = SIZE_MAX};
+    v1_state state = {0};
+    state.std.f_ingress_port = port & P4_DROP_PORT;
+    state.std.f_packet_length = (uint32_t)length;
+    state.std.f_ingress_global_timestamp = now_ns / 1000 & 0xFFFFFFFFFFFFu;
+    V1_PARSER(&pkt, &state.hdr, &state.meta, &state.std);
+    V1_VERIFY(&pkt, &state.hdr, &state.meta);
+    state.std.f_parser_error = pkt.error;
+    state.std.f_checksum_error = pkt.checksum_error;
+    V1_INGRESS(&pkt, &state.hdr, &state.meta, &state.std);
+
+    uint32_t group = state.std.f_mcast_grp;
+    if (!group && state.std.f_egress_spec != P4_DROP_PORT)
+        run_egress(pkt, &state, (p4_replica){state.std.f_egress_spec, 0}, emit, context);
+    for (uint32_t i = 0; group && group < sw->group_count && i < sw->groups[group].count; i++) {
+        v1_state copy = state;
+        run_egress(pkt, &copy, sw->groups[group].replicas[i], emit, context);
+    }
+}
+
+p4_switch *p4_create(void) { return p4_allocate(p4_process, P4_TABLES, sizeof(struct registers)); }

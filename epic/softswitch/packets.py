@@ -1,0 +1,91 @@
+"""Moving headers and lists of fields to and from bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from epic.softswitch.expressions import arguments, evaluate, evaluate_target, statement
+from epic.softswitch.model import LIST, Bits, Call, Function, Namespace, Opaque, Record, Scope, Value
+from epic.softswitch.operators import bits_of
+from epic.softswitch.syntax import Node, Unsupported
+
+
+def header_functions(header: Record, at: Node) -> str:
+    """The C that reads and writes one header type."""
+    reads, writes, offset = [], [], 0
+    for name, type in header.fields.items():
+        if not isinstance(type, Bits):
+            raise Unsupported(at, f"header field '{name}' is not a bit string")
+        if type.is_wide and offset % 8:
+            raise Unsupported(at, f"header field '{name}' has more than 64 bits but does not start on a byte")
+        wide_read = f"memcpy(&h->f_{name}, from + {offset // 8}, {type.width // 8});"
+        reads.append(wide_read if type.is_wide else f"h->f_{name} = p4_read_bits(from, {offset}, {type.width});")
+        writes.append(_put(Value(type, f"h->f_{name}")))
+        offset += type.width
+    if offset % 8:
+        raise Unsupported(at, f"header '{header.name}' is not a whole number of bytes")
+    return f"""
+static inline bool extract_{header.name}(p4_packet *pkt, {header.c} *h) {{
+const uint8_t *from = p4_consume(pkt, {offset // 8});
+if (!from) return false;
+{" ".join(reads)}
+return h->valid = true;
+}}
+static inline void emit_{header.name}(p4_packet *pkt, const {header.c} *h) {{
+if (!h->valid || !p4_has_room(pkt, {offset // 8})) return;
+p4_writer w = {{.at = pkt->output + pkt->output_length}};
+{" ".join(writes)}
+pkt->output_length += {offset // 8};
+}}"""
+
+
+def _put(value: Value) -> str:
+    assert isinstance(value.type, Bits)
+    if value.type.is_wide:
+        return f"{{ const {value.type.c} wide = {value.code}; p4_put_bytes(&w, &wide, sizeof wide); }}"
+    return f"p4_put_bits(&w, {value.code}, {value.type.width});"
+
+
+def digest(node: Node, scope: Scope, function: str) -> str:
+    """A C expression that applies `function(bytes, length)` to a list of fields.
+
+    As in BMv2, the fields of invalid headers are left out.
+    """
+    fields = evaluate(node, scope, LIST).items
+    size = sum(bits_of(field, node).width for field in fields) // 8 + 8
+    puts = []
+    for header, run in groupby(fields, key=lambda field: field.header):
+        code = " ".join(map(_put, run))
+        puts.append(f"if ({header}.valid) {{ {code} }}" if header else code)
+    body = "\n".join(puts)
+    return f"({{ uint8_t bytes[{size}]; p4_writer w = {{.at = bytes}};\n{body}\n{function}(bytes, p4_finish(&w, bytes)); }})"
+
+
+def _extract(call: Call) -> Value:
+    (node,) = arguments(call, 1)
+    target = evaluate_target(node, call.scope)
+    if not (isinstance(target.type, Record) and target.type.is_header):
+        raise Unsupported(node, "only a header can be extracted")
+    return statement(f"({{ if (!extract_{target.type.name}(pkt, &{target.code})) return; }})")
+
+
+def _emits(value: Value, at: Node) -> Iterator[str]:
+    if not isinstance(value.type, Record):
+        raise Unsupported(at, "only headers, and structs of them, can be emitted")
+    if value.type.is_header:
+        yield f"emit_{value.type.name}(pkt, &{value.code});"
+    else:
+        for name, type in value.type.fields.items():
+            yield from _emits(Value(type, f"{value.code}.f_{name}"), at)
+
+
+def _emit(call: Call) -> Value:
+    (node,) = arguments(call, 1)
+    return statement(f"({{ {' '.join(_emits(evaluate(node, call.scope), node))} }})")
+
+
+PACKET_TYPES = {
+    Opaque("packet_in"): Namespace({"extract": Function(_extract)}),
+    Opaque("packet_out"): Namespace({"emit": Function(_emit)}),
+}

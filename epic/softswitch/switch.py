@@ -1,0 +1,137 @@
+"""A running instance of a P4 program, and its control plane."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from epic import native
+from epic.errors import InputError, ToolError, suggest
+from epic.files import data_directory
+from epic.ir.entries import MulticastGroup, SwitchEntries, TableEntry, Value, numeric
+from epic.softswitch.model import TableInfo
+
+NATIVE = Path(__file__).parent / "native"
+_UNUSED_IS_FINE = ("-Wno-unused", "-Wno-unused-parameter", "-Wno-type-limits", "-Wno-missing-braces")
+_POINTER, _U32, _U64 = ctypes.c_void_p, ctypes.c_uint32, ctypes.c_uint64
+_Emit = ctypes.CFUNCTYPE(None, _POINTER, _U32, _POINTER, ctypes.c_size_t)
+
+
+@dataclass(frozen=True)
+class Program:
+    library: ctypes.CDLL
+    tables: list[TableInfo]
+
+
+def load_program(name: str, text: str) -> Program:
+    """Translates and builds P4 text, unless the cache already has it."""
+
+    def build(directory: Path) -> None:
+        from epic.softswitch.translate import translate
+
+        translation = translate(name, text)
+        (directory / "program.c").write_text(translation.c_source)
+        (directory / "tables.json").write_bytes(msgspec.json.encode(translation.tables))
+        sources = [directory / "program.c", NATIVE / "p4_switch.c", native.CORE / "crc32.c"]
+        native.link_library(directory / "program.so", sources, [NATIVE, native.CORE], _UNUSED_IS_FINE)
+
+    translator = [*sorted(NATIVE.parent.glob("*.py")), data_directory("grammar") / "p4.lark"]
+    shared = [native.CORE / name for name in ("bytes.h", "crc32.h", "crc32.c")]
+    return _open(native.cached("switch", [text, *translator, *shared, *native.toolchain_inputs([NATIVE])], build))
+
+
+@cache
+def _open(directory: Path) -> Program:
+    library = ctypes.CDLL(str(directory / "program.so"))
+    library.p4_create.restype = _POINTER
+    library.p4_destroy.argtypes = [_POINTER]
+    library.p4_add_entry.argtypes = [_POINTER, _U32, _POINTER, _POINTER, _U32, _U32, _POINTER]
+    library.p4_set_multicast.argtypes = [_POINTER, _U32, _POINTER, _U32]
+    library.p4_process.argtypes = [_POINTER, _U32, ctypes.c_char_p, ctypes.c_size_t, _U64, _Emit, _POINTER]
+    library.p4_add_entry.restype = library.p4_set_multicast.restype = ctypes.c_bool
+    return Program(library, msgspec.json.decode((directory / "tables.json").read_bytes(), type=list[TableInfo]))
+
+
+def _words(values: Sequence[int], capacity: int) -> Any:
+    return (_U64 * capacity)(*values)
+
+
+def _fitted(value: Value, width: int, name: str) -> tuple[int, int | None]:
+    try:
+        number, prefix = numeric(value)
+    except ValueError as error:
+        raise InputError(f"'{name}' has a bad value: {error}") from None
+    if not 0 <= number < 1 << width or not 0 <= (prefix or 0) <= width:
+        raise InputError(f"{value} does not fit the {width} bits of '{name}'")
+    return number, prefix
+
+
+class EmbeddedSwitch:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._table_numbers: dict[str, int] = {}
+        self.handle: int = program.library.p4_create()
+        """The `p4_switch *` that C drivers take."""
+        if not self.handle:
+            raise ToolError("there is not enough memory for the switch's registers")
+        weakref.finalize(self, program.library.p4_destroy, self.handle)
+
+    def install(self, entries: SwitchEntries) -> None:
+        for entry in entries.tables:
+            self._add_entry(entry)
+        for group in entries.multicast:
+            self._set_multicast(group)
+
+    def process(self, port: int, frame: bytes, now_ns: int = 0) -> list[tuple[int, bytes]]:
+        """One frame in, and the frames that it causes with their ports. For tools and tests; drivers stay in C."""
+        output: list[tuple[int, bytes]] = []
+        emit = _Emit(lambda _, out_port, data, length: output.append((out_port, ctypes.string_at(data, length))))
+        self._program.library.p4_process(self.handle, port, frame, len(frame), now_ns, emit, None)
+        return output
+
+    def _table_number(self, name: str) -> int:
+        if name not in self._table_numbers:
+            names = [table.name for table in self._program.tables]
+            found = [number for number, full in enumerate(names) if f".{full}".endswith(f".{name}")]
+            if len(found) != 1:
+                raise InputError(f"the P4 program has no single table '{name}': {suggest(name, names)}")
+            self._table_numbers[name] = found[0]
+        return self._table_numbers[name]
+
+    def _add_entry(self, entry: TableEntry) -> None:
+        number = self._table_number(entry.table)
+        table = self._program.tables[number]
+        action = next((index for index, each in enumerate(table.actions) if each.name == entry.action), None)
+        if action is None:
+            raise InputError(f"table '{entry.table}' has no action '{entry.action}'")
+        widths = table.actions[action].parameters
+        if entry.match.keys() != {key.name for key in table.keys} or entry.parameters.keys() != widths.keys():
+            raise InputError(f"an entry of '{entry.table}' does not have the keys and parameters of the P4 program")
+        values, masks, priority = [], [], 0
+        for key in table.keys:
+            value, prefix = _fitted(entry.match[key.name], key.width, key.name)
+            length = key.width if prefix is None or key.match != "lpm" else prefix
+            values.append(value)
+            masks.append((1 << key.width) - (1 << key.width - length))
+            priority += length
+        parameters = [_fitted(entry.parameters[name], width, name)[0] for name, width in widths.items()]
+        arrays = _words(values, 8), _words(masks, 8)
+        if not self._program.library.p4_add_entry(self.handle, number, *arrays, priority, action, _words(parameters, 16)):
+            raise ToolError("there is not enough memory for the switch's tables")
+
+    def _set_multicast(self, group: MulticastGroup) -> None:
+        pairs = [
+            number
+            for replica in group.replicas
+            for number in (_fitted(replica.port, 9, "port")[0], _fitted(replica.instance, 16, "instance")[0])
+        ]
+        identifier = _fitted(group.id, 16, "multicast group")[0]
+        if not self._program.library.p4_set_multicast(self.handle, identifier, (_U32 * len(pairs))(*pairs), len(pairs) // 2):
+            raise ToolError("there is not enough memory for the switch's multicast groups")
