@@ -76,6 +76,10 @@ def toolchain_inputs(directories: Sequence[Path]) -> list[str | Path]:
     return [*compiler(), _processor(), *(path for each in directories for path in sorted(each.glob("*.[ch]")))]
 
 
+def c_sources(directories: Sequence[Path]) -> list[Path]:
+    return [path for each in directories for path in sorted(each.glob("*.c"))]
+
+
 def link_library(output: Path, sources: Sequence[Path], includes: Sequence[Path], flags: Sequence[str] = ()) -> None:
     # Binding symbols inside the library lets several switch programs share one process.
     command = [*compiler(), *flags, "-shared", "-fno-semantic-interposition", "-Wl,-Bsymbolic"]

@@ -55,6 +55,21 @@ class Call:
     count: U64
 
 
+@dataclass(frozen=True)
+class Options:
+    timeout_ns: U64 = 0
+    min_retransmit_ns: U64 = 0
+
+
+@dataclass(frozen=True)
+class Counters:
+    packets_sent: U64 = 0
+    packets_received: U64 = 0
+    retransmissions: U64 = 0
+    timeouts: U64 = 0
+    bad_icrcs: U64 = 0
+
+
 def group_config(plan: Plan, group: GroupPlan, topology: Topology) -> GroupConfig:
     members = {}
     for tree in group.trees:

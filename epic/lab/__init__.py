@@ -1,0 +1,1 @@
+"""Running a bundle: in the simulator, and in Mininet on the embedded switch or BMv2."""

@@ -1,0 +1,39 @@
+"""The labs' own C: the simulator, and the loops that forward frames in Mininet."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+from pathlib import Path
+
+from epic import native
+from epic.runtime.binding import POINTER, declare, library_path
+from epic.softswitch.switch import NATIVE as SWITCH_NATIVE
+
+NATIVE = Path(__file__).parent / "native"
+_U32, _U64 = ctypes.c_uint32, ctypes.c_uint64
+
+
+@cache
+def library() -> ctypes.CDLL:
+    includes, runtime = [NATIVE, SWITCH_NATIVE, native.CORE, native.DRIVERS], library_path()
+
+    def build(output: Path) -> None:
+        native.link_library(output / "liblab.so", [*native.c_sources([NATIVE]), runtime], includes)
+
+    directory = native.cached("lab", [str(runtime), *native.toolchain_inputs(includes)], build)
+    lab = ctypes.CDLL(str(directory / "liblab.so"), use_errno=True)
+    declare(lab.sim_create, POINTER, POINTER, _U32, ctypes.c_char_p)
+    declare(lab.sim_destroy, None, POINTER)
+    declare(lab.sim_set_switch, None, POINTER, _U32, POINTER)
+    declare(lab.sim_connect, ctypes.c_bool, POINTER, POINTER)
+    declare(lab.sim_add_rank, POINTER, POINTER, _U32, POINTER, _U32, POINTER)
+    declare(lab.sim_enqueue, None, POINTER, POINTER, POINTER)
+    declare(lab.sim_run, ctypes.c_int, POINTER, _U64)
+    declare(lab.sim_rank_error, ctypes.c_char_p, POINTER)
+    declare(lab.sim_rank_counters, POINTER, POINTER)
+    declare(lab.sim_overflows, _U64, POINTER)
+    declare(lab.ports_open, POINTER, POINTER, _U32, _U32, _U32)
+    declare(lab.serve_switch, None, POINTER, POINTER)
+    declare(lab.serve_wires, None, POINTER, POINTER, POINTER, ctypes.c_char_p)
+    return lab

@@ -1,0 +1,35 @@
+#include "faults.h"
+
+/* SplitMix64. */
+static uint64_t next_random(uint64_t *state)
+{
+    uint64_t z = *state += 0x9E3779B97F4A7C15u;
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9u;
+    z = (z ^ z >> 27) * 0x94D049BB133111EBu;
+    return z ^ z >> 31;
+}
+
+static bool happens(faulty_link *link, double chance)
+{
+    return chance > 0 && (double)(next_random(&link->random) >> 11) * 0x1p-53 < chance;
+}
+
+static uint64_t hold(faulty_link *link) { return 1 + next_random(&link->random) % link->longest_hold; }
+
+faulty_link faulty_link_to(uint32_t node, uint32_t port, const lab_faults *faults, double own_loss, uint64_t longest_hold)
+{
+    uint64_t seed = faults->seed, place = next_random(&seed) ^ ((uint64_t)node << 16 | port);
+    faulty_link link = {*faults, next_random(&place), longest_hold + 1, node, port};
+    link.faults.loss = 1 - (1 - faults->loss) * (1 - own_loss);
+    return link;
+}
+
+void faulty_link_carry(faulty_link *link, event_queue *queue, uint64_t arrival, const uint8_t *frame, size_t length)
+{
+    if (happens(link, link->faults.loss))
+        return;
+    uint64_t delay = happens(link, link->faults.reorder) ? hold(link) : 0;
+    events_add(queue, arrival + delay, link->node, link->port, frame, length);
+    if (happens(link, link->faults.duplicate))
+        events_add(queue, arrival + hold(link), link->node, link->port, frame, length);
+}

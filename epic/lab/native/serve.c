@@ -1,0 +1,73 @@
+/* The two processes that forward frames in Mininet. Both run until the lab ends. */
+#include <stdlib.h>
+#include <time.h>
+
+#include "bytes.h"
+#include "capture.h"
+#include "faults.h"
+#include "p4_switch.h"
+#include "ports.h"
+
+#define IDLE_NS 1000000000u
+#define LONGEST_HOLD_NS 2000000u
+
+void serve_switch(port_set *set, p4_switch *sw)
+{
+    for (;;) {
+        uint64_t now = monotonic_ns();
+        bool idle = true;
+        for (uint32_t i = 0; i < set->count; i++) {
+            const uint8_t *frame;
+            size_t length;
+            for (int taken = 0; taken < FRAMES_PER_TURN && (frame = port_peek(&set->ports[i], &length)); taken++) {
+                sw->process(sw, set->numbers[i], frame, length, now, ports_send, set);
+                port_release(&set->ports[i]);
+                idle = false;
+            }
+        }
+        ports_flush(set);
+        if (idle)
+            ports_wait(set, IDLE_NS);
+    }
+}
+
+static uint64_t wall_clock_ns(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_REALTIME, &time);
+    return (uint64_t)time.tv_sec * 1000000000u + (uint64_t)time.tv_nsec;
+}
+
+/* Stands in the middle of every link: ports 2n and 2n + 1 are the two halves of link n. Returns only if it fails. */
+void serve_wires(port_set *set, const lab_faults *faults, const double *losses, const char *capture_path)
+{
+    faulty_link *links = calloc(set->count + 1, sizeof *links);
+    FILE *capture = capture_path ? capture_open(capture_path) : NULL;
+    if (!links || (capture_path && !capture))
+        return;
+    for (uint32_t i = 0; i < set->count; i++)
+        links[i] = faulty_link_to(set->numbers[i] ^ 1, 0, faults, losses[i], LONGEST_HOLD_NS);
+    for (event_queue held = {0}; !held.out_of_memory;) {
+        uint64_t now = monotonic_ns();
+        for (uint32_t i = 0; i < set->count; i++) {
+            const uint8_t *frame;
+            size_t length;
+            for (int taken = 0; taken < FRAMES_PER_TURN && (frame = port_peek(&set->ports[i], &length)); taken++) {
+                if (capture)
+                    capture_frame(capture, wall_clock_ns(), frame, length);
+                faulty_link_carry(&links[i], &held, now, frame, length);
+                port_release(&set->ports[i]);
+            }
+        }
+        /* Written before they are passed on, so that the file is whole whenever the ranks are done. */
+        if (capture && (fflush(capture) || ferror(capture)))
+            return;
+        while (events_next_time(&held) <= now) {
+            lab_event event = events_pop(&held);
+            ports_send(set, event.node, event.frame, event.length);
+            free(event.frame);
+        }
+        ports_flush(set);
+        ports_wait(set, smaller(events_next_time(&held) - now, IDLE_NS));
+    }
+}

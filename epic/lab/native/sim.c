@@ -1,0 +1,114 @@
+#include "sim.h"
+
+#include <stdlib.h>
+
+#include "bytes.h"
+#include "capture.h"
+
+#define ETHERNET_HEADER 14
+#define SHORTEST_FRAME 60
+#define FRAMING_BYTES 24 /* Frame check, preamble and gap. */
+#define FRAMES_OVERTAKING 4
+
+sim *sim_create(const sim_settings *settings, uint32_t nodes, const char *capture_path)
+{
+    sim *self = calloc(1, sizeof *self);
+    if (!self)
+        return NULL;
+    self->settings = *settings;
+    if (!(self->nodes = calloc(nodes, sizeof *self->nodes)) ||
+        (capture_path && !(self->capture = capture_open(capture_path)))) {
+        sim_destroy(self);
+        return NULL;
+    }
+    for (self->node_count = 0; self->node_count < nodes; self->node_count++)
+        self->nodes[self->node_count].wake_at = EPIC_NEVER;
+    return self;
+}
+
+void sim_destroy(sim *self)
+{
+    for (uint32_t i = 0; i < self->node_count; i++) {
+        sim_host_free(&self->nodes[i]);
+        free(self->nodes[i].ports);
+    }
+    if (self->capture)
+        fclose(self->capture);
+    events_free(&self->events);
+    free(self->nodes);
+    free(self);
+}
+
+void sim_set_switch(sim *self, uint32_t node, p4_switch *sw) { self->nodes[node].sw = sw; }
+
+bool sim_connect(sim *self, const sim_link *link)
+{
+    sim_node *node = &self->nodes[link->node];
+    if (link->port >= node->port_count) {
+        sim_channel *ports = realloc(node->ports, (link->port + 1) * sizeof *ports);
+        if (!ports)
+            return false;
+        memset(ports + node->port_count, 0, (link->port + 1 - node->port_count) * sizeof *ports);
+        node->ports = ports;
+        node->port_count = link->port + 1;
+    }
+    double ps_per_byte = 8e12 / link->rate;
+    uint64_t delay = (uint64_t)(link->delay * 1e12 + 0.5);
+    uint64_t hold = delay + (uint64_t)(FRAMES_OVERTAKING * ROCE_MAX_FRAME * ps_per_byte);
+    faulty_link faulty = faulty_link_to(link->peer, link->peer_port, &self->settings.faults, link->loss, hold);
+    node->ports[link->port] = (sim_channel){faulty, ps_per_byte, delay, 0, link->mtu};
+    return true;
+}
+
+void sim_send(sim *self, sim_channel *channel, uint64_t ready, const uint8_t *frame, size_t length)
+{
+    double duration = (double)(larger(length, SHORTEST_FRAME) + FRAMING_BYTES) * channel->ps_per_byte;
+    channel->free_at = larger(ready, channel->free_at) + (uint64_t)(duration + 0.5);
+    if (self->capture)
+        capture_frame(self->capture, self->now / PS_PER_NS, frame, length);
+    if (length <= channel->mtu + ETHERNET_HEADER)
+        faulty_link_carry(&channel->link, &self->events, channel->free_at + channel->delay_ps, frame, length);
+}
+
+typedef struct {
+    sim *sim;
+    sim_node *node;
+} egress;
+
+/* A port's queue is not stored: how long the link stays busy says how many bytes are waiting. */
+static void leave_switch(void *context, uint32_t port, const uint8_t *frame, size_t length)
+{
+    sim *self = ((egress *)context)->sim;
+    sim_node *node = ((egress *)context)->node;
+    if (port >= node->port_count || !node->ports[port].ps_per_byte)
+        return;
+    sim_channel *channel = &node->ports[port];
+    uint64_t ready = self->now + self->settings.switch_latency_ps;
+    double waiting = channel->free_at > ready ? (double)(channel->free_at - ready) / channel->ps_per_byte : 0;
+    if (waiting > (double)self->settings.buffer_bytes)
+        self->overflows++;
+    else
+        sim_send(self, channel, ready, frame, length);
+}
+
+sim_state sim_run(sim *self, uint64_t events)
+{
+    for (; events && self->unfinished && self->events.count && !self->events.out_of_memory; events--) {
+        lab_event event = events_pop(&self->events);
+        sim_node *node = &self->nodes[event.node];
+        self->now = event.time;
+        if (node->sw)
+            node->sw->process(node->sw, event.port, event.frame, event.length, self->now / PS_PER_NS, leave_switch,
+                              &(egress){self, node});
+        else
+            sim_host_on_event(self, &event);
+        free(event.frame);
+    }
+    if (self->events.out_of_memory)
+        return SIM_OUT_OF_MEMORY;
+    if (self->capture && (fflush(self->capture) || ferror(self->capture)))
+        return SIM_CANNOT_CAPTURE;
+    return self->unfinished ? SIM_RUNNING : SIM_FINISHED;
+}
+
+uint64_t sim_overflows(const sim *self) { return self->overflows; }

@@ -1,0 +1,92 @@
+/* A packet-level simulator around the real host core and the translated P4. Its clock counts picoseconds. */
+#ifndef LAB_SIM_H
+#define LAB_SIM_H
+
+#include <stdio.h>
+
+#include "faults.h"
+#include "p4_switch.h"
+#include "soft_host.h"
+
+#define PS_PER_NS 1000
+
+/* These three mirror the classes of the same names in simulator.py. */
+typedef struct sim_settings {
+    lab_faults faults;
+    uint64_t buffer_bytes; /* Of each switch port. */
+    uint64_t switch_latency_ps;
+} sim_settings;
+
+typedef struct sim_link {
+    uint32_t node, port, peer, peer_port, mtu;
+    double rate, delay, loss;
+} sim_link;
+
+/* One call of one rank. The caller owns it, and keeps it until it has finished. */
+typedef struct sim_operation {
+    epic_call call;
+    const void *input;
+    void *output;
+    uint64_t pause_ps; /* Between the rank's last call and this one. */
+    uint64_t started_ps, finished_ps;
+    epic_status status;
+    struct sim_operation *next;
+} sim_operation;
+
+typedef struct sim_rank {
+    soft_host *host;
+    epic_counters counters;
+    uint32_t node;
+    sim_operation *first, *last;
+    bool running;
+    struct sim_rank *next; /* On the same node; a ring. */
+} sim_rank;
+
+/* One direction of a link. */
+typedef struct sim_channel {
+    faulty_link link;
+    double ps_per_byte; /* 0 if the port is not connected. */
+    uint64_t delay_ps, free_at;
+    uint32_t mtu;
+} sim_channel;
+
+typedef struct sim_node {
+    p4_switch *sw; /* Null for a host, which uses port 1. */
+    sim_channel *ports;
+    uint32_t port_count;
+    sim_rank *ranks; /* The one that sent last. */
+    uint64_t wake_at;
+} sim_node;
+
+typedef struct sim {
+    sim_settings settings;
+    sim_node *nodes;
+    uint32_t node_count;
+    event_queue events;
+    uint64_t now, unfinished, overflows;
+    FILE *capture;
+} sim;
+
+typedef enum { SIM_FINISHED, SIM_RUNNING, SIM_OUT_OF_MEMORY, SIM_CANNOT_CAPTURE } sim_state;
+
+/* Functions that return a pointer or a bool fail only for want of memory, or of the capture file. */
+sim *sim_create(const sim_settings *settings, uint32_t nodes, const char *capture_path);
+void sim_destroy(sim *self);
+void sim_set_switch(sim *self, uint32_t node, p4_switch *sw);
+bool sim_connect(sim *self, const sim_link *link);
+sim_rank *sim_add_rank(sim *self, uint32_t node, const epic_group *group, uint32_t rank, const epic_options *options);
+void sim_enqueue(sim *self, sim_rank *rank, sim_operation *operation);
+
+/* Runs until every operation has finished, or for so many events. */
+sim_state sim_run(sim *self, uint64_t events);
+
+const char *sim_rank_error(const sim_rank *rank);
+const epic_counters *sim_rank_counters(const sim_rank *rank);
+uint64_t sim_overflows(const sim *self);
+
+/* Between sim.c, which moves frames, and sim_host.c, which runs ranks. */
+void sim_send(sim *self, sim_channel *channel, uint64_t ready, const uint8_t *frame, size_t length);
+void sim_host_on_event(sim *self, const lab_event *event);
+void sim_host_free(sim_node *node);
+
+#endif

@@ -1,0 +1,123 @@
+/* A simulated host: its ranks make their calls in turn, and share one link. Computing takes no time. */
+#include <stdlib.h>
+
+#include "bytes.h"
+#include "sim.h"
+
+#define HOST_PORT 1
+
+#define EACH_RANK(rank, node) \
+    for (sim_rank *rank = (node)->ranks ? (node)->ranks->next : NULL; rank; rank = rank == (node)->ranks ? NULL : rank->next)
+
+static void wake(sim *self, uint32_t index, uint64_t time)
+{
+    sim_node *node = &self->nodes[index];
+    if (time < node->wake_at) {
+        node->wake_at = larger(time, self->now);
+        events_add(&self->events, node->wake_at, index, 0, NULL, 0);
+    }
+}
+
+sim_rank *sim_add_rank(sim *self, uint32_t index, const epic_group *group, uint32_t number, const epic_options *options)
+{
+    sim_node *node = &self->nodes[index];
+    sim_rank *rank = calloc(1, sizeof *rank);
+    if (!rank || !(rank->host = soft_host_create(group, number, options, &rank->counters))) {
+        free(rank);
+        return NULL;
+    }
+    rank->node = index;
+    rank->next = node->ranks ? node->ranks->next : rank;
+    if (node->ranks)
+        node->ranks->next = rank;
+    return node->ranks = rank;
+}
+
+void sim_host_free(sim_node *node)
+{
+    while (node->ranks) {
+        sim_rank *rank = node->ranks->next;
+        node->ranks->next = rank->next;
+        if (rank == node->ranks)
+            node->ranks = NULL;
+        free(rank->host);
+        free(rank);
+    }
+}
+
+void sim_enqueue(sim *self, sim_rank *rank, sim_operation *operation)
+{
+    operation->next = NULL;
+    self->unfinished++;
+    if (rank->first) {
+        rank->last = rank->last->next = operation;
+    } else {
+        rank->first = rank->last = operation;
+        operation->started_ps = self->now + operation->pause_ps;
+        wake(self, rank->node, operation->started_ps);
+    }
+}
+
+static void advance_calls(sim *self, sim_rank *rank)
+{
+    epic_rank *core = rank->host->rank;
+    for (sim_operation *operation; (operation = rank->first) && operation->started_ps <= self->now;) {
+        if (!rank->running)
+            operation->status = rank_start(core, &operation->call, operation->input, operation->output, self->now / PS_PER_NS);
+        rank_progress(core, self->now / PS_PER_NS);
+        if ((rank->running = core->busy))
+            return;
+        operation->status = operation->status ? operation->status : core->failure;
+        operation->finished_ps = self->now;
+        self->unfinished--;
+        if ((rank->first = operation->next))
+            rank->first->started_ps = self->now + rank->first->pause_ps;
+    }
+}
+
+static void transmit(sim *self, sim_node *node)
+{
+    uint8_t frame[ROCE_MAX_FRAME];
+    EACH_RANK(rank, node) {
+        size_t length = soft_host_transmit(rank->host, frame, self->now / PS_PER_NS);
+        if (length) {
+            sim_send(self, &node->ports[HOST_PORT], self->now, frame, length);
+            node->ranks = rank;
+            return;
+        }
+    }
+}
+
+static uint64_t next_work(const sim *self, const sim_node *node)
+{
+    uint64_t free_at = node->ports[HOST_PORT].free_at, next = free_at > self->now ? free_at : EPIC_NEVER;
+    EACH_RANK(rank, node) {
+        uint64_t deadline = soft_host_deadline(rank->host);
+        if (deadline < EPIC_NEVER / PS_PER_NS)
+            next = smaller(next, larger(deadline * PS_PER_NS, free_at));
+        if (rank->first && !rank->host->rank->busy)
+            next = smaller(next, rank->first->started_ps);
+    }
+    return next;
+}
+
+void sim_host_on_event(sim *self, const lab_event *event)
+{
+    sim_node *node = &self->nodes[event->node];
+    if (!event->frame) {
+        if (event->time != node->wake_at)
+            return; /* An earlier wake-up took its place. */
+        node->wake_at = EPIC_NEVER;
+    }
+    EACH_RANK(rank, node) {
+        if (event->frame)
+            soft_host_receive(rank->host, event->frame, event->length, self->now / PS_PER_NS);
+        advance_calls(self, rank);
+    }
+    if (node->ports[HOST_PORT].free_at <= self->now)
+        transmit(self, node);
+    wake(self, event->node, next_work(self, node));
+}
+
+const char *sim_rank_error(const sim_rank *rank) { return rank->host->rank->error; }
+const epic_counters *sim_rank_counters(const sim_rank *rank) { return &rank->counters; }

@@ -1,0 +1,33 @@
+"""How a lab is set up, whichever kind it is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from epic.ir.host import U64
+
+
+@dataclass(frozen=True)
+class Faults:
+    """Chances for each frame on each link."""
+
+    loss: float = 0.0
+    reorder: float = 0.0
+    duplicate: float = 0.0
+    seed: U64 = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.loss or self.reorder or self.duplicate)
+
+
+@dataclass(frozen=True)
+class Settings:
+    faults: Faults = Faults()
+    pcap: Path | None = None
+    timeout: float = 30.0
+    """Seconds that a call may go without progress; virtual ones in the simulator."""
+    absent: frozenset[int] = frozenset()
+    """Ranks that never start, in every group."""
+    buffer: int = 2 << 20
+    """Bytes that may wait at each switch port."""

@@ -1,0 +1,144 @@
+"""The deterministic simulator: the real host core and the emitted P4, on a virtual clock."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import weakref
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from epic.emit.bundle import Bundle
+from epic.errors import ToolError
+from epic.ir import timing
+from epic.ir.host import U32, U64, Call, Counters, Options, group_config
+from epic.ir.topology import Topology
+from epic.lab.library import library
+from epic.lab.settings import Faults, Settings
+from epic.lab.switches import start_switches
+from epic.runtime.arrays import Array, address_of
+from epic.runtime.binding import as_dict, struct_of, to_c
+
+T = TypeVar("T")
+_EVENTS_PER_TURN = 50_000  # Between turns, Python sees Ctrl-C.
+_FINISHED, _RUNNING, _OUT_OF_MEMORY = range(3)
+
+
+@dataclass(frozen=True)
+class _SimSettings:
+    faults: Faults
+    buffer_bytes: U64
+    switch_latency_ps: U64
+
+
+@dataclass(frozen=True)
+class _SimLink:
+    node: U32
+    port: U32
+    peer: U32
+    peer_port: U32
+    mtu: U32
+    rate: float
+    delay: float
+    loss: float
+
+
+@dataclass(frozen=True)
+class _SimOperation:
+    call: Call
+    input: U64
+    output: U64
+    pause_ps: U64
+    started_ps: U64 = 0
+    finished_ps: U64 = 0
+    status: U32 = 0
+    next: U64 = 0
+
+
+class Operation:
+    """One call of one rank. Its properties hold once the simulator has run."""
+
+    def __init__(self, struct: Any, rank: int, buffers: tuple[Array, Array]) -> None:
+        self._struct, self._rank, self._buffers = struct, rank, buffers
+        self.error = ""
+
+    @property
+    def started(self) -> float:
+        return float(self._struct.started_ps) / 1e12
+
+    @property
+    def finished(self) -> float:
+        return float(self._struct.finished_ps) / 1e12
+
+    def _collect(self) -> None:
+        if self._struct.status:
+            self.error = library().sim_rank_error(self._rank).decode()
+
+
+def _allocated(result: T) -> T:
+    if not result:
+        raise ToolError("the simulator ran out of memory")
+    return result
+
+
+class Simulator:
+    def __init__(self, bundle: Bundle, settings: Settings | None = None) -> None:
+        self._plan, self._settings, self._lab = bundle.plan, settings or Settings(), library()
+        self._topology = Topology(bundle.plan.fabric)
+        self._nodes = {name: index for index, name in enumerate(self._topology.ports)}
+        self._groups: dict[str, Any] = {}
+        self._ranks: dict[tuple[str, int], int] = {}
+        self._operations: list[Operation] = []
+        self.switches = start_switches(bundle)
+
+        chosen = _SimSettings(self._settings.faults, self._settings.buffer, round(timing.SWITCH_LATENCY * 1e12))
+        pcap = self._settings.pcap and os.fsencode(self._settings.pcap)
+        self._handle = self._lab.sim_create(ctypes.byref(to_c(chosen)), len(self._nodes), pcap)
+        if not self._handle:
+            raise ToolError(f"cannot start the simulator: {os.strerror(ctypes.get_errno())}")
+        weakref.finalize(self, self._lab.sim_destroy, self._handle)
+        for name, switch in self.switches.items():
+            self._lab.sim_set_switch(self._handle, self._nodes[name], switch.handle)
+        for name, ports in self._topology.ports.items():
+            for number, peer, peer_port, wire in ports:
+                ends = self._nodes[name], number, self._nodes[peer], peer_port
+                link = _SimLink(*ends, wire.mtu, wire.rate, wire.delay, wire.loss)
+                _allocated(self._lab.sim_connect(self._handle, ctypes.byref(to_c(link))))
+
+    def call(self, group: str, rank: int, call: Call, input: Array, output: Array, pause: float = 0.0) -> Operation:
+        """Queues a call, which the rank makes `pause` seconds after its previous one."""
+        handle = self._rank(group, rank)
+        struct = to_c(_SimOperation(call, address_of(input), address_of(output), round(pause * 1e12)))
+        self._operations.append(Operation(struct, handle, (input, output)))
+        self._lab.sim_enqueue(self._handle, handle, ctypes.byref(struct))
+        return self._operations[-1]
+
+    def run(self) -> None:
+        """Runs until every queued call has returned."""
+        while (state := self._lab.sim_run(self._handle, _EVENTS_PER_TURN)) == _RUNNING:
+            pass
+        _allocated(state != _OUT_OF_MEMORY)
+        if state != _FINISHED:
+            raise ToolError(f"cannot write the capture: {os.strerror(ctypes.get_errno())}")
+        while self._operations:
+            self._operations.pop()._collect()
+
+    def counters(self, group: str, rank: int) -> Counters:
+        return Counters(**as_dict(struct_of(Counters).from_address(self._lab.sim_rank_counters(self._rank(group, rank)))))
+
+    @property
+    def overflows(self) -> int:
+        """Frames that full switch buffers have dropped."""
+        return int(self._lab.sim_overflows(self._handle))
+
+    def _rank(self, name: str, rank: int) -> int:
+        """A rank's process starts when it is first used."""
+        if (name, rank) not in self._ranks:
+            group = self._plan.group(name)
+            if name not in self._groups:
+                self._groups[name] = to_c(group_config(self._plan, group, self._topology))
+            options = to_c(Options(timeout_ns=round(self._settings.timeout * 1e9)))
+            node, config = self._nodes[group.hosts[rank]], ctypes.byref(self._groups[name])
+            handle = self._lab.sim_add_rank(self._handle, node, config, rank, ctypes.byref(options))
+            self._ranks[name, rank] = _allocated(handle)
+        return self._ranks[name, rank]

@@ -1,0 +1,22 @@
+"""A bundle's switches, on the embedded switch."""
+
+from __future__ import annotations
+
+from epic.emit.bundle import Bundle
+from epic.softswitch.switch import EmbeddedSwitch, Program, load_program
+
+
+def build_programs(bundle: Bundle) -> dict[str, Program]:
+    """Switches that run the same text share one build."""
+    built: dict[str, Program] = {}
+    for switch in bundle.plan.fabric.switches:
+        if bundle.program(switch.name) not in built:
+            built[bundle.program(switch.name)] = load_program(f"switch/{switch.name}.p4", bundle.program(switch.name))
+    return {switch.name: built[bundle.program(switch.name)] for switch in bundle.plan.fabric.switches}
+
+
+def start_switches(bundle: Bundle) -> dict[str, EmbeddedSwitch]:
+    switches = {name: EmbeddedSwitch(program) for name, program in build_programs(bundle).items()}
+    for name, switch in switches.items():
+        switch.install(bundle.entries(name))
+    return switches

@@ -1,0 +1,1 @@
+"""The host runtime: its C core and drivers, and their Python binding."""

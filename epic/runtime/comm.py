@@ -1,0 +1,45 @@
+"""An `epic_comm` of the C library: one rank of one group, on this host's network interface."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import lru_cache
+
+from epic.errors import EpicError
+from epic.ir.host import Call, Counters, GroupConfig, Options
+from epic.runtime import binding
+
+_c_call = lru_cache(maxsize=1024)(binding.to_c)
+
+
+class Comm:
+    def __init__(self, config: GroupConfig, rank: int, options: Options) -> None:
+        self._library = binding.library()
+        self._group = binding.to_c(config)
+        self._handle = binding.POINTER()
+        c_options = ctypes.byref(binding.to_c(options))
+        status = self._library.epic_open(ctypes.byref(self._group), rank, c_options, ctypes.byref(self._handle))
+        if status:
+            error = self._failure(status)
+            self.close()
+            raise error
+
+    def execute(self, call: Call, input_address: int, output_address: int) -> None:
+        """Returns when this rank has its result. Other Python threads run meanwhile."""
+        status = self._library.epic_execute(self._handle, ctypes.byref(_c_call(call)), input_address, output_address)
+        if status:
+            raise self._failure(status)
+
+    def counters(self) -> Counters:
+        struct = binding.to_c(Counters())
+        if self._handle:
+            self._library.epic_read_counters(self._handle, ctypes.byref(struct))
+        return Counters(**binding.as_dict(struct))
+
+    def close(self) -> None:
+        self._library.epic_close(self._handle)
+        self._handle = binding.POINTER()
+
+    def _failure(self, status: int) -> EpicError:
+        message = self._library.epic_error(self._handle).decode() if self._handle else "the communicator is closed"
+        return binding.failure(status, message)
