@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -10,6 +11,7 @@ from typing import TypeVar
 from epic.emit.bundle import Bundle
 from epic.errors import InputError, suggest
 from epic.ir.plan import Plan
+from epic.ir.program import Program
 from epic.ir.types import Mode, SwitchKind, Word
 from epic.lang.spec import read_program
 from epic.lang.syntax import Source
@@ -32,12 +34,18 @@ def compile(
 
 
 def plan_source(
-    source: Source, *, target: str = "bmv2", fabric: PathLike | None = None, mode: str = "auto", rate: float | None = None
+    source: Source,
+    *,
+    target: str = "bmv2",
+    fabric: PathLike | None = None,
+    mode: str = "auto",
+    rate: float | None = None,
+    edit: Callable[[Program], Program] = lambda program: program,
 ) -> Plan:
     program = read_program(source, _choice(SwitchKind, target, "target"), None if fabric is None else Path(fabric))
     if rate is not None:
         program = replace(program, fabric=program.fabric.with_rate(rate))
-    return lower(program, _choice(Mode, mode, "mode"))
+    return lower(edit(program), _choice(Mode, mode, "mode"))
 
 
 def _choice(vocabulary: type[W], text: str, what: str) -> W:

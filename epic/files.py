@@ -39,9 +39,7 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch file that takes the place of `path` only if the block succeeds."""
+def _scratch_beside(path: Path) -> tuple[Path, Path]:
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise InputError(f"cannot write {path}: it is not a regular file")
@@ -50,6 +48,18 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.touch(exist_ok=False)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+    return scratch, target
+
+
+def require_writable(path: Path) -> None:
+    """Fails now rather than after the work whose result is to go there."""
+    _scratch_beside(path)[0].unlink()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch file that takes the place of `path` only if the block succeeds."""
+    scratch, target = _scratch_beside(path)
     try:
         yield scratch
         scratch.replace(target)

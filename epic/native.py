@@ -29,7 +29,8 @@ def compiler() -> list[str]:
         raise ToolError(f"the C compiler '{command[0]}' is missing: install one (apt install gcc), or set CC")
     tuning = ["-march=native"] if platform.machine() == "x86_64" else []
     extra = shlex.split(os.environ.get("EPICC_CFLAGS", ""))
-    return [*command, "-std=gnu11", "-O3", *tuning, "-Wall", "-Wextra", "-fPIC", "-pthread", *extra]
+    # Not -O3, at which GCC 12's loop distribution moves a struct's copy past a store to one of its fields.
+    return [*command, "-std=gnu11", "-O2", "-ftree-vectorize", *tuning, "-Wall", "-Wextra", "-fPIC", "-pthread", *extra]
 
 
 @cache

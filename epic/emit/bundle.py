@@ -56,7 +56,9 @@ class Bundle:
         except InvalidPlan as error:
             raise InputError(f"{root / 'plan.json'} is damaged: {error}") from None
         names = [f"switch/{switch.name}.{kind}" for switch in plan.fabric.switches for kind in ("p4", "entries.json")]
-        sources = (path for path in sorted(root.glob("host/**/*")) if path.suffix in (".c", ".h") or path.name == "Makefile")
+        sources = (
+            path for path in sorted(root.glob("host/**/*")) if path.suffix in (".c", ".h") or path.name == "Makefile"
+        )
         names += (path.relative_to(root).as_posix() for path in sources)
         return cls(plan, files | {name: read_text(root / name, _MAX_FILE_BYTES) for name in names})
 
@@ -98,7 +100,9 @@ def _refuse_foreign(root: Path) -> None:
 
 def _swap(root: Path, scratch: Path) -> None:
     moves = [(root / name, scratch / name) for name in _OWN_NAMES if os.path.lexists(root / name)]
-    moves += [(scratch / "new" / name, root / name) for name in reversed(_OWN_NAMES) if (scratch / "new" / name).exists()]
+    moves += [
+        (scratch / "new" / name, root / name) for name in reversed(_OWN_NAMES) if (scratch / "new" / name).exists()
+    ]
     with _uninterrupted():
         for done, (source, destination) in enumerate(moves):
             try:

@@ -71,16 +71,24 @@ class _TreeWriter:
                 "first_arrival": node.first_arrival + index * self._tree.slots,
             }
             entries.tables.extend(self._endpoints(node.switch, edge.child, edge.parent_qpn, "from_child", child))
-            entries.tables.append(self._address(edge.parent_qpn, edge.child, edge.child_qpn, self._positions[edge.child]))
+            entries.tables.append(
+                self._address(edge.parent_qpn, edge.child, edge.child_qpn, self._positions[edge.child])
+            )
         entries.multicast.append(MulticastGroup(tree_id, replicas))
 
         up = self._upward.get(node.switch)
         if up:
-            entries.tables.extend(self._endpoints(node.switch, up.parent, up.child_qpn, "from_parent", {"tree": tree_id}))
-            entries.tables.append(self._address(up.child_qpn, up.parent, up.parent_qpn, self._positions[self._tree.root]))
+            entries.tables.extend(
+                self._endpoints(node.switch, up.parent, up.child_qpn, "from_parent", {"tree": tree_id})
+            )
+            entries.tables.append(
+                self._address(up.child_qpn, up.parent, up.parent_qpn, self._positions[self._tree.root])
+            )
         entries.tables.append(TableEntry("lookup.trees", {"tree": tree_id}, "set_tree", self._settings(node, up)))
 
-    def _endpoints(self, switch: str, peer: str, qpn: int, action: str, values: dict[str, Value]) -> Iterator[TableEntry]:
+    def _endpoints(
+        self, switch: str, peer: str, qpn: int, action: str, values: dict[str, Value]
+    ) -> Iterator[TableEntry]:
         """One entry for each port by which ECMP may deliver the peer's packets."""
         addresses = self._plan.addresses
         for port in self._topology.ports_toward(switch, peer):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
+
+from epic.errors import InputError
 
 ENTRIES_VERSION = 1
 
@@ -18,6 +21,10 @@ class TableEntry:
     action: str
     parameters: dict[str, Value]
 
+    def require_names(self, keys: Iterable[str], parameters: Iterable[str]) -> None:
+        if self.match.keys() != set(keys) or self.parameters.keys() != set(parameters):
+            raise InputError(f"an entry of '{self.table}' does not have the keys and parameters of the P4 program")
+
 
 @dataclass(frozen=True)
 class Replica:
@@ -29,6 +36,11 @@ class Replica:
 class MulticastGroup:
     id: int
     replicas: list[Replica]
+
+    def checked(self) -> tuple[int, list[tuple[int, int]]]:
+        """The id, and each replica's port and instance."""
+        pairs = [(fitted(each.port, 9, "port")[0], fitted(each.instance, 16, "instance")[0]) for each in self.replicas]
+        return fitted(self.id, 16, "multicast group")[0], pairs
 
 
 @dataclass(frozen=True)
@@ -42,8 +54,18 @@ def format_mac(mac: int) -> str:
     return mac.to_bytes(6, "big").hex(":")
 
 
-def numeric(value: Value) -> tuple[int, int | None]:
-    """A value as a number, with its prefix length if it has one."""
+def fitted(value: Value, width: int, name: str) -> tuple[int, int | None]:
+    """A value as a number of so many bits, with its prefix length if it has one."""
+    try:
+        number, prefix = _numeric(value)
+    except ValueError as error:
+        raise InputError(f"'{name}' has a bad value: {error}") from None
+    if not 0 <= number < 1 << width or not 0 <= (prefix or 0) <= width:
+        raise InputError(f"{value} does not fit the {width} bits of '{name}'")
+    return number, prefix
+
+
+def _numeric(value: Value) -> tuple[int, int | None]:
     if isinstance(value, int):
         return value, None
     if ":" in value:

@@ -29,7 +29,9 @@ def round_trip(tree: Tree, topology: Topology) -> float:
 def step_seconds(tree: Tree, topology: Topology) -> float:
     """How long one step occupies the busiest link. Edges that share a link take turns."""
     sharing = Counter(hop for edge in tree.edges for hop in pairwise(edge.path))
-    return max(edges * wire.packet_seconds(tree.payload, topology.port(*hop).wire.rate) for hop, edges in sharing.items())
+    return max(
+        edges * wire.packet_seconds(tree.payload, topology.port(*hop).wire.rate) for hop, edges in sharing.items()
+    )
 
 
 def retransmit_timeout(tree: Tree, topology: Topology) -> float:

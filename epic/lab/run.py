@@ -14,8 +14,6 @@ from epic.lab.settings import Settings
 from epic.lab.simulator import Simulator
 from epic.lab.workload import Job
 
-LABS = ("sim", "mininet", "bmv2")
-
 
 def run(bundle: Bundle, jobs: Sequence[Job], on: str = "sim", settings: Settings | None = None) -> list[Outcome]:
     """Stops after the first collective that fails to complete."""

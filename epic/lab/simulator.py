@@ -124,7 +124,9 @@ class Simulator:
             self._operations.pop()._collect()
 
     def counters(self, group: str, rank: int) -> Counters:
-        return Counters(**as_dict(struct_of(Counters).from_address(self._lab.sim_rank_counters(self._rank(group, rank)))))
+        return Counters(
+            **as_dict(struct_of(Counters).from_address(self._lab.sim_rank_counters(self._rank(group, rank))))
+        )
 
     @property
     def overflows(self) -> int:

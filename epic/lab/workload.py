@@ -52,7 +52,11 @@ def make_jobs(plan: Plan, given: Mapping[str, Array], seed: int) -> list[Job]:
     shapes = {}
     for spec in (each.spec for each in plan.collectives):
         length = _ELEMENTS_FOR_ANY_LENGTH * ranks[spec.group] if spec.length is None else spec.length
-        shapes[spec] = _checked(spec, ranks[spec.group], given[spec.name]).shape if spec.name in given else (ranks[spec.group], length)
+        shapes[spec] = (
+            _checked(spec, ranks[spec.group], given[spec.name]).shape
+            if spec.name in given
+            else (ranks[spec.group], length)
+        )
     require_memory(sum(n * (m + spec.kind.output_length(m, n)) * spec.dtype.size for spec, (n, m) in shapes.items()))
     jobs = []
     for collective in plan.collectives:

@@ -126,7 +126,9 @@ def _read_collective(source: Source, statement: Node, sizes: dict[str, int], spa
     if data and kind is Kind.BARRIER:
         raise source.error(tokens(data)[0], "barrier carries no data", f"write: barrier over {group}")
     if not data and kind is not Kind.BARRIER:
-        raise source.error(kind_token, f"{kind} needs a type and a length", "add, say, 'of float32[1024]' before 'over'")
+        raise source.error(
+            kind_token, f"{kind} needs a type and a length", "add, say, 'of float32[1024]' before 'over'"
+        )
     dtype, length = _read_data(source, data, kind, sizes[group]) if data else (DType.UINT8, 0)
     if operator.is_bitwise and dtype.is_float:
         raise source.error(operator_token, f"'{operator}' is not defined on {dtype}", "use an integer type")

@@ -18,7 +18,9 @@ from epic.lower.context import Context
 
 def compute_routes(plan: Plan, context: Context) -> Plan:
     topology = context.topology
-    trunks = {name: [port for port in topology.ports[name] if port.peer in topology.switches] for name in topology.switches}
+    trunks = {
+        name: [port for port in topology.ports[name] if port.peer in topology.switches] for name in topology.switches
+    }
     rings = _rings(trunks)
     bits = block_bits(topology)
     routes = {}

@@ -42,7 +42,9 @@ def _find(group: GroupPlan, context: Context, load: Counter[str]) -> Tree:
     return grow_tree(topology, group.hosts, min(modes, key=remoteness), modes, load)
 
 
-def grow_tree(topology: Topology, hosts: tuple[str, ...], root: str, modes: dict[str, Mode], load: Counter[str]) -> Tree:
+def grow_tree(
+    topology: Topology, hosts: tuple[str, ...], root: str, modes: dict[str, Mode], load: Counter[str]
+) -> Tree:
     """Joins the hosts to the root by shortest paths, aggregating wherever paths meet on a switch in `modes`."""
     distance = topology.distances(root)
     toward_root = {host: topology.home(host) for host in hosts}

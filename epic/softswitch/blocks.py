@@ -64,7 +64,11 @@ def _translate_block(node: Node, path: str, scope: Scope) -> Routine:
             _declare_action(local, frame, scope)
         else:
             declare_table(local, path, frame, scope)
-    code = "\n".join(_states(body, scope)) if node.data == "parser" else translate_statements(parts(body[0])[0], scope.child())
+    code = (
+        "\n".join(_states(body, scope))
+        if node.data == "parser"
+        else translate_statements(parts(body[0])[0], scope.child())
+    )
     signature = ", ".join(["p4_packet *pkt", *(parameter.declaration for parameter in parameters)])
     unit.declarations.append(f"{frame} {{ char unused; {' '.join(member + ';' for member in members)} }};")
     unit.functions.append(
@@ -127,6 +131,8 @@ def _matches(selectors: list[Node], keyset: Node, scope: Scope) -> str:
             continue
         selector = evaluate(selector_node, scope)
         selector = selector if selector.type == BOOL else evaluate_narrow(selector_node, scope)
-        value, *mask = (evaluate(each, scope, selector.type).code for each in (parts(key) if key.data == "masked" else [key]))
+        value, *mask = (
+            evaluate(each, scope, selector.type).code for each in (parts(key) if key.data == "masked" else [key])
+        )
         tests.append(f"!(({selector.code} ^ {value}) & {mask[0]})" if mask else f"{selector.code} == {value}")
     return " && ".join(tests) or "1"

@@ -59,7 +59,8 @@ def digest(node: Node, scope: Scope, function: str) -> str:
         code = " ".join(map(_put, run))
         puts.append(f"if ({header}.valid) {{ {code} }}" if header else code)
     body = "\n".join(puts)
-    return f"({{ uint8_t bytes[{size}]; p4_writer w = {{.at = bytes}};\n{body}\n{function}(bytes, p4_finish(&w, bytes)); }})"
+    start = f"uint8_t bytes[{size}]; p4_writer w = {{.at = bytes}};"
+    return f"({{ {start}\n{body}\n{function}(bytes, p4_finish(&w, bytes)); }})"
 
 
 def _extract(call: Call) -> Value:

@@ -57,4 +57,5 @@ def _assign(target_node: Node, value_node: Node, scope: Scope) -> str:
         raise Unsupported(target_node, "assigning to a slice of more than 64 bits is not supported")
     low = evaluate(low_node, scope).constant or 0
     kept = Bits(64).mask ^ part.mask << low
-    return f"{whole.code} = ({whole.code} & UINT64_C({kept:#x})) | (uint64_t){evaluate(value_node, scope, part).code} << {low};"
+    value = evaluate(value_node, scope, part)
+    return f"{whole.code} = ({whole.code} & UINT64_C({kept:#x})) | (uint64_t){value.code} << {low};"

@@ -15,7 +15,7 @@ import msgspec
 from epic import native
 from epic.errors import InputError, ToolError, suggest
 from epic.files import data_directory
-from epic.ir.entries import MulticastGroup, SwitchEntries, TableEntry, Value, numeric
+from epic.ir.entries import MulticastGroup, SwitchEntries, TableEntry, fitted
 from epic.softswitch.model import TableInfo
 
 NATIVE = Path(__file__).parent / "native"
@@ -63,16 +63,6 @@ def _words(values: Sequence[int], capacity: int) -> Any:
     return (_U64 * capacity)(*values)
 
 
-def _fitted(value: Value, width: int, name: str) -> tuple[int, int | None]:
-    try:
-        number, prefix = numeric(value)
-    except ValueError as error:
-        raise InputError(f"'{name}' has a bad value: {error}") from None
-    if not 0 <= number < 1 << width or not 0 <= (prefix or 0) <= width:
-        raise InputError(f"{value} does not fit the {width} bits of '{name}'")
-    return number, prefix
-
-
 class EmbeddedSwitch:
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -112,26 +102,23 @@ class EmbeddedSwitch:
         if action is None:
             raise InputError(f"table '{entry.table}' has no action '{entry.action}'")
         widths = table.actions[action].parameters
-        if entry.match.keys() != {key.name for key in table.keys} or entry.parameters.keys() != widths.keys():
-            raise InputError(f"an entry of '{entry.table}' does not have the keys and parameters of the P4 program")
+        entry.require_names((key.name for key in table.keys), widths)
         values, masks, priority = [], [], 0
         for key in table.keys:
-            value, prefix = _fitted(entry.match[key.name], key.width, key.name)
+            value, prefix = fitted(entry.match[key.name], key.width, key.name)
             length = key.width if prefix is None or key.match != "lpm" else prefix
             values.append(value)
             masks.append((1 << key.width) - (1 << key.width - length))
             priority += length
-        parameters = [_fitted(entry.parameters[name], width, name)[0] for name, width in widths.items()]
+        parameters = [fitted(entry.parameters[name], width, name)[0] for name, width in widths.items()]
         arrays = _words(values, 8), _words(masks, 8)
-        if not self._program.library.p4_add_entry(self.handle, number, *arrays, priority, action, _words(parameters, 16)):
+        if not self._program.library.p4_add_entry(
+            self.handle, number, *arrays, priority, action, _words(parameters, 16)
+        ):
             raise ToolError("there is not enough memory for the switch's tables")
 
     def _set_multicast(self, group: MulticastGroup) -> None:
-        pairs = [
-            number
-            for replica in group.replicas
-            for number in (_fitted(replica.port, 9, "port")[0], _fitted(replica.instance, 16, "instance")[0])
-        ]
-        identifier = _fitted(group.id, 16, "multicast group")[0]
-        if not self._program.library.p4_set_multicast(self.handle, identifier, (_U32 * len(pairs))(*pairs), len(pairs) // 2):
+        identifier, replicas = group.checked()
+        pairs = (_U32 * 2 * len(replicas))(*replicas)
+        if not self._program.library.p4_set_multicast(self.handle, identifier, pairs, len(replicas)):
             raise ToolError("there is not enough memory for the switch's multicast groups")

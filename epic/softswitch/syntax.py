@@ -18,7 +18,9 @@ OUTSIDE_SUBSET = "the embedded switch runs the subset of P4-16 in docs/embedded-
 _COMMENT = re.compile(r'"[^"\n]*"|(//[^\n]*|/\*.*?(?:\*/|\Z))', re.S)
 _DIRECTIVE = re.compile(r"^[ \t]*#[^\n]*", re.M)
 _INCLUDE = re.compile(r"\s*#\s*include\s*<(\w+)\.p4>\s*")
-_DECLARED_TYPE = re.compile(r"\b(?:header|struct|control|parser)\s+(\w+)|\btypedef\s+(?:bit\s*<\s*\d+\s*>\s*|\w+\s+)(\w+)")
+_DECLARED_TYPE = re.compile(
+    r"\b(?:header|struct|control|parser)\s+(\w+)|\btypedef\s+(?:bit\s*<\s*\d+\s*>\s*|\w+\s+)(\w+)"
+)
 
 
 class Unsupported(Exception):

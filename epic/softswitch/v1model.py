@@ -69,7 +69,9 @@ def _checksum(call: Call, action: str) -> Value:
     scope = call.scope
     field = evaluate_target(field_node, scope)
     total = Value(Bits(64), digest(data, scope, evaluate(algorithm, scope, _ALGORITHM).code))
-    code = action.format(field=field.code, sum=cast(scope.unit, total, evaluate_narrow(field_node, scope).type, data).code)
+    code = action.format(
+        field=field.code, sum=cast(scope.unit, total, evaluate_narrow(field_node, scope).type, data).code
+    )
     return statement(f"({{ if ({evaluate(condition, scope, BOOL).code}) {{ {code} }} }})")
 
 
@@ -110,7 +112,9 @@ def _package(declaration: Node, _: str, scope: Scope) -> str:
     """Returns the C that ends the translation unit."""
     stages = parts(parts(declaration)[1])
     if len(stages) != len(_STAGES) or any(stage.data != "constructor" for stage in stages):
-        raise Unsupported(declaration, "expected V1Switch(Parser(), Verify(), Ingress(), Egress(), Compute(), Deparser())")
+        raise Unsupported(
+            declaration, "expected V1Switch(Parser(), Verify(), Ingress(), Egress(), Compute(), Deparser())"
+        )
     routines = []
     for stage in stages:
         name = parts(stage)[0]
@@ -122,7 +126,12 @@ def _package(declaration: Node, _: str, scope: Scope) -> str:
     types = [[parameter.type for parameter in routine.parameters] for routine in routines]
     for stage, found, count in zip(stages, types, (3, 2, 3, 3, 2, 1), strict=True):
         is_struct = all(isinstance(each, Record) for each in found)
-        if len(found) != count or not is_struct or found != types[0][:count] or str(types[0][-1]) != "standard_metadata_t":
+        if (
+            len(found) != count
+            or not is_struct
+            or found != types[0][:count]
+            or str(types[0][-1]) != "standard_metadata_t"
+        ):
             raise Unsupported(stage, "its parameters are not those that v1model expects")
     macros = dict(zip(_STAGES, (routine.c_name for routine in routines), strict=True))
     macros |= {"HEADERS": types[0][0].c, "METADATA": types[0][1].c}

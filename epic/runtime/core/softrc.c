@@ -77,7 +77,6 @@ softrc *softrc_create(epic_arena *arena, const softrc_settings *settings, const 
             continue;
         softrc_queue *queue = &queues[i];
         queue->spec = *spec;
-        queue->spec.connection.retransmit_ns = larger(spec->connection.retransmit_ns, settings->min_retransmit_ns);
         queue->index = i;
         queue->requester.requests = requests;
         queue->requester.unacked_psn = queue->requester.next_psn = spec->first_psn;

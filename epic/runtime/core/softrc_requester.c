@@ -15,10 +15,10 @@ static softrc_request *request_at(softrc_queue *queue, uint64_t number)
     return &queue->requester.requests[number % queue->spec.send_depth];
 }
 
-static void arm_timer(softrc_queue *queue, uint64_t now)
+static void arm_timer(const softrc *rc, softrc_queue *queue, uint64_t now)
 {
     softrc_requester *requester = &queue->requester;
-    uint64_t base = queue->spec.connection.retransmit_ns;
+    uint64_t base = larger(queue->spec.connection.retransmit_ns, rc->settings.min_retransmit_ns);
     uint32_t doublings = requester->backoff > RETRIES_BEFORE_BACKOFF ? requester->backoff - RETRIES_BEFORE_BACKOFF : 0;
     bool waiting = requester->unacked_psn != requester->next_psn;
     requester->deadline = waiting ? now + larger(base, smaller(base << doublings, MAX_RETRANSMIT_NS)) : EPIC_NEVER;
@@ -104,7 +104,7 @@ bool softrc_next_request(softrc *rc, softrc_queue *queue, roce_packet *packet, u
     } else {
         describe_segment(queue, request, packet);
         if (requester->deadline == EPIC_NEVER)
-            arm_timer(queue, now);
+            arm_timer(rc, queue, now);
     }
     return true;
 }
@@ -130,7 +130,7 @@ void softrc_on_acknowledgement(softrc *rc, softrc_queue *queue, const roce_packe
         acknowledge(rc, queue, requester->unacked_psn + (uint32_t)retired);
         requester->backoff = 0;
         requester->paused = false;
-        arm_timer(queue, now);
+        arm_timer(rc, queue, now);
     }
     if (positive || requester->unacked_psn == requester->unsent_psn)
         return;

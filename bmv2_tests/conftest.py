@@ -1,0 +1,13 @@
+import shutil
+
+import pytest
+
+from epic.lab.bmv2 import TOOLS
+
+
+@pytest.fixture(autouse=True)
+def _p4_tools():
+    """These are in no package registry, so their absence is a skip even under CI."""
+    missing = [tool for tool in TOOLS if not shutil.which(tool)]
+    if missing:
+        pytest.skip(f"needs {' and '.join(missing)} on PATH")

@@ -1,0 +1,21 @@
+import pytest
+
+import epic
+from epic.lab.bmv2 import compile_programs
+from epic.lab.settings import Faults
+from tests.support import DATA, EXAMPLES, need, need_mininet, run_right
+
+
+@pytest.mark.parametrize("spec", [EXAMPLES / "allreduce.epic", EXAMPLES / "pod.epic", DATA / "ir" / "two_racks.epic"])
+def test_p4c_has_nothing_to_say(spec):
+    assert {(each / "messages.txt").read_text() for each in compile_programs(epic.compile(spec)).values()} == {""}
+
+
+@pytest.mark.parametrize(("spec", "loss"), [("allreduce", 0), ("pod", 0), ("six", 0.01)])
+def test_bmv2_gives_the_simulators_bits(spec, loss):
+    need_mininet()
+    need(modules=["p4runtime_sh"])
+    bundle = epic.compile(EXAMPLES / f"{spec}.epic", mode="translated")
+    emulated = run_right(bundle, on="bmv2", faults=Faults(loss))
+    for name, simulated in run_right(bundle).items():
+        assert emulated[name].outputs.tobytes() == simulated.outputs.tobytes()

@@ -1,0 +1,3 @@
+from epic.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `epicc` command: arguments in, text out."""

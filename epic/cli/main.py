@@ -1,0 +1,46 @@
+"""The entry point. A command's module is imported only when that command runs."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from importlib import import_module
+
+import click
+
+from epic.errors import EpicError, SourceError
+
+COMMANDS = ("compile", "run", "bench")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"epic.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="epicc", prog_name="epicc")
+def epicc() -> None:
+    """A compiler for in-network collectives on Ethernet.
+
+    Exit status: 0 success, 1 a check failed, 2 bad input or a missing tool.
+    """
+
+
+def main() -> None:
+    # As exceptions, these stop labs and remove scratch files on their way out.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number == signal.SIGINT or signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        epicc(prog_name="epicc")
+    except EpicError as error:
+        click.echo(error if isinstance(error, SourceError) else f"error: {error}", err=True)
+        sys.exit(error.exit_status)
+    except (OSError, MemoryError) as error:
+        click.echo(f"error: {error or 'out of memory'}", err=True)
+        os._exit(2)  # Without flushing standard output, which may be what failed.

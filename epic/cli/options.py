@@ -1,0 +1,94 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+import epic
+from epic.ir import units
+from epic.ir.types import Mode, SwitchKind
+
+if TYPE_CHECKING:
+    from epic.emit.bundle import Bundle
+
+F = TypeVar("F", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path, readable=False)
+LABS = click.Choice(("sim", "mininet", "bmv2"), case_sensitive=False)
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _timeout(text: str) -> float:
+    seconds = units.parse_duration(f"{text}s" if re.fullmatch(r"[\d.]+", text) else text)
+    if not 1e-3 <= seconds <= 86400:
+        raise ValueError(f"'{text}' is not between 1ms and a day")
+    return seconds
+
+
+SIZE = Parsed("size", units.parse_size)
+CHANCE = Parsed("chance", units.parse_fraction)
+
+
+def combined(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def word_choice(vocabulary: Any) -> click.Choice[str]:
+    return click.Choice([str(word) for word in vocabulary], case_sensitive=False)
+
+
+spec_options = combined(
+    click.option(
+        "--target", type=word_choice(SwitchKind), help="The kind of each switch that names none.  [default: bmv2]"
+    ),
+    click.option("--fabric", type=PATH, metavar="FILE", help="Supplies or replaces the spec's fabric."),
+    click.option("--mode", type=word_choice(Mode), help="How collectives are carried out.  [default: auto]"),
+)
+lab_options = combined(
+    click.option("--rate", type=Parsed("rate", units.parse_rate), help="The rate of every link, such as 200Mbps."),
+    click.option("--loss", type=CHANCE, default=0.0, help="The chance that a link loses a frame."),
+    click.option("--reorder", type=CHANCE, default=0.0, help="The chance that a link holds a frame back."),
+    click.option("--duplicate", type=CHANCE, default=0.0, help="The chance that a link repeats a frame."),
+    click.option(
+        "--seed", type=click.IntRange(0, 2**64 - 1), metavar="N", default=0, help="For faults and random data."
+    ),
+    click.option(
+        "--timeout", type=Parsed("time", _timeout), default="30s", help="How long a call may make no progress."
+    ),
+    click.option("--buffer", type=SIZE, default="2MiB", help="Bytes that may wait at each switch port."),
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
+
+
+def take(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Those of the named options that were given."""
+    return {name: options[name] for name in names if options.get(name) is not None}
+
+
+def load_bundle(spec: Path, options: dict[str, Any]) -> Bundle:
+    """Compiles a spec, or opens a compiled directory."""
+    if not spec.is_dir():
+        return epic.compile(spec, **take(options, "target", "fabric", "mode", "rate"))
+    for name in take(options, "target", "fabric", "mode"):
+        raise epic.InputError(f"{spec} is already compiled: give --{name} to 'epicc compile' instead")
+    bundle = epic.Bundle.read(spec)
+    return bundle.with_rate(options["rate"]) if options.get("rate") else bundle

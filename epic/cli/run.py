@@ -1,0 +1,68 @@
+"""`epicc run`."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from epic.cli.labs import WHERE, lab_settings
+from epic.cli.options import LABS, PATH, json_option, lab_options, load_bundle, spec_options
+from epic.cli.output import print_json, print_table, progress
+from epic.files import replacing, require_writable
+from epic.ir.printer import format_signature
+from epic.ir.units import format_duration
+from epic.lab.outcome import Outcome
+from epic.lab.run import run
+from epic.lab.workload import Job, make_jobs, read_arrays, write_arrays
+
+
+@click.command("run")
+@click.argument("spec", type=PATH)
+@click.option("--on", type=LABS, default="sim", help="The simulator, or Mininet with the embedded switch or BMv2.")
+@click.option("--input", type=PATH, metavar="IN.npz", help="An array for each collective, with a row for each rank.")
+@click.option("--output", type=PATH, metavar="OUT.npz", help="Receives the results, in the same form.")
+@click.option("--pcap", type=PATH, metavar="FILE", help="Receives every frame that is sent on any link.")
+@click.option("--absent", type=click.IntRange(0), multiple=True, metavar="RANK", help="A rank that never starts.")
+@lab_options
+@spec_options
+@json_option
+def command(spec: Path, on: str, absent: tuple[int, ...], as_json: bool, **options: Any) -> None:
+    """Run each collective once and check it against NumPy. SPEC may be a compiled directory."""
+    with progress("Running"), ExitStack() as files:
+        bundle = load_bundle(spec, options)
+        jobs = make_jobs(bundle.plan, read_arrays(options["input"]) if options["input"] else {}, options["seed"])
+        pcap = options["pcap"] and files.enter_context(replacing(options["pcap"]))
+        if options["output"]:
+            require_writable(options["output"])
+        outcomes = run(bundle, jobs, on, replace(lab_settings(options), pcap=pcap, absent=frozenset(absent)))
+    completed = not any(outcome.errors for outcome in outcomes)
+    if options["output"] and completed:
+        with replacing(options["output"]) as scratch:
+            write_arrays(scratch, {outcome.name: outcome.outputs for outcome in outcomes})
+    ok = all(outcome.ok for outcome in outcomes)
+    if as_json:
+        print_json({"ok": ok, "on": on, "collectives": list(map(_as_json, outcomes))})
+    else:
+        print_table(("collective", "", ">time", ">resent", "result"), map(_as_row, jobs, outcomes))
+        click.echo(f"Times are {WHERE[on]}.")
+    for outcome in outcomes:
+        # The ranks that waited have more to say than one that never started.
+        for rank in sorted(outcome.errors, key=lambda rank: rank in absent)[:1]:
+            click.echo(f"error: {outcome.name} failed on rank {rank}: {outcome.errors[rank]}", err=True)
+    sys.exit(0 if ok else 1)
+
+
+def _as_json(outcome: Outcome) -> dict[str, Any]:
+    fields = {name: getattr(outcome, name) for name in ("name", "ok", "seconds", "retransmissions", "wrong")}
+    return fields | {"errors": [{"rank": rank, "message": text} for rank, text in sorted(outcome.errors.items())]}
+
+
+def _as_row(job: Job, outcome: Outcome) -> tuple[object, ...]:
+    verdict = "ok" if outcome.ok else "FAILED" if outcome.errors else f"WRONG in {outcome.wrong} elements"
+    signature = format_signature(replace(job.spec, length=job.inputs.shape[1]))
+    return outcome.name, signature, format_duration(outcome.seconds), outcome.retransmissions, verdict

@@ -1,0 +1,87 @@
+"""Real BMv2: compiling with p4c, and starting and programming simple_switch_grpc."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import tempfile
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+from epic import native
+from epic.emit.bundle import Bundle
+from epic.errors import ToolError
+from epic.ir.entries import SwitchEntries
+from epic.lab.network import Network
+from epic.lab.processes import Remote
+
+TOOLS = {
+    "p4c-bm2-ss": "install p4c as https://github.com/p4lang/p4c describes, or use --on mininet",
+    "simple_switch_grpc": "install BMv2 as https://github.com/p4lang/behavioral-model describes, or use --on mininet",
+}
+_GRPC_ADDRESS = "127.0.0.1:9559"  # In the switch's own namespace.
+_DEVICE = 1
+
+
+def require_client() -> None:
+    if not find_spec("p4runtime_sh"):
+        raise ToolError("the Python module p4runtime_sh is missing: install epicc with its 'bmv2' extra")
+
+
+def compile_program(text: str) -> Path:
+    """The directory that holds program.json, p4info.txtpb and, in messages.txt, whatever p4c said."""
+
+    def build(directory: Path) -> None:
+        source = directory / "program.p4"
+        source.write_text(text, encoding="utf-8")
+        outputs = ["--p4runtime-files", str(directory / "p4info.txtpb"), "-o", str(directory / "program.json")]
+        (directory / "messages.txt").write_text(native.run_tool(["p4c-bm2-ss", *outputs, str(source)]))
+
+    compiler = os.stat(shutil.which("p4c-bm2-ss") or "")
+    return native.cached("bmv2", [text, f"{compiler.st_size} {compiler.st_mtime_ns}"], build)
+
+
+def compile_programs(bundle: Bundle) -> dict[str, Path]:
+    return {switch.name: compile_program(bundle.program(switch.name)) for switch in bundle.plan.fabric.switches}
+
+
+class Bmv2Switch:
+    """Starts on the interfaces of the calling process's namespace."""
+
+    def __init__(self, name: str, ports: list[int], compiled: Path, entries: SwitchEntries) -> None:
+        from epic.control.p4runtime import P4RuntimeSwitch  # gRPC does not survive a fork, so it is loaded after.
+
+        self._name = name
+        self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+        interfaces = [argument for port in ports for argument in ("-i", f"{port}@eth{port}")]
+        command = ["simple_switch_grpc", "--no-p4", "--device-id", str(_DEVICE), *interfaces]
+        command += ["--", "--grpc-server-addr", _GRPC_ADDRESS]
+        self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log)
+        try:
+            self._client = P4RuntimeSwitch(_GRPC_ADDRESS, _DEVICE, lambda: self._process.poll() is None)
+            self._client.load(compiled / "p4info.txtpb", compiled / "program.json")
+            self._client.install(entries)
+        except ToolError as error:
+            raise self._failure(str(error)) from None
+
+    def run(self) -> None:
+        raise self._failure(f"it ended with status {self._process.wait()}")
+
+    def _failure(self, what: str) -> ToolError:
+        self._log.seek(0)
+        return ToolError(f"BMv2 failed on {self._name}: {what}\n{self._log.read()[-2000:]}".strip())
+
+
+def start_switches(network: Network, bundle: Bundle) -> list[int]:
+    """Returns the process ids of the switches."""
+    remotes = []
+    for name, compiled in compile_programs(bundle).items():
+        # With offloads on, libpcap sizes its buffer for 64 KiB frames and holds only a few.
+        network.disable_offloads(name)
+        ports = [port.number for port in network.topology.ports[name]]
+        make = partial(Bmv2Switch, name, ports, compiled, bundle.entries(name))
+        remotes.append(Remote.fork(f"switch {name}", network.pid(name), make))
+    network.start_services(remotes)
+    return [int(Path(f"/proc/{remote.pid}/task/{remote.pid}/children").read_text().split()[0]) for remote in remotes]

@@ -1,0 +1,77 @@
+"""A bundle at work in Mininet: its P4 on every switch, on the embedded switch or on BMv2."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from epic.emit.bundle import Bundle
+from epic.ir.host import Options, group_config
+from epic.lab import bmv2
+from epic.lab.library import library
+from epic.lab.network import Network, open_ports, require_mininet
+from epic.lab.processes import Remote, cpu_seconds, gather
+from epic.lab.settings import Settings
+from epic.lab.switches import build_programs
+from epic.runtime.comm import Comm
+from epic.softswitch.switch import EmbeddedSwitch, Program
+
+_BMV2_MIN_RETRANSMIT_NS = 250_000_000  # BMv2 can take this long to work through every rank's window.
+
+
+def prepare(bundle: Bundle, on: str) -> None:
+    """Names what is missing and builds what is needed, before a lab starts."""
+    require_mininet(bundle.plan, bmv2.TOOLS if on == "bmv2" else {})
+    library()
+    if on == "bmv2":
+        bmv2.require_client()
+        bmv2.compile_programs(bundle)
+    else:
+        build_programs(bundle)
+
+
+class _Embedded:
+    def __init__(self, network: Network, bundle: Bundle, name: str, program: Program) -> None:
+        self._switch = EmbeddedSwitch(program)
+        self._switch.install(bundle.entries(name))
+        ports = network.topology.ports[name]
+        window = max((tree.window for group in bundle.plan.groups for tree in group.trees), default=0)
+        mtu = max((port.wire.mtu for port in ports), default=0)
+        self._ports = open_ports([port.number for port in ports], mtu, 4 * window)
+
+    def run(self) -> None:
+        library().serve_switch(self._ports, self._switch.handle)
+
+
+class Emulation:
+    """Make one only under `isolated`, after `prepare`."""
+
+    def __init__(self, bundle: Bundle, on: str, settings: Settings) -> None:
+        self.network = network = Network(bundle.plan, settings)
+        self._options = Options(round(settings.timeout * 1e9), _BMV2_MIN_RETRANSMIT_NS if on == "bmv2" else 0)
+        for host in bundle.plan.fabric.hosts:
+            home = network.topology.home(host)
+            gateway = bundle.plan.addresses[home]
+            neighbour = f"neighbour add {gateway} lladdr {network.mac(home)} dev eth1 nud permanent"
+            network.configure(host, "ip", [neighbour, f"route add default via {gateway} dev eth1 onlink"])
+            network.disable_offloads(host)
+        if on == "bmv2":
+            self._switch_pids = bmv2.start_switches(network, bundle)
+        else:
+            remotes = [
+                Remote.fork(f"switch {name}", network.pid(name), partial(_Embedded, network, bundle, name, program))
+                for name, program in build_programs(bundle).items()
+            ]
+            network.start_services(remotes)
+            self._switch_pids = [remote.pid for remote in remotes]
+
+    def open_comm(self, group: str, rank: int) -> Comm:
+        """Call this in the rank's own process."""
+        plan = self.network.plan
+        return Comm(group_config(plan, plan.group(group), self.network.topology), rank, self._options)
+
+    def gather(self, remotes: list[Remote], seconds: float | None = None) -> list[Any]:
+        return gather(remotes, seconds, self.network.services)
+
+    def switch_cpu_seconds(self) -> float:
+        return sum(map(cpu_seconds, self._switch_pids))

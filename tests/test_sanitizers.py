@@ -1,0 +1,32 @@
+"""The C core, the simulator and the translated P4, rebuilt with ASan and UBSan and put through the other tests."""
+
+import os
+import subprocess
+import sys
+
+from tests.support import ROOT, need
+
+SUITES = ["transport", "switch_program", "simulator", "floats"]
+
+
+def test_the_c_is_clean_under_sanitizers():
+    need(tools=["gcc"])
+    runtime = subprocess.run(["gcc", "-print-file-name=libasan.so"], capture_output=True, text=True).stdout.strip()
+    need(tools=[] if os.path.isabs(runtime) else ["libasan.so"])
+    environment = os.environ | {
+        "CC": "env -u LD_PRELOAD gcc",
+        "EPICC_CFLAGS": "-O1 -g -Werror -fsanitize=address,undefined -fno-sanitize-recover=all",
+        "LD_PRELOAD": runtime,
+        "ASAN_OPTIONS": "detect_leaks=0",  # Python itself leaks.
+    }
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-xqs",
+        "-k",
+        "not tshark",
+        *(f"tests/test_{name}.py" for name in SUITES),
+    ]
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
