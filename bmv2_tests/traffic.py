@@ -39,7 +39,9 @@ def _one_step(generator, children, parent, psn):
         "check": generator.randrange(256),
     }
     for peer in [*generator.sample(children, len(children)), *filter(None, [parent])]:
-        yield peer.step(psn, generator.randbytes(fields["size"] * (generator.random() < 0.85)), **fields)
+        if generator.random() < 0.15:
+            yield peer.step(psn, b"", **fields)
+        yield peer.step(psn, generator.randbytes(fields["size"]), **fields)
 
 
 def _ordinary(generator, plan):

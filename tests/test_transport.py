@@ -115,7 +115,7 @@ def test_we_answer_soft_roces_sends_as_soft_roce_did(capture):
         end.receive([bytes(packet)])
         ours += end.transmit()
     theirs = [bytes(packet) for packet in packets if packet[IP].src == B]
-    if "sender_view" in capture.stem or "rnr" in capture.stem:
+    if any(word in capture.stem for word in ("sender_view", "pkt_lost", "rnr")):
         # That receiver lost frames, or had no buffer; ours did not, so only the end is the same.
         assert replies(ours)[-1] == replies(theirs)[-1]
     else:

@@ -56,11 +56,12 @@ def bridged_network(plan: Plan, settings: Settings) -> Network:
         members = [port.number for port in topology.ports[switch] if (port.peer, port.peer_port) in kept]
         enslave = (f"link set eth{number} master bridge0" for number in members)
         network.configure(switch, "ip", ["link add bridge0 type bridge", *enslave, "link set bridge0 up"])
+    mtu = min(link.wire.mtu for link in plan.fabric.links)  # A bridge drops a frame that is too long without a word.
     for host in plan.fabric.hosts:
         others = (other for other in plan.fabric.hosts if other != host)
         neighbours = (f"neighbour add {plan.addresses[other]} lladdr {network.mac(other)} dev eth1" for other in others)
         subnet = ["address flush dev eth1", f"address add {plan.addresses[host]}/8 dev eth1"]
-        network.configure(host, "ip", [*subnet, *neighbours])
+        network.configure(host, "ip", [f"link set eth1 mtu {mtu}", *subnet, *neighbours])
     if network.has_wires:
         for node in topology.ports:
             network.disable_offloads(node)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import groupby
 
 from epic.softswitch.expressions import arguments, evaluate, evaluate_target, statement
 from epic.softswitch.model import LIST, Bits, Call, Function, Namespace, Opaque, Record, Scope, Value
@@ -48,17 +47,10 @@ def _put(value: Value) -> str:
 
 
 def digest(node: Node, scope: Scope, function: str) -> str:
-    """A C expression that applies `function(bytes, length)` to a list of fields.
-
-    As in BMv2, the fields of invalid headers are left out.
-    """
+    """A C expression that applies `function(bytes, length)` to a list of fields."""
     fields = evaluate(node, scope, LIST).items
     size = sum(bits_of(field, node).width for field in fields) // 8 + 8
-    puts = []
-    for header, run in groupby(fields, key=lambda field: field.header):
-        code = " ".join(map(_put, run))
-        puts.append(f"if ({header}.valid) {{ {code} }}" if header else code)
-    body = "\n".join(puts)
+    body = "\n".join(map(_put, fields))
     start = f"uint8_t bytes[{size}]; p4_writer w = {{.at = bytes}};"
     return f"({{ {start}\n{body}\n{function}(bytes, p4_finish(&w, bytes)); }})"
 

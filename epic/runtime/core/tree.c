@@ -127,20 +127,20 @@ static uint8_t *next_send_buffer(const epic_tree *tree)
     return tree->send_buffers + tree->sent % send_depth(tree->window) * tree->payload;
 }
 
-/* Sends `lanes` lanes from the next send buffer, or only their header if this rank does not contribute. */
+/* Sends `lanes` lanes from the next send buffer. A rank with nothing to give sends zeros, not just a header:
+ * its packet may be the one that the switch turns into the result, and a switch cannot make packets grow. */
 static pending_step *send_step(epic_tree *tree, step_header header, uint32_t lanes, bool contributes)
 {
-    uint32_t used = lanes << header.lane_log;
-    header.size = step_size_for(used);
+    uint32_t used = contributes ? lanes << header.lane_log : 0;
+    header.size = step_size_for(lanes << header.lane_log);
     header.check = tree->schedule.check;
     epic_send send;
     memset(&send, 0, sizeof send);
     send.data = next_send_buffer(tree);
-    send.length = contributes ? header.size : 0;
+    send.length = header.size;
     send.immediate = step_pack(&header);
     send.has_immediate = true;
-    if (contributes)
-        memset(next_send_buffer(tree) + used, 0, header.size - used);
+    memset(next_send_buffer(tree) + used, 0, header.size - used);
     tree->transport->post_send(tree->transport, tree->queue, &send);
 
     pending_step *pending = &tree->pending[tree->sent++ % tree->window];

@@ -17,7 +17,7 @@ typedef struct p4_packet {
     const uint8_t *input; /* What the parser has not consumed. */
     size_t input_length;
     uint8_t *output;
-    size_t output_length, truncate_to;
+    size_t output_length, output_limit, truncate_to;
     uint8_t error;
     bool checksum_error, too_long;
 } p4_packet;
@@ -35,7 +35,7 @@ P4_INLINE const uint8_t *p4_consume(p4_packet *pkt, size_t bytes)
 
 P4_INLINE bool p4_has_room(p4_packet *pkt, size_t bytes)
 {
-    pkt->too_long |= bytes > P4_MAX_FRAME - pkt->output_length;
+    pkt->too_long |= bytes > pkt->output_limit - pkt->output_length;
     return !pkt->too_long;
 }
 

@@ -1,5 +1,7 @@
 /* The v1model pipeline. A translated program includes this last, after naming its stages V1_*. */
 
+#define V1_HEADROOM 512 /* BMv2 aborts if a packet grows by more. Here it is dropped. */
+
 typedef struct {
     V1_HEADERS hdr;
     V1_METADATA meta;
@@ -28,6 +30,7 @@ void p4_process(p4_switch *sw, uint32_t port, const uint8_t *frame, size_t lengt
                 void *context)
 {
     p4_packet pkt = {.sw = sw, .input = frame, .input_length = length, .truncate_to = SIZE_MAX};
+    pkt.output_limit = smaller(length + V1_HEADROOM, P4_MAX_FRAME);
     v1_state state = {0};
     state.std.f_ingress_port = port & P4_DROP_PORT;
     state.std.f_packet_length = (uint32_t)length;

@@ -1,0 +1,19 @@
+"""Emulated: 16 MiB of float32 over 8 ranks on 200 Mbit/s links, against Gloo and Open MPI."""
+
+from __future__ import annotations
+
+from benchmarks.report import Figure, conclude, show
+from epic.ir.types import DType
+from epic.lab.bench import Sweep, bench, speedups, sweep_bundle
+from epic.lab.settings import Settings
+
+
+def main() -> None:
+    sweep = Sweep((16 << 20,), "mininet", ("gloo", "mpi"), repeats=3)
+    timings = bench(sweep_bundle(8, DType.FLOAT32, rate=200e6), sweep, Settings())
+    show(timings)
+    conclude(Figure("speed-up over the faster peer", speedups(timings)[timings[0]], 1.6))
+
+
+if __name__ == "__main__":
+    main()

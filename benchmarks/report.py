@@ -1,0 +1,34 @@
+"""Printing a measured figure beside its target."""
+
+from __future__ import annotations
+
+import sys
+from typing import NamedTuple
+
+from epic.lab.bench import Timing
+
+
+class Figure(NamedTuple):
+    name: str
+    value: float
+    target: float
+    at_most: bool = False
+
+    @property
+    def met(self) -> bool:
+        return self.value <= self.target if self.at_most else self.value >= self.target
+
+
+def show(timings: list[Timing]) -> None:
+    for timing in timings:
+        print(f"{timing.library:6} {timing.bytes:>10} B {timing.seconds * 1e3:10.3f} ms  {timing.algorithm}".rstrip())
+        if timing.wrong:
+            sys.exit(f"{timing.library} got {timing.wrong} elements wrong")
+
+
+def conclude(*figures: Figure) -> None:
+    """Exits with 1 if a target was missed."""
+    for figure in figures:
+        target = f"at {'most' if figure.at_most else 'least'} {figure.target:g}"
+        print(f"{figure.name}: {figure.value:.3f} ({target}: {'met' if figure.met else 'MISSED'})")
+    sys.exit(not all(figure.met for figure in figures))
