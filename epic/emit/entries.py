@@ -6,18 +6,27 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 
+from epic.emit.p4 import can_aggregate
 from epic.ir import wire
 from epic.ir.entries import MulticastGroup, Replica, SwitchEntries, TableEntry, Value, format_mac
 from epic.ir.plan import Aggregator, Edge, Plan, Tree
 from epic.ir.topology import Topology
 
 _ACKS_PER_WINDOW = 4
+_PAYLOADS = [
+    TableEntry("icrc.payloads", {"size": code}, "join", {"power_of_x": wire.crc_power_of_x(8 * size)})
+    for code, size in enumerate(wire.PAYLOAD_SIZES)
+    if size
+]
 
 
 def switch_entries(plan: Plan) -> dict[str, SwitchEntries]:
     topology = Topology(plan.fabric)
     macs = {node: format_mac(wire.mac_of(plan.address(node))) for node in topology.ports}
     entries = {name: SwitchEntries(tables=list(_routing(plan, topology, name, macs))) for name in topology.switches}
+    for switch in plan.fabric.switches:
+        if can_aggregate(switch):
+            entries[switch.name].tables.extend(_PAYLOADS)
     tree_ids: Counter[str] = Counter()
     for group in plan.groups:
         for tree in group.trees:

@@ -10,9 +10,12 @@ from epic.ir.fabric import Switch
 from epic.ir.types import SwitchKind
 
 
+def can_aggregate(switch: Switch) -> bool:
+    return switch.kind is SwitchKind.BMV2 and all(memory.capacity(switch))
+
+
 def switch_program(switch: Switch) -> str:
-    capacity = memory.capacity(switch)
-    return _v1model(capacity if switch.kind is SwitchKind.BMV2 and all(capacity) else None)
+    return _v1model(memory.capacity(switch) if can_aggregate(switch) else None)
 
 
 @cache

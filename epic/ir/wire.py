@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import zlib
+
 ROCE_PORT = 4791
 STEP_OVERHEAD = 48
 """IPv4, UDP, BTH, immediate and ICRC: what the MTU must hold beside the payload."""
@@ -30,6 +32,12 @@ def cells(payload: int) -> int:
 
 def packet_seconds(payload: int, rate: float) -> float:
     return (payload + STEP_OVERHEAD + ETHERNET_OVERHEAD) * 8 / rate
+
+
+def crc_power_of_x(bits: int) -> int:
+    """x^bits modulo CRC-32's polynomial, bit-reflected as the CRC is. `bits` is whole bytes."""
+    one, ones = 1 << 31, 0xFFFFFFFF
+    return zlib.crc32(bytes(bits // 8), one ^ ones) ^ ones
 
 
 def mac_of(address: int) -> int:

@@ -27,7 +27,7 @@ from epic.runtime.binding import to_c
 MAX_NODES = 256
 FASTEST_SHAPED_RATE = 10e9  # Two veths and a process in between do not carry more.
 _DEBIAN_MODULES = "/usr/lib/python3/dist-packages"
-_BURST_BYTES = 32 << 10
+_BURST_BYTES = 64 << 10
 _RING_SLOTS = 512
 _ETHERNET_HEADER = 14
 _TOOLS = isolation.TOOLS | {

@@ -14,7 +14,7 @@ from epic.ir.topology import Topology
 from epic.ir.units import format_size
 from epic.lower.context import Context
 
-MIN_WINDOW = 32
+MIN_WINDOW = 64
 """Covers the scheduling delays of software hosts and switches, which no link's delay shows."""
 
 

@@ -140,7 +140,8 @@ def _member(owner: Any, name: Token) -> Any:
         return Value(BOOL, owner.code if name == "hit" else f"(!{owner.code})")
     if isinstance(owner, Value) and isinstance(owner.type, Record):
         if name in owner.type.fields:
-            return Value(owner.type.fields[name], f"{owner.code}.f_{name}", writable=owner.writable)
+            header = owner.code if owner.type.is_header else ""
+            return Value(owner.type.fields[name], f"{owner.code}.f_{name}", writable=owner.writable, header=header)
         if owner.type.is_header and name == "isValid":
             return _without_arguments(Value(BOOL, f"{owner.code}.valid"))
         if owner.type.is_header and owner.writable and name in ("setValid", "setInvalid"):

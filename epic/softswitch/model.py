@@ -71,6 +71,8 @@ class Value:
     code: str = ""
     constant: int | None = None
     writable: bool = False
+    header: str = ""
+    """For a header's field, the C expression of that header."""
     items: tuple[Value, ...] = ()
 
 

@@ -122,5 +122,8 @@ def _wide(symbol: str, type: Bits, left: Value, right: Value, at: Node) -> Value
 def _concatenate(unit: Unit, left: Value, right: Value, at: Node) -> Value:
     shift = bits_of(right, at).width
     type = unit.bits(bits_of(left, at).width + shift, at)
+    if type.is_wide and shift % 64 == 0:
+        limbs = (each.code if bits_of(each, at).is_wide else f"swap64({each.code})" for each in (left, right))
+        return Value(type, f"P4_JOIN({type.width}, {', '.join(limbs)})")
     high = binary(unit, "<<", cast(unit, left, type, at), unit.constant(INTEGER, shift), at)
     return binary(unit, "|", high, cast(unit, right, type, at), at)

@@ -46,11 +46,13 @@ def _put(value: Value) -> str:
     return f"p4_put_bits(&w, {value.code}, {value.type.width});"
 
 
-def digest(node: Node, scope: Scope, function: str) -> str:
+def digest(node: Node, scope: Scope, function: str, *, only_valid: bool) -> str:
     """A C expression that applies `function(bytes, length)` to a list of fields."""
     fields = evaluate(node, scope, LIST).items
     size = sum(bits_of(field, node).width for field in fields) // 8 + 8
-    body = "\n".join(map(_put, fields))
+    body = "\n".join(
+        f"if ({each.header}.valid) {_put(each)}" if only_valid and each.header else _put(each) for each in fields
+    )
     start = f"uint8_t bytes[{size}]; p4_writer w = {{.at = bytes}};"
     return f"({{ {start}\n{body}\n{function}(bytes, p4_finish(&w, bytes)); }})"
 

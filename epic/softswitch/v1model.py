@@ -58,7 +58,8 @@ def _hash(call: Call) -> Value:
     result_node, algorithm, base_node, data, limit_node = arguments(call, 5)
     scope = call.scope
     result = evaluate_target(result_node, scope)
-    hashed = digest(data, scope, evaluate(algorithm, scope, _ALGORITHM).code)
+    # BMv2 skips the fields of invalid headers, but for a hash p4c copies them into metadata first.
+    hashed = digest(data, scope, evaluate(algorithm, scope, _ALGORITHM).code, only_valid=False)
     base, limit = evaluate_narrow(base_node, scope), evaluate_narrow(limit_node, scope)
     value = Value(Bits(64), f"({base.code} + p4_below({hashed}, {limit.code}))")
     return statement(f"{result.code} = {cast(scope.unit, value, bits_of(result, result_node), result_node).code}")
@@ -68,7 +69,7 @@ def _checksum(call: Call, action: str) -> Value:
     condition, data, field_node, algorithm = arguments(call, 4)
     scope = call.scope
     field = evaluate_target(field_node, scope)
-    total = Value(Bits(64), digest(data, scope, evaluate(algorithm, scope, _ALGORITHM).code))
+    total = Value(Bits(64), digest(data, scope, evaluate(algorithm, scope, _ALGORITHM).code, only_valid=True))
     code = action.format(
         field=field.code, sum=cast(scope.unit, total, evaluate_narrow(field_node, scope).type, data).code
     )

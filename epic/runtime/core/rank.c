@@ -163,3 +163,10 @@ uint64_t rank_deadline(const epic_rank *self)
     bool has_asked = self->side.round >= self->stall_round + 2;
     return has_asked ? smaller(self->next_question, self->last_progress + self->timeout_ns) : self->next_question;
 }
+
+uint64_t rank_slack_ns(const epic_rank *self)
+{
+    /* A timeout is a little more than a window takes. */
+    const tree_schedule *schedule = &self->tree.schedule;
+    return schedule->next_block < schedule->blocks ? self->group->members[self->rank].tree.retransmit_ns / 6 : 0;
+}

@@ -38,6 +38,9 @@ void rank_progress(epic_rank *self, uint64_t now);
 /* When rank_progress() next has work even if nothing completes. */
 uint64_t rank_deadline(const epic_rank *self);
 
+/* How long arriving frames can be left waiting without slowing the call. */
+uint64_t rank_slack_ns(const epic_rank *self);
+
 /* Ends the communicator. The first failure stands. */
 void rank_fail(epic_rank *self, epic_status failure, const char *format, ...) __attribute__((format(printf, 3, 4)));
 

@@ -21,6 +21,9 @@
 #define IDLE_INTERVAL_MS 10
 #define LINGER_NS 500000000u
 #define FRAMES_PER_TURN 64
+#define SHORTEST_NAP_NS 100000u
+#define LONGEST_NAP_NS 2000000u
+#define QUEUED_WINDOWS 4
 
 struct epic_comm {
     soft_host *host;
@@ -58,6 +61,17 @@ static void wait_for_frames(epic_comm *comm, uint64_t limit)
     ppoll(&readable, 1, &(struct timespec){(time_t)(wait / 1000000000u), (long)(wait % 1000000000u)}, NULL);
     if (readable.revents & POLLERR)
         port_clear_error(&comm->port.frames);
+}
+
+/* Waking for every frame of a long stream on a slow link costs more than handling it. Returns whether any came. */
+static bool let_frames_gather(epic_comm *comm)
+{
+    uint64_t slack = smaller(rank_slack_ns(comm->host->rank), LONGEST_NAP_NS);
+    size_t length;
+    if (slack < SHORTEST_NAP_NS)
+        return false;
+    nanosleep(&(struct timespec){0, (long)slack}, NULL);
+    return port_peek(&comm->port.frames, &length);
 }
 
 static void *serve_between_calls(void *argument)
@@ -114,6 +128,8 @@ epic_status epic_open(const epic_group *group, uint32_t rank, const epic_options
     epic_options chosen = options ? *options : (epic_options){0};
     chosen.timeout_ns = chosen.timeout_ns ? smaller(chosen.timeout_ns, MAX_TIMEOUT_NS) : DEFAULT_TIMEOUT_NS;
     chosen.min_retransmit_ns = chosen.min_retransmit_ns ? chosen.min_retransmit_ns : DEFAULT_MIN_RETRANSMIT_NS;
+    /* Unlike on a NIC, an ACK queues here behind whole windows of data, on its way out and on its way back. */
+    chosen.min_retransmit_ns = larger(chosen.min_retransmit_ns, QUEUED_WINDOWS * group->members[rank].tree.retransmit_ns);
     if (!(comm->host = soft_host_create(group, rank, &chosen, &comm->counters)))
         return refuse(comm, EPIC_ERROR_SYSTEM, "out of memory");
     return start_background(comm) ? EPIC_OK : refuse(comm, EPIC_ERROR_SYSTEM, "cannot start a thread");
@@ -128,7 +144,7 @@ epic_status epic_execute(epic_comm *comm, const epic_call *call, const void *inp
     epic_status status = rank_start(rank, call, input, output, monotonic_ns());
     if (status == EPIC_OK) {
         for (bool backlog = exchange_frames(comm); rank->busy; backlog = exchange_frames(comm))
-            if (!backlog)
+            if (!backlog && !let_frames_gather(comm))
                 wait_for_frames(comm, EPIC_NEVER);
         status = rank->failure;
     }
