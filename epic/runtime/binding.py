@@ -70,7 +70,8 @@ def to_c(value: Any) -> Any:
         return value.code
     if not is_dataclass(value):
         return value
-    struct = struct_of(type(value))()
+    shape: type = type(value)
+    struct = struct_of(shape)()
     for name, c_type in struct._fields_:
         member = getattr(value, name)
         if isinstance(member, tuple):

@@ -119,6 +119,6 @@ class EmbeddedSwitch:
 
     def _set_multicast(self, group: MulticastGroup) -> None:
         identifier, replicas = group.checked()
-        pairs = (_U32 * 2 * len(replicas))(*replicas)
+        pairs = (_U32 * (2 * len(replicas)))(*(number for replica in replicas for number in replica))
         if not self._program.library.p4_set_multicast(self.handle, identifier, pairs, len(replicas)):
             raise ToolError("there is not enough memory for the switch's multicast groups")
