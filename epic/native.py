@@ -19,6 +19,7 @@ from epic.files import PACKAGE
 
 CORE = PACKAGE / "runtime" / "core"
 DRIVERS = PACKAGE / "runtime" / "drivers"
+PROCESSOR = PACKAGE / "runtime" / "processor"
 _BUILD_SECONDS = 600
 
 

@@ -35,6 +35,7 @@ class QueueSpec:
     first_psn: U32
     send_depth: U32
     receive_depth: U32
+    reserve: U32 = 0
 
 
 @dataclass

@@ -69,7 +69,7 @@ def test_a_damaged_plan_is_refused(damage, message, tmp_path):
 def test_adding_a_group_changes_entries_but_not_p4():
     text = "group a = 4 ranks\ncollective x = allreduce(sum) of int32[1Mi] over a\n"
     more = "group b = 3 ranks { payload = 64 }\ncollective y = allreduce(sum) of float32[1Mi] over b\n"
-    one, two = compile_text(text), compile_text(text + more)
+    one, two = (compile_text(each, mode="translated") for each in (text, text + more))
     assert one.program("switch0") == two.program("switch0")
     assert len(two.entries("switch0").tables) > len(one.entries("switch0").tables)
 

@@ -110,7 +110,7 @@ def test_a_leaf_sends_its_sum_up_and_the_result_down():
 
 
 def test_other_traffic_is_routed_over_every_path():
-    bundle = epic.compile(EXAMPLES / "pod.epic")
+    bundle = epic.compile(EXAMPLES / "pod.epic", mode="translated")
     leaf, addresses, ports = start_switches(bundle)["leaf0"], bundle.plan.addresses, Counter()
     for source_port in range(200):
         packet = IP(src=addresses["node0"], dst=addresses["node7"], ttl=9) / TCP(sport=source_port)

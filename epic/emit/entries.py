@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import zlib
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from epic.emit.p4 import can_aggregate
-from epic.ir import wire
+from epic.ir import ecmp, wire
 from epic.ir.entries import MulticastGroup, Replica, SwitchEntries, TableEntry, Value, format_mac
-from epic.ir.plan import Aggregator, Edge, Plan, Tree
+from epic.ir.plan import Aggregator, GroupPlan, Plan, Tree
 from epic.ir.topology import Topology
+from epic.ir.types import Mode
 
 _ACKS_PER_WINDOW = 4
 _PAYLOADS = [
@@ -30,21 +31,17 @@ def switch_entries(plan: Plan) -> dict[str, SwitchEntries]:
     tree_ids: Counter[str] = Counter()
     for group in plan.groups:
         for tree in group.trees:
-            writer = _TreeWriter(plan, topology, tree)
-            for node in tree.aggregators:
+            writer = _TreeWriter(plan, topology, group, tree)
+            for node in (node for node in tree.aggregators if node.mode is not Mode.TERMINATED):
                 tree_ids[node.switch] += 1
                 writer.write(node, tree_ids[node.switch], entries[node.switch])
     return entries
 
 
-def ecmp_salt(switch: str) -> int:
-    return zlib.crc32(switch.encode()) | 1
-
-
 def _routing(plan: Plan, topology: Topology, switch: str, macs: dict[str, str]) -> Iterator[TableEntry]:
     next_hops = [0]  # Index 0 means that no route matched.
     first_hop: dict[tuple[int, ...], int] = {}
-    salt = ecmp_salt(switch)
+    salt = ecmp.salt(switch)
     for route in plan.routes[switch]:
         if route.ports not in first_hop:
             first_hop[route.ports] = len(next_hops)
@@ -58,78 +55,110 @@ def _routing(plan: Plan, topology: Topology, switch: str, macs: dict[str, str]) 
         yield TableEntry("neighbours.macs", {"port": port.number}, "set_macs", ends)
 
 
-def _edge_id(qpn: int) -> int:
-    return qpn & ~wire.SWITCH_QPN_BIT
+class _End(NamedTuple):
+    """A switch's end of an edge."""
+
+    qpn: int
+    peer: str
+    peer_qpn: int
+    source_port: int
+    neighbour: str
+    child_index: int | None
+    """None if the peer is the parent."""
+
+    @property
+    def edge(self) -> int:
+        return self.qpn & ~wire.SWITCH_QPN_BIT
+
+    @property
+    def number(self) -> int:
+        """Only augmented mode uses it, and that has fewer children than numbers."""
+        return wire.PARENT_NUMBER if self.child_index is None else self.child_index % wire.PARENT_NUMBER
 
 
 class _TreeWriter:
-    def __init__(self, plan: Plan, topology: Topology, tree: Tree) -> None:
-        self._plan, self._topology, self._tree = plan, topology, tree
+    def __init__(self, plan: Plan, topology: Topology, group: GroupPlan, tree: Tree) -> None:
+        self._plan, self._topology, self._group, self._tree = plan, topology, group, tree
         self._children, self._positions = tree.children(), tree.positions()
         self._upward = {edge.child: edge for edge in tree.edges}
 
     def write(self, node: Aggregator, tree_id: int, entries: SwitchEntries) -> None:
-        replicas = []
-        for index, edge in enumerate(self._children[node.switch]):
-            replica = Replica(self._topology.port(node.switch, edge.path[-2]).number, _edge_id(edge.parent_qpn))
-            replicas.append(replica)
-            child: dict[str, Value] = {
-                "tree": tree_id,
-                "edge": replica.instance,
-                "port": replica.port,
-                "first_arrival": node.first_arrival + index * self._tree.slots,
-            }
-            entries.tables.extend(self._endpoints(node.switch, edge.child, edge.parent_qpn, "from_child", child))
-            entries.tables.append(
-                self._address(edge.parent_qpn, edge.child, edge.child_qpn, self._positions[edge.child])
-            )
-        entries.multicast.append(MulticastGroup(tree_id, replicas))
-
-        up = self._upward.get(node.switch)
-        if up:
-            entries.tables.extend(
-                self._endpoints(node.switch, up.parent, up.child_qpn, "from_parent", {"tree": tree_id})
-            )
-            entries.tables.append(
-                self._address(up.child_qpn, up.parent, up.parent_qpn, self._positions[self._tree.root])
-            )
+        down = [
+            _End(edge.parent_qpn, edge.child, edge.child_qpn, edge.parent_source_port, edge.path[-2], index)
+            for index, edge in enumerate(self._children[node.switch])
+        ]
+        edge, up = self._upward.get(node.switch), []
+        if edge:
+            up = [_End(edge.child_qpn, edge.parent, edge.parent_qpn, edge.child_source_port, edge.path[1], None)]
+        for end in (*down, *up):
+            entries.tables.extend(self._endpoints(node, tree_id, end))
+            entries.tables.append(self._address(end))
         entries.tables.append(TableEntry("lookup.trees", {"tree": tree_id}, "set_tree", self._settings(node, up)))
 
-    def _endpoints(
-        self, switch: str, peer: str, qpn: int, action: str, values: dict[str, Value]
-    ) -> Iterator[TableEntry]:
+        def replicas(ends: list[_End], flag: int = 0) -> list[Replica]:
+            return [Replica(self._port(node, end), end.edge | flag) for end in ends]
+
+        if node.mode is Mode.TRANSLATED:
+            entries.multicast.append(MulticastGroup(tree_id, replicas(down)))
+            return
+        entries.multicast.append(MulticastGroup(tree_id, replicas(up or down, wire.ACK_REPLICA) + replicas(down)))
+        if up:
+            upward = replicas(down, wire.ACK_REPLICA) + replicas(up)
+            entries.multicast.append(MulticastGroup(tree_id + wire.MAX_TREES, upward))
+
+    def _port(self, node: Aggregator, end: _End) -> int:
+        return self._topology.port(node.switch, end.neighbour).number
+
+    def _endpoints(self, node: Aggregator, tree_id: int, end: _End) -> Iterator[TableEntry]:
         """One entry for each port by which ECMP may deliver the peer's packets."""
         addresses = self._plan.addresses
-        for port in self._topology.ports_toward(switch, peer):
-            match: dict[str, Value] = {
-                "port": port.number,
-                "source": addresses[peer],
-                "destination": addresses[switch],
-                "qp": qpn,
-            }
-            yield TableEntry("lookup.endpoints", match, action, values)
-
-    def _address(self, qpn: int, peer: str, peer_qpn: int, receivers: range) -> TableEntry:
         values: dict[str, Value] = {
-            "peer": self._plan.addresses[peer],
-            "peer_qp": peer_qpn,
-            "source_port": wire.source_port(qpn, peer_qpn),
+            "tree": tree_id,
+            "edge": end.edge,
+            "port": self._port(node, end),
+            "number": end.number,
+        }
+
+        def entry(port: int, source: str, action: str, parameters: dict[str, Value]) -> TableEntry:
+            match: dict[str, Value] = {"port": port, "source": addresses[source]}
+            match |= {"destination": addresses[node.switch], "qp": end.qpn}
+            return TableEntry("lookup.endpoints", match, action, parameters)
+
+        for port in self._topology.ports_toward(node.switch, end.peer):
+            if end.child_index is None:
+                yield entry(port.number, end.peer, "from_parent", values)
+            else:
+                first_arrival = node.first_arrival + end.child_index * self._tree.slots
+                yield entry(port.number, end.peer, "from_child", values | {"first_arrival": first_arrival})
+        if node.mode is Mode.AUGMENTED:
+            yield entry(wire.PROCESSOR_PORT, node.switch, "from_generator", values)
+
+    def _address(self, end: _End) -> TableEntry:
+        receivers = self._positions[self._tree.root if end.child_index is None else end.peer]
+        values: dict[str, Value] = {
+            "peer": self._plan.addresses[end.peer],
+            "peer_qp": end.peer_qpn,
+            "source_port": end.source_port,
+            "number": end.number,
             "first_position": receivers[0],
             "last_position": receivers[-1],
         }
-        return TableEntry("translation.edges", {"edge": _edge_id(qpn)}, "address", values)
+        return TableEntry("translation.edges", {"edge": end.edge}, "address", values)
 
-    def _settings(self, node: Aggregator, up: Edge | None) -> dict[str, Value]:
-        tree = self._tree
+    def _settings(self, node: Aggregator, up: list[_End]) -> dict[str, Value]:
+        tree, is_augmented = self._tree, node.mode is Mode.AUGMENTED
         return {
             "epoch": tree.epoch,
             "children": len(self._children[node.switch]),
-            "parent_edge": _edge_id(up.child_qpn) if up else 0,
-            "parent_port": self._topology.port(node.switch, up.path[1]).number if up else 0,
+            "parent_edge": up[0].edge if up else 0,
+            "parent_port": self._port(node, up[0]) if up else 0,
             "slots": tree.slots,
             "first_slot": node.first_slot,
             "first_cell": node.first_cell,
             "cells_per_slot": wire.cells(tree.payload),
             "largest_size": wire.PAYLOAD_SIZES.index(tree.payload),
-            "ack_interval": max(1, tree.window // _ACKS_PER_WINDOW),
+            # An augmented switch would take a pause in the stream for a loss, unless every packet asks for an ACK.
+            "ack_interval": 1 if is_augmented else max(1, tree.window // _ACKS_PER_WINDOW),
+            "is_augmented": int(is_augmented),
+            "first_psn": self._group.first_psn,
         }

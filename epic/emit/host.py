@@ -7,9 +7,10 @@ from typing import Any
 
 from epic.emit.render import render
 from epic.files import PACKAGE
-from epic.ir.host import call_for, group_config
-from epic.ir.plan import Plan
+from epic.ir.host import Call, call_for, group_config
+from epic.ir.plan import CollectivePlan, Plan
 from epic.ir.printer import format_signature
+from epic.ir.program import MAX_LENGTH
 from epic.ir.topology import Topology
 from epic.ir.types import DType, Word
 
@@ -24,13 +25,21 @@ def host_files(plan: Plan) -> dict[str, str]:
     variables = {
         "plan": plan,
         "configs": {group.name: group_config(plan, group, topology) for group in plan.groups},
-        "call_for": call_for,
+        "calls": _calls,
         "signature": format_signature,
         "c_type": _c_type,
         "initializer": _initializer,
     }
     shim = {name: render(f"host/{name}.j2", **variables) for name in ("Makefile", "shim.h", "shim.c")}
     return shim | runtime
+
+
+def _calls(collective: CollectivePlan) -> list[tuple[int | None, Call]]:
+    """The call for each range of lengths, with the longest in that range."""
+    lengths = (MAX_LENGTH if choice.up_to is None else choice.up_to for choice in collective.choices)
+    return [
+        (choice.up_to, call_for(collective, length)) for choice, length in zip(collective.choices, lengths, strict=True)
+    ]
 
 
 def _c_type(dtype: DType) -> str:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from ipaddress import IPv4Address
 from itertools import pairwise
 
 from epic.ir import memory, wire
+from epic.ir.capabilities import CAPABILITIES, can_nest
+from epic.ir.contributions import delivers_once
 from epic.ir.plan import GroupPlan, Plan, Tree
 from epic.ir.program import MAX_LENGTH, MAX_RANKS
 from epic.ir.topology import Topology
+from epic.ir.types import Algorithm
 from epic.ir.units import NAME
 
 
@@ -28,7 +30,7 @@ def check_structure(plan: Plan, topology: Topology) -> None:
         _require(0 < len(set(group.hosts)) == len(group.hosts) <= MAX_RANKS, f"group {group.name} has bad ranks")
         _require(set(group.hosts) <= set(plan.fabric.hosts), f"group {group.name} has a host outside the fabric")
         for tree in group.trees:
-            _check_contributions(group, tree, topology)
+            _check_shape(group, tree, topology)
     sizes = {group.name: len(group.hosts) for group in plan.groups}
     for collective in plan.collectives:
         spec = collective.spec
@@ -36,20 +38,30 @@ def check_structure(plan: Plan, topology: Topology) -> None:
         _require(0 <= (spec.length or 0) <= MAX_LENGTH, f"collective {spec.name} has a bad length")
 
 
-def _check_contributions(group: GroupPlan, tree: Tree, topology: Topology) -> None:
-    """Aggregates symbolically: the root must end up with each rank's contribution exactly once."""
-    _require(tree.aggregators, f"group {group.name} has a tree without switches")
-    children = tree.children()
-    _require(children.keys() <= topology.switches.keys(), f"group {group.name} aggregates outside the switches")
-    held = {host: [host] for host in group.hosts}
-    for aggregator in reversed(tree.aggregators):
-        edges = children[aggregator.switch]
-        _require(edges and all(edge.child in held for edge in edges), f"{aggregator.switch} waits for a child in vain")
-        held[aggregator.switch] = [host for edge in edges for host in held[edge.child]]
-    _require(Counter(held[tree.root]) == Counter(group.hosts), f"group {group.name} does not add each rank once")
+def _check_shape(group: GroupPlan, tree: Tree, topology: Topology) -> None:
+    _require(tree.aggregators and tree.hosts, f"group {group.name} has an empty tree")
+    modes = tree.modes
+    for node in tree.aggregators:
+        offered = CAPABILITIES[topology.switches[node.switch].kind].modes
+        _require(node.mode in offered, f"{node.switch} has no {node.mode} mode")
     for edge in tree.edges:
-        for a, b in pairwise(edge.path):
-            topology.port(a, b)
+        nests = edge.child not in modes or can_nest(modes[edge.child], modes[edge.parent])
+        _require(nests, f"the mode of {edge.child} cannot be below that of {edge.parent}")
+        _require(list(topology.wires(edge.path)), f"group {group.name} has an edge without links")
+
+
+def _check_collectives(plan: Plan) -> None:
+    groups = {group.name: group for group in plan.groups}
+    for collective in plan.collectives:
+        choices = collective.choices
+        _require(choices and choices[-1].up_to is None, f"collective {collective.spec.name} lacks an algorithm")
+    for group in plan.groups:
+        for circle in filter(lambda each: each.paths, (group.everyone, group.leaders)):
+            is_sound = circle.payload in wire.PATH_MTUS and 2 <= circle.window <= wire.MAX_WINDOW
+            _require(is_sound and len(circle.source_ports) == len(circle.paths), f"group {group.name} has a bad circle")
+    used = {(each.spec.group, choice.algorithm) for each in plan.collectives for choice in each.choices}
+    for name, algorithm in sorted(used | {(name, Algorithm.DOUBLING) for name in groups}):
+        _require(delivers_once(groups[name], algorithm), f"the {algorithm} of group {name} does not add each rank once")
 
 
 def check_complete(plan: Plan) -> None:
@@ -58,8 +70,9 @@ def check_complete(plan: Plan) -> None:
         topology = Topology(plan.fabric)
         _check_fabric(plan, topology)
         check_structure(plan, topology)
+        _check_collectives(plan)
         _check_memory(plan, topology)
-    except KeyError as error:
+    except LookupError as error:
         raise InvalidPlan(f"it refers to {error}, which it does not define") from None
 
 
@@ -84,12 +97,12 @@ def _check_memory(plan: Plan, topology: Topology) -> None:
         for tree in group.trees:
             _require(tree.payload in wire.PAYLOAD_SIZES[1:], f"group {group.name} has a bad payload size")
             _require(tree.window.bit_count() == 1 and 0 < tree.window <= wire.MAX_WINDOW, f"bad window in {group.name}")
-            children = tree.children()
+            needs = memory.footprints(tree)
             for node in tree.aggregators:
                 start = memory.Footprint(node.first_slot, node.first_cell, node.first_arrival)
-                end = start.plus(memory.footprint(tree.slots, tree.payload, len(children[node.switch])))
+                end = start.plus(needs[node.switch])
                 _require(end.fits(memory.capacity(topology.switches[node.switch])), f"{node.switch} is out of memory")
-                for array, extent in enumerate(zip(start, end, strict=True)):
+                for array, extent in enumerate(zip(start[:3], end[:3], strict=True)):
                     taken.setdefault((node.switch, array), []).append(extent)
     for (switch, _), extents in taken.items():
         _require(all(a[1] <= b[0] for a, b in pairwise(sorted(extents))), f"two trees share memory on {switch}")

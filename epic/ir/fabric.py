@@ -9,7 +9,7 @@ from epic.ir.types import SwitchKind
 MAX_HOSTS = 65536
 MAX_SWITCHES = 4096
 MAX_LINKS = 262144
-MAX_PORTS = 510  # v1model numbers ports in 9 bits; 0 is unused and 511 drops.
+MAX_PORTS = 509  # v1model numbers ports in 9 bits; 0 is unused, 510 is the switch's processor and 511 drops.
 
 
 @dataclass(frozen=True)

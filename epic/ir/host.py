@@ -5,13 +5,14 @@ Each class mirrors a struct of runtime/core/epic.h field for field. The shim pri
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
-from epic.ir import timing, wire
-from epic.ir.plan import CollectivePlan, GroupPlan, Plan
+from epic.ir import wire
+from epic.ir.plan import Circle, CollectivePlan, Edge, GroupPlan, Plan, Tree
+from epic.ir.timing import CircleTiming, TreeTiming
 from epic.ir.topology import Topology
-from epic.ir.types import DType, Kind, Operator
+from epic.ir.types import Algorithm, DType, Kind, Operator
 
 U32 = Annotated[int, 32]
 U64 = Annotated[int, 64]
@@ -19,13 +20,13 @@ U64 = Annotated[int, 64]
 
 @dataclass(frozen=True)
 class Connection:
-    qpn: U32
-    peer_address: U32
-    peer_qpn: U32
-    source_port: U32
-    mtu: U32
-    window: U32
-    retransmit_ns: U64
+    qpn: U32 = 0
+    peer_address: U32 = 0
+    peer_qpn: U32 = 0
+    source_port: U32 = 0
+    mtu: U32 = 0
+    window: U32 = 0
+    retransmit_ns: U64 = 0
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,26 @@ class Member:
     mac: U64
     gateway_mac: U64
     address: U32
+    tree_ranks: U32
     position: U32
+    leader: U32
     tree: Connection
+
+
+@dataclass(frozen=True)
+class Seat:
+    rank: U32
+    source_port: U32
+
+
+@dataclass(frozen=True)
+class CircleConfig:
+    size: U32 = 0
+    first_qpn: U32 = 0
+    mtu: U32 = 0
+    window: U32 = 0
+    retransmit_ns: U64 = 0
+    seats: tuple[Seat, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -42,6 +61,8 @@ class GroupConfig:
     ranks: U32
     side_qpn: U32
     first_psn: U32
+    everyone: CircleConfig
+    leaders: CircleConfig
     members: tuple[Member, ...]
 
 
@@ -51,6 +72,7 @@ class Call:
     type: DType
     op: Operator
     root: U32
+    algorithm: Algorithm
     lane_bits: U32
     count: U64
 
@@ -59,6 +81,7 @@ class Call:
 class Options:
     timeout_ns: U64 = 0
     min_retransmit_ns: U64 = 0
+    fresh_switches: U32 = 0
 
 
 @dataclass(frozen=True)
@@ -70,22 +93,39 @@ class Counters:
     bad_icrcs: U64 = 0
 
 
+def child_end(plan: Plan, tree: Tree, edge: Edge, timing: TreeTiming) -> Connection:
+    ends = edge.child_qpn, plan.address(edge.parent), edge.parent_qpn, edge.child_source_port
+    return Connection(*ends, tree.payload, tree.window, timing.timeout_ns(edge))
+
+
 def group_config(plan: Plan, group: GroupPlan, topology: Topology) -> GroupConfig:
+    ranks = {host: rank for rank, host in enumerate(group.hosts)}
     members = {}
+    for host, rank in ranks.items():
+        address, gateway = plan.address(host), plan.address(topology.home(host))
+        members[host] = Member(wire.mac_of(address), wire.mac_of(gateway), address, 0, 0, rank, Connection())
     for tree in group.trees:
-        positions = tree.positions()
-        retransmit_ns = round(timing.retransmit_timeout(tree, topology) * 1e9)
-        for edge in tree.edges:
-            if edge.child not in topology.switches:
-                port = wire.source_port(edge.child_qpn, edge.parent_qpn)
-                peer = plan.address(edge.parent)
-                link = Connection(edge.child_qpn, peer, edge.parent_qpn, port, tree.payload, tree.window, retransmit_ns)
-                address, gateway = plan.address(edge.child), plan.address(topology.home(edge.child))
-                position = positions[edge.child].start
-                members[edge.child] = Member(wire.mac_of(address), wire.mac_of(gateway), address, position, link)
-    return GroupConfig(len(group.hosts), group.side_qpn, group.first_psn, tuple(members[host] for host in group.hosts))
+        hosts, positions, timing = tree.hosts, tree.positions(), TreeTiming(tree, topology)
+        for edge in (edge for edge in tree.edges if edge.child in ranks):
+            members[edge.child] = replace(
+                members[edge.child],
+                tree_ranks=len(hosts),
+                position=positions[edge.child].start,
+                leader=ranks[hosts[0]],
+                tree=child_end(plan, tree, edge, timing),
+            )
+
+    def config(circle: Circle) -> CircleConfig:
+        if not circle.paths:
+            return CircleConfig()
+        seats = tuple(Seat(ranks[host], port) for host, port in zip(circle.hosts, circle.source_ports, strict=True))
+        timeout = CircleTiming(circle, topology).timeout_ns
+        return CircleConfig(len(seats), circle.first_qpn, circle.payload, circle.window, timeout, seats)
+
+    circles = config(group.everyone), config(group.leaders)
+    return GroupConfig(len(ranks), group.side_qpn, group.first_psn, *circles, tuple(members.values()))
 
 
 def call_for(collective: CollectivePlan, length: int) -> Call:
-    spec = collective.spec
-    return Call(spec.kind, spec.dtype, spec.operator, spec.root, collective.lane_bits, length)
+    spec, choice = collective.spec, collective.choice(length)
+    return Call(spec.kind, spec.dtype, spec.operator, spec.root, choice.algorithm, choice.lane_bits, length)

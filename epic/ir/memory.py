@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from epic.ir import wire
 from epic.ir.fabric import Switch
-from epic.ir.types import SwitchKind
+from epic.ir.plan import Tree
+from epic.ir.types import Mode, SwitchKind
 
 DEFAULT_MEMORY = {
     SwitchKind.BMV2: 8 << 20,
@@ -16,20 +17,20 @@ DEFAULT_MEMORY = {
     SwitchKind.PLAIN: 0,
 }
 MAX_MEMORY = 1 << 30
-_SLOT_BYTES = 16
-_ARRIVAL_BYTES = 8
 
 
 class Footprint(NamedTuple):
-    """Entries in each of a switch's three arrays."""
+    """Entries in each of a switch's arrays."""
 
     slots: int = 0
     cells: int = 0
     arrivals: int = 0
+    edges: int = 0
+    trees: int = 0
 
     @property
     def size(self) -> int:
-        return self.slots * _SLOT_BYTES + self.cells * wire.CELL_BYTES + self.arrivals * _ARRIVAL_BYTES
+        return sum(count * size for count, size in zip(self, _ENTRY_BYTES, strict=True))
 
     def plus(self, other: Footprint) -> Footprint:
         return Footprint(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
@@ -38,14 +39,28 @@ class Footprint(NamedTuple):
         return all(mine <= theirs for mine, theirs in zip(self, room, strict=True))
 
 
+_ENTRY_BYTES = Footprint(slots=16, cells=wire.CELL_BYTES, arrivals=8, edges=16, trees=32)
+_SIXTY_FOURTHS = Footprint(slots=1, cells=53, arrivals=8, edges=1, trees=1)
+
+
 def capacity(switch: Switch) -> Footprint:
     """A fixed split of the memory, so that the P4 does not depend on the groups that use it."""
-    return Footprint(
-        slots=switch.memory // 64 // _SLOT_BYTES,
-        cells=switch.memory * 55 // 64 // wire.CELL_BYTES,
-        arrivals=switch.memory // 8 // _ARRIVAL_BYTES,
+    room = Footprint(
+        *(switch.memory * share // 64 // size for share, size in zip(_SIXTY_FOURTHS, _ENTRY_BYTES, strict=True))
     )
+    return room._replace(edges=min(room.edges, wire.ACK_REPLICA - 1), trees=min(room.trees, wire.MAX_TREES - 1))
 
 
-def footprint(slots: int, payload: int, children: int) -> Footprint:
-    return Footprint(slots, slots * wire.cells(payload), slots * children)
+def footprints(tree: Tree) -> dict[str, Footprint]:
+    """What a tree takes on each of its switches."""
+    children, needs = tree.children(), {}
+    for node in tree.aggregators:
+        below, above = len(children[node.switch]), int(node.switch != tree.root)
+        if node.mode is Mode.TERMINATED:
+            # A window to receive into on each edge, and two to send from in each direction.
+            buffers = tree.window * (below + above + 2 * (1 + above))
+            needs[node.switch] = Footprint(0, buffers * wire.cells(tree.payload), 0, below + above, 1)
+        else:
+            cells = tree.slots * wire.cells(tree.payload)
+            needs[node.switch] = Footprint(tree.slots, cells, tree.slots * below, below + above, 1)
+    return needs

@@ -7,7 +7,7 @@ from ipaddress import IPv4Address
 
 from epic.ir.fabric import Fabric
 from epic.ir.program import Collective
-from epic.ir.types import Mode
+from epic.ir.types import Algorithm, Mode
 
 PLAN_VERSION = 1
 
@@ -27,6 +27,9 @@ class Edge:
     """From child to parent. The switches in between only forward."""
     child_qpn: int = 0
     parent_qpn: int = 0
+    child_source_port: int = 0
+    parent_source_port: int = 0
+    """Each end's UDP source port, with which ECMP follows the path."""
 
     @property
     def child(self) -> str:
@@ -66,6 +69,16 @@ class Tree:
     def slots(self) -> int:
         return 2 * self.window
 
+    @property
+    def modes(self) -> dict[str, Mode]:
+        return {node.switch: node.mode for node in self.aggregators}
+
+    @property
+    def hosts(self) -> list[str]:
+        """The first leads the others in a hybrid."""
+        modes = self.modes
+        return [edge.child for edge in self.edges if edge.child not in modes]
+
     def children(self) -> dict[str, list[Edge]]:
         below: dict[str, list[Edge]] = {aggregator.switch: [] for aggregator in self.aggregators}
         for edge in self.edges:
@@ -88,27 +101,75 @@ class Tree:
 
 
 @dataclass(frozen=True)
+class Circle:
+    """Hosts in the order of a ring. Each is connected to those a power of two away."""
+
+    paths: tuple[tuple[str, ...], ...] = ()
+    """From each host to the next."""
+    payload: int = 0
+    window: int = 0
+    source_ports: tuple[int, ...] = ()
+    """With which ECMP follows those paths."""
+    first_qpn: int = 0
+
+    @property
+    def hosts(self) -> list[str]:
+        return [path[0] for path in self.paths]
+
+
+@dataclass(frozen=True)
 class GroupPlan:
     name: str
     hosts: tuple[str, ...]
     first_psn: int = 0
     side_qpn: int = 0
     """The datagram queue pair of the side channel, the same on every rank."""
+    everyone: Circle = Circle()
     trees: tuple[Tree, ...] = ()
+    """One that spans the group; or, for hybrids, one for each capable rack; or none."""
+    leaders: Circle = Circle()
+    """For hybrids: each tree's leader, and every host that has no tree."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    algorithm: Algorithm
+    up_to: int | None = None
+    """The longest input for which it holds; None for any."""
+    lane_bits: int = 0
+    """The width of the integers in which switches add floats; 0 if they do not."""
+    error_bound: float = 0.0
+    """What fixed point may add, as a fraction of the largest magnitude in a block."""
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """A way to run a collective that the compiler weighed, and did not take."""
+
+    name: str
+    seconds: float | None
+    """None if it cannot run at all."""
+    reason: str
 
 
 @dataclass(frozen=True)
 class CollectivePlan:
     spec: Collective
-    lane_bits: int = 0
-    """The width of the integers in which a float sum travels; 0 when it needs none."""
-    error_bound: float = 0.0
-    """What fixed point may add, as a fraction of the largest magnitude in a block."""
+    choices: tuple[Choice, ...] = ()
+    """By increasing length. There are several only if the spec leaves the length open."""
+    predicted_seconds: float = 0.0
+    """For `spec.nominal_length`."""
+    alternatives: tuple[Alternative, ...] = ()
+
+    def choice(self, length: int) -> Choice:
+        return next(each for each in self.choices if each.up_to is None or length <= each.up_to)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     version: int = PLAN_VERSION
+    mode: Mode = Mode.AUTO
+    """What was asked for."""
     fabric: Fabric
     addresses: dict[str, str] = field(default_factory=dict)
     routes: dict[str, tuple[Route, ...]] = field(default_factory=dict)

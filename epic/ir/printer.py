@@ -14,7 +14,8 @@ def format_plan(plan: Plan) -> str:
     lines = list(_fabric(plan))
     for group in plan.groups:
         lines += _group(group)
-    lines += map(_collective, plan.collectives)
+    for collective in plan.collectives:
+        lines += _collective(collective)
     return "\n".join(lines) + "\n"
 
 
@@ -45,6 +46,10 @@ def _fabric(plan: Plan) -> Iterator[str]:
 
 def _group(group: GroupPlan) -> Iterator[str]:
     yield f"group {group.name} = {' '.join(group.hosts)}"
+    for name, circle in (("everyone", group.everyone), ("leaders", group.leaders)):
+        if circle.paths:
+            yield f"  circle of {name}, payload {circle.payload}, window {circle.window}"
+            yield from (f"    {' > '.join(path)}" for path in circle.paths)
     for tree in group.trees:
         yield f"  tree payload {tree.payload}, window {tree.window}, epoch {tree.epoch}"
         children = tree.children()
@@ -54,8 +59,9 @@ def _group(group: GroupPlan) -> Iterator[str]:
                 yield f"      {' > '.join(edge.path)}, qp {edge.child_qpn:#x} > {edge.parent_qpn:#x}"
 
 
-def _collective(collective: CollectivePlan) -> str:
-    text = f"collective {collective.spec.name} = {format_signature(collective.spec)}"
-    if collective.lane_bits:
-        text += f", {collective.lane_bits}-bit lanes, error {collective.error_bound:.2g}"
-    return text
+def _collective(collective: CollectivePlan) -> Iterator[str]:
+    yield f"collective {collective.spec.name} = {format_signature(collective.spec)}"
+    for choice in collective.choices:
+        reach = "" if choice.up_to is None else f" up to {choice.up_to} elements"
+        lanes = f", {choice.lane_bits}-bit lanes, error {choice.error_bound:.2g}" if choice.lane_bits else ""
+        yield f"  {choice.algorithm}{reach}{lanes}"

@@ -11,6 +11,7 @@ from epic.ir.types import DType, Kind, Operator
 MAX_RANKS = 4096  # A step names its receiver in 12 bits.
 MAX_GROUPS = 1000
 MAX_LENGTH = 1 << 40
+NOMINAL_LENGTH = 100_003  # A prime, so that it fills no packet evenly.
 DEFAULT_TOLERANCE = 1e-4
 
 
@@ -35,6 +36,17 @@ class Collective:
     """Elements in each rank's input; None for any."""
     root: int = 0
     tolerance: float = DEFAULT_TOLERANCE
+
+    def nominal_length(self, ranks: int) -> int:
+        """The length to plan for: its own, or if that is open, about 100,000 elements in all."""
+        if self.length is not None:
+            return self.length
+        part = -(-NOMINAL_LENGTH // ranks)
+        return {Kind.REDUCE_SCATTER: part * ranks, Kind.ALLGATHER: part}.get(self.kind, NOMINAL_LENGTH)
+
+    @property
+    def rounds_floats(self) -> bool:
+        return self.kind.reduces and self.dtype.is_float and (self.operator.adds or self.operator is Operator.PROD)
 
     @property
     def adds_floats(self) -> bool:

@@ -1,39 +1,119 @@
-"""How long packets take on a tree."""
+"""How long packets take on paths and trees, and so how large windows and timeouts must be."""
 
 from __future__ import annotations
 
+import math
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from epic.ir import wire
-from epic.ir.plan import Tree
+from epic.ir.plan import Circle, Edge, Tree
 from epic.ir.topology import Topology
+from epic.ir.types import Mode
 
 SWITCH_LATENCY = 400e-9
-"""Seconds from the last bit in to the first bit out, as the simulator and the window both assume."""
+"""Seconds from the last bit in to the first bit out, as the simulator and the cost model both assume."""
+MIN_WINDOW = 64
+"""Covers the scheduling delays of software hosts and switches, which no link's delay shows."""
+
+Path = Sequence[str]
+Hop = tuple[str, str]
 
 
-def round_trip(tree: Tree, topology: Topology) -> float:
-    """From the furthest host to the root and back, for a full packet on idle links."""
-    to_root = {tree.root: 0.0}
-    children = tree.children()
-    for aggregator in tree.aggregators:
-        for edge in children[aggregator.switch]:
-            to_root[edge.child] = to_root[edge.parent] + sum(
-                link.delay + wire.packet_seconds(tree.payload, link.rate) + SWITCH_LATENCY
-                for link in topology.wires(edge.path)
-            )
-    return 2 * max(to_root.values())
+class Latency(NamedTuple):
+    """Of one packet on idle links, which store and forward it."""
+
+    fixed: float = 0.0
+    per_byte: float = 0.0
+
+    def of(self, payload: int) -> float:
+        return self.fixed + self.per_byte * wire.packet_bytes(payload)
+
+    def plus(self, other: Latency) -> Latency:
+        return Latency(self.fixed + other.fixed, self.per_byte + other.per_byte)
 
 
-def step_seconds(tree: Tree, topology: Topology) -> float:
-    """How long one step occupies the busiest link. Edges that share a link take turns."""
-    sharing = Counter(hop for edge in tree.edges for hop in pairwise(edge.path))
-    return max(
-        edges * wire.packet_seconds(tree.payload, topology.port(*hop).wire.rate) for hop, edges in sharing.items()
-    )
+def path_latency(path: Path, topology: Topology) -> Latency:
+    """Counts the switches in between, but not the two ends."""
+    wires = list(topology.wires(path))
+    fixed = sum(each.delay for each in wires) + SWITCH_LATENCY * max(0, len(wires) - 1)
+    return Latency(fixed, sum(8 / each.rate for each in wires))
 
 
-def retransmit_timeout(tree: Tree, topology: Topology) -> float:
-    """Long enough for a whole window to be answered."""
-    return 2 * round_trip(tree, topology) + tree.window * step_seconds(tree, topology)
+def node_latency(switch: str, mode: Mode, topology: Topology) -> Latency:
+    """Of passing through an aggregating switch once."""
+    if mode is not Mode.TERMINATED:
+        return Latency(SWITCH_LATENCY)
+    inside = topology.processor_wire(switch)
+    return Latency(2 * (SWITCH_LATENCY + inside.delay), 2 * 8 / inside.rate)
+
+
+def link_seconds(paths: Iterable[Path], topology: Topology) -> dict[Hop, float]:
+    """How long each direction of a link is busy if every path carries one byte."""
+    sharing = Counter(hop for path in paths for hop in pairwise(path))
+    return {hop: flows * 8 / topology.port(*hop).wire.rate for hop, flows in sharing.items()}
+
+
+def both_ways(tree: Tree) -> list[Path]:
+    return [path for edge in tree.edges for path in (edge.path, edge.path[::-1])]
+
+
+def window_for(round_trip: float, packet_seconds: float) -> int:
+    in_flight = math.ceil(round_trip / packet_seconds) + 1
+    return min(max(MIN_WINDOW, 1 << (in_flight - 1).bit_length()), wire.MAX_WINDOW)
+
+
+class TreeTiming:
+    def __init__(self, tree: Tree, topology: Topology) -> None:
+        self._tree, self._topology, self._modes = tree, topology, tree.modes
+        self.busy = link_seconds(both_ways(tree), topology)
+        self.step = max(self.busy.values()) * wire.packet_bytes(tree.payload)
+        """Seconds for which a full step occupies the busiest link."""
+        self.round_trip = max(each.of(tree.payload) for each in self.round_trips())
+
+    def round_trips(self, queueing: bool = False) -> set[Latency]:
+        """From each host to the root and back. With `queueing`, a packet is last among those that share a link."""
+        tree, children = self._tree, self._tree.children()
+        trips = {tree.root: node_latency(tree.root, self._modes[tree.root], self._topology)}
+        for aggregator in tree.aggregators:
+            for edge in children[aggregator.switch]:
+                one_way = path_latency(edge.path, self._topology)
+                if queueing:
+                    waits = (self.busy[hop] - 8 / self._topology.port(*hop).wire.rate for hop in pairwise(edge.path))
+                    one_way = one_way.plus(Latency(0.0, max(waits)))
+                if edge.child in self._modes:
+                    one_way = one_way.plus(node_latency(edge.child, self._modes[edge.child], self._topology))
+                trips[edge.child] = trips[edge.parent].plus(one_way).plus(one_way)
+        return {trip for node, trip in trips.items() if node not in self._modes}
+
+    def ack_delay(self, edge: Edge) -> float:
+        """From sending a packet on an edge until its ACK is back."""
+        if self._modes[edge.parent] is Mode.TRANSLATED:
+            return self.round_trip
+        latency = path_latency(edge.path, self._topology)
+        ends = (
+            node_latency(end, self._modes[end], self._topology)
+            for end in (edge.child, edge.parent)
+            if end in self._modes
+        )
+        return latency.of(self._tree.payload) + latency.of(0) + sum(each.of(self._tree.payload) for each in ends)
+
+    def timeout_ns(self, edge: Edge) -> int:
+        """Long enough for a whole window to be answered."""
+        return round(1e9 * (2 * self.ack_delay(edge) + self._tree.window * self.step))
+
+
+class CircleTiming:
+    def __init__(self, circle: Circle, topology: Topology) -> None:
+        self._circle = circle
+        self.hops = [path_latency(path, topology) for path in circle.paths]
+        self.busy = link_seconds(circle.paths, topology)
+        self.step = max(self.busy.values(), default=1e-10) * wire.packet_bytes(circle.payload)
+        self.round_trip = max(hop.of(circle.payload) + hop.of(0) for hop in set(self.hops))
+
+    @property
+    def timeout_ns(self) -> int:
+        """Seats that are far apart have longer paths than the ring's, and share links more."""
+        return round(1e9 * (4 * self.round_trip + self._circle.window * self.step))

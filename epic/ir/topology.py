@@ -27,6 +27,7 @@ class Topology:
         self.ports: dict[str, list[Port]] = {name: [] for name in (*self.switches, *fabric.hosts)}
         self._first_port: dict[tuple[str, str], Port] = {}
         self._distances: dict[str, dict[str, int]] = {}
+        self._toward: dict[tuple[str, str], list[Port]] = {}
         for link in fabric.links:
             self._attach(link.a, Port(link.a_port, link.b, link.b_port, link.wire))
             self._attach(link.b, Port(link.b_port, link.a, link.a_port, link.wire))
@@ -74,8 +75,23 @@ class Topology:
         home = self.home(node)
         if home == switch:
             return [self.port(switch, node)]
-        distance = self.distances(home)
-        return [port for port in self.ports[switch] if distance.get(port.peer) == distance[switch] - 1]
+        if (switch, home) not in self._toward:
+            distance = self.distances(home)
+            closer = distance[switch] - 1
+            self._toward[switch, home] = [port for port in self.ports[switch] if distance.get(port.peer) == closer]
+        return self._toward[switch, home]
+
+    def processor_wire(self, switch: str) -> Wire:
+        """The link inside a switch to its engine or packet generator. It is as fast as all its ports together."""
+        rates = [port.wire.rate for port in self.ports[switch]]
+        return Wire(rate=max(sum(rates), 4 * max(rates, default=1e9)), delay=100e-9, mtu=9216)
+
+    def smallest_mtu(self, hosts: Sequence[str]) -> int:
+        """Safe between any two of these hosts: that of their own links and, if they are spread out, of all trunks."""
+        mtus = [self.uplink(host).wire.mtu for host in hosts]
+        if len(set(map(self.home, hosts))) > 1:
+            mtus += (link.wire.mtu for link in self.fabric.links if link.a in self.switches and link.b in self.switches)
+        return min(mtus)
 
     def path_mtu(self, a: str, b: str) -> int:
         """The smallest MTU on any shortest path between two nodes, since ECMP may take any of them."""

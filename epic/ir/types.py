@@ -91,6 +91,22 @@ class SwitchKind(Word):
     PLAIN = "plain"
 
 
+class Algorithm(Word):
+    TREE = "tree"
+    RING = "ring"
+    DOUBLING = "doubling"
+    HYBRID_RING = "hybrid_ring"
+    HYBRID_DOUBLING = "hybrid_doubling"
+
+    @property
+    def is_hybrid(self) -> bool:
+        return self in (Algorithm.HYBRID_RING, Algorithm.HYBRID_DOUBLING)
+
+    @property
+    def uses_switches(self) -> bool:
+        return self is Algorithm.TREE or self.is_hybrid
+
+
 class Mode(Word):
     AUTO = "auto"
     TRANSLATED = "translated"

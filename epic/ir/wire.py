@@ -19,6 +19,15 @@ MAX_WINDOW = 4096
 PSN_MODULUS = 1 << 24
 SWITCH_QPN_BIT = 1 << 23
 """Set in the queue-pair numbers of switches, so that their parsers skip the payload of host-to-host traffic."""
+ACK_BYTES = 62 + 24
+"""What an ACK takes of a link."""
+PROCESSOR_PORT = 510
+"""Where a switch has its engine or its packet generator."""
+ACK_REPLICA = 1 << 15
+"""Set in the id of a multicast replica that becomes an ACK. The other bits are the edge."""
+MAX_TREES = 1 << 12
+PARENT_NUMBER = 255
+"""An augmented switch numbers a tree's edges in 8 bits."""
 
 
 def payload_for_mtu(mtu: int) -> int:
@@ -30,8 +39,14 @@ def cells(payload: int) -> int:
     return -(-payload // CELL_BYTES)
 
 
-def packet_seconds(payload: int, rate: float) -> float:
-    return (payload + STEP_OVERHEAD + ETHERNET_OVERHEAD) * 8 / rate
+def packet_bytes(payload: int) -> int:
+    """What a packet takes of a link."""
+    return payload + STEP_OVERHEAD + ETHERNET_OVERHEAD
+
+
+def step_size(used: int) -> int:
+    """The smallest payload that holds so many bytes."""
+    return next(size for size in PAYLOAD_SIZES if size >= used)
 
 
 def crc_power_of_x(bits: int) -> int:
@@ -45,6 +60,5 @@ def mac_of(address: int) -> int:
     return 0x02 << 40 | address
 
 
-def source_port(qpn: int, peer_qpn: int) -> int:
-    """A connection's UDP source port, from the range that RoCE uses. It keeps the connection on one ECMP path."""
-    return 0xC000 | (qpn * 0x9E37 + peer_qpn * 0x85EB) % 16381
+SOURCE_PORTS = range(0xC000, 0x10000)
+"""The UDP source ports that RoCE uses. A connection keeps one, and so stays on one ECMP path."""

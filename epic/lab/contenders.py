@@ -6,20 +6,19 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 
 import numpy as np
 
-from epic.ir.host import Call, call_for
+from epic.ir.host import call_for
 from epic.ir.plan import CollectivePlan
-from epic.ir.types import DType, Kind, Operator
+from epic.ir.types import DType, Kind
 from epic.runtime.arrays import Array, address_of, numpy_type
 from epic.runtime.comm import Comm
 
 _PERIOD = 1021  # A prime, so that no two packets hold the same values.
-_BARRIER = Call(Kind.BARRIER, DType.UINT8, Operator.SUM, 0, 0, 0)
 
 
 @dataclass(frozen=True)
@@ -71,9 +70,10 @@ class Epic(Contender):
     def __init__(self, seat: Seat, collective: CollectivePlan, open_comm: Callable[[int], Comm]) -> None:
         super().__init__(seat)
         self._collective, self._comm = collective, open_comm(seat.rank)
+        self._empty_call = replace(call_for(collective, 0), kind=Kind.BARRIER)
 
     def _barrier(self) -> None:
-        self._comm.execute(_BARRIER, 0, 0)
+        self._comm.execute(self._empty_call, 0, 0)
 
     def _bind(self, data: Array) -> tuple[Callable[[], object], Array]:
         # Not in place, where repeated sums would soon be infinite, and infinities take a second step.

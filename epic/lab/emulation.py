@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import ctypes
 from functools import partial
 from typing import Any
 
 from epic.emit.bundle import Bundle
+from epic.errors import ToolError
+from epic.ir import wire
 from epic.ir.host import Options, group_config
+from epic.ir.processor import ProcessorConfig, processor_configs
+from epic.ir.topology import Topology
 from epic.lab import bmv2
 from epic.lab.library import library
 from epic.lab.network import Network, open_ports, require_mininet
 from epic.lab.processes import Remote, cpu_seconds, gather
 from epic.lab.settings import Settings
 from epic.lab.switches import build_programs
+from epic.lab.wiring import processor_of
+from epic.runtime.binding import to_c
 from epic.runtime.comm import Comm
 from epic.softswitch.switch import EmbeddedSwitch, Program
 
@@ -30,14 +37,30 @@ def prepare(bundle: Bundle, on: str) -> None:
         build_programs(bundle)
 
 
+def _ring_slots(bundle: Bundle) -> int:
+    """Enough for what the children of one switch may have in flight, since they can all share a port."""
+    trees = (tree for group in bundle.plan.groups for tree in group.trees)
+    return max((tree.window * (2 + len(edges)) for tree in trees for edges in tree.children().values()), default=0)
+
+
+class _Processor:
+    def __init__(self, config: ProcessorConfig, slots: int, min_timeout_ns: int) -> None:
+        self._config, self._min_timeout_ns = config, min_timeout_ns
+        self._ports = open_ports([1], wire.packet_bytes(max(wire.PATH_MTUS)), slots)
+
+    def run(self) -> None:
+        config = ctypes.byref(to_c(self._config))
+        library().serve_processor(self._ports, config, self._config.longest_timeout_ns, self._min_timeout_ns)
+        raise ToolError("there is not enough memory for a switch's processor")
+
+
 class _Embedded:
     def __init__(self, network: Network, bundle: Bundle, name: str, program: Program) -> None:
         self._switch = EmbeddedSwitch(program)
         self._switch.install(bundle.entries(name))
         ports = network.topology.ports[name]
-        window = max((tree.window for group in bundle.plan.groups for tree in group.trees), default=0)
         mtu = max((port.wire.mtu for port in ports), default=0)
-        self._ports = open_ports([port.number for port in ports], mtu, 4 * window)
+        self._ports = open_ports([port.number for port in ports], mtu, _ring_slots(bundle))
 
     def run(self) -> None:
         library().serve_switch(self._ports, self._switch.handle)
@@ -47,7 +70,8 @@ class Emulation:
     """Make one only under `isolated`, after `prepare`."""
 
     def __init__(self, bundle: Bundle, on: str, settings: Settings) -> None:
-        self.network = network = Network(bundle.plan, settings)
+        processors = processor_configs(bundle.plan, Topology(bundle.plan.fabric))
+        self.network = network = Network(bundle.plan, settings, processors)
         self._options = Options(round(settings.timeout * 1e9), _BMV2_MIN_RETRANSMIT_NS if on == "bmv2" else 0)
         for host in bundle.plan.fabric.hosts:
             home = network.topology.home(host)
@@ -64,6 +88,10 @@ class Emulation:
             ]
             network.start_services(remotes)
             self._switch_pids = [remote.pid for remote in remotes]
+        for switch, config in processors.items():
+            make = partial(_Processor, config, _ring_slots(bundle), self._options.min_retransmit_ns)
+            network.start_services([Remote.fork(f"the processor of {switch}", network.pid(processor_of(switch)), make)])
+            self._switch_pids.append(network.services[-1].pid)
 
     def open_comm(self, group: str, rank: int) -> Comm:
         """Call this in the rank's own process."""

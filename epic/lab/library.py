@@ -16,10 +16,10 @@ _U32, _U64 = ctypes.c_uint32, ctypes.c_uint64
 
 @cache
 def library() -> ctypes.CDLL:
-    includes, runtime = [NATIVE, SWITCH_NATIVE, native.CORE, native.DRIVERS], library_path()
+    includes, runtime = [NATIVE, SWITCH_NATIVE, native.CORE, native.DRIVERS, native.PROCESSOR], library_path()
 
     def build(output: Path) -> None:
-        native.link_library(output / "liblab.so", [*native.c_sources([NATIVE]), runtime], includes)
+        native.link_library(output / "liblab.so", [*native.c_sources([NATIVE, native.PROCESSOR]), runtime], includes)
 
     directory = native.cached("lab", [str(runtime), *native.toolchain_inputs(includes)], build)
     lab = ctypes.CDLL(str(directory / "liblab.so"), use_errno=True)
@@ -28,6 +28,8 @@ def library() -> ctypes.CDLL:
     declare(lab.sim_set_switch, None, POINTER, _U32, POINTER)
     declare(lab.sim_connect, ctypes.c_bool, POINTER, POINTER)
     declare(lab.sim_add_rank, POINTER, POINTER, _U32, POINTER, _U32, POINTER)
+    declare(lab.sim_add_processor, ctypes.c_bool, POINTER, _U32, _U32, POINTER)
+    declare(lab.serve_processor, None, POINTER, POINTER, _U64, _U64)
     declare(lab.sim_enqueue, None, POINTER, POINTER, POINTER)
     declare(lab.sim_run, ctypes.c_int, POINTER, _U64)
     declare(lab.sim_rank_error, ctypes.c_char_p, POINTER)

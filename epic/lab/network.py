@@ -22,6 +22,7 @@ from epic.lab import isolation
 from epic.lab.library import library
 from epic.lab.processes import START_SECONDS, Remote, gather
 from epic.lab.settings import Settings
+from epic.lab.wiring import is_internal, with_processors
 from epic.runtime.binding import to_c
 
 MAX_NODES = 256
@@ -87,8 +88,10 @@ class _Wires:
 class Network:
     """Hosts have their addresses, and switches do nothing yet. Make one only under `isolated`."""
 
-    def __init__(self, plan: Plan, settings: Settings) -> None:
-        self.plan, self.settings, self.topology = plan, settings, Topology(plan.fabric)
+    def __init__(self, plan: Plan, settings: Settings, processors: Iterable[str] = ()) -> None:
+        """`processors` are the switches that get a node for their processor."""
+        fabric = with_processors(Topology(plan.fabric), processors)
+        self.plan, self.settings, self.topology = plan, settings, Topology(fabric)
         self.services: list[Remote] = []
         self.has_wires = bool(settings.faults or settings.pcap or any(link.wire.loss for link in plan.fabric.links))
         mininet = _mininet("net").Mininet
@@ -98,12 +101,15 @@ class Network:
         self._nodes = {name: self._mininet.addHost(f"n{index}") for index, name in enumerate(self.topology.ports)}
         if self.has_wires:
             self._link_through_wires()
-        else:
-            for link in plan.fabric.links:
+        for link in fabric.links:
+            if not self.has_wires or is_internal(link.a, link.b):
                 self._link(self._nodes[link.a], link.a_port, self._nodes[link.b], link.b_port)
         for name, ports in self.topology.ports.items():
             self.configure(name, "ip", self._interface_commands(name, ports))
-            self.configure(name, "tc", (self._shaper(port) for port in ports if port.wire.rate <= FASTEST_SHAPED_RATE))
+            slow = (
+                port for port in ports if port.wire.rate <= FASTEST_SHAPED_RATE and not is_internal(name, port.peer)
+            )
+            self.configure(name, "tc", map(self._shaper, slow))
 
     def pid(self, node: str) -> int:
         """Of a process in the node's namespace."""
@@ -144,7 +150,7 @@ class Network:
     def _interface_commands(self, node: str, ports: list[Port]) -> Iterator[str]:
         yield "link set lo up"
         yield from (f"link set eth{port.number} mtu {port.wire.mtu}" for port in ports)
-        if node not in self.topology.switches:
+        if node in self.plan.fabric.hosts:
             yield f"link set eth1 address {self.mac(node)}"
             yield f"address add {self.plan.addresses[node]}/32 dev eth1"
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from epic.ir.plan import Plan
-from epic.ir.types import Kind, Operator
+from epic.ir.types import DType, Kind, Operator
 from epic.lab.floats import from_real, to_real
 from epic.lab.workload import Job
 from epic.runtime.arrays import Array
@@ -63,28 +64,58 @@ def _wrong_in_row(plan: Plan, job: Job, inputs: Array, found: Array) -> int:
 
 def _block_length(plan: Plan, job: Job) -> int:
     """How many elements share an exponent."""
-    if not job.collective.lane_bits:
-        return 1
-    return plan.group(job.spec.group).trees[0].payload * 8 // job.collective.lane_bits
+    trees = plan.group(job.spec.group).trees if job.choice.lane_bits else ()
+    return math.lcm(*(tree.payload * 8 // job.choice.lane_bits for tree in trees))
 
 
 def _wrong_floats(job: Job, block: int, inputs: Array, found: Array) -> int:
     spec = job.spec
     values, result = to_real(inputs, spec.dtype), to_real(found, spec.dtype)
-    with np.errstate(invalid="ignore", over="ignore"):
+    with np.errstate(all="ignore"):
         exact, slack = _UFUNCS[spec.operator].reduce(values, axis=0), _slack(job, block, values)
         divisor = len(values) if spec.operator is Operator.AVG else 1
         # Rounding keeps order, so rounding both ends of the allowed range grants the last half ulp, and overflow.
         low, high = (to_real(from_real((exact + each) / divisor, spec.dtype), spec.dtype) for each in (-slack, slack))
         right = np.where(np.isnan(exact), np.isnan(result), (low <= result) & (result <= high))
-    return int(np.count_nonzero(~right))
+        return int(np.count_nonzero(~right & ~(_may_overflow(job, values) & ~np.isfinite(result))))
+
+
+def _accumulator(job: Job) -> np.finfo[Any] | None:
+    """The format in which partial results are rounded, if any are."""
+    in_fixed_point_alone = job.choice.lane_bits and not job.choice.algorithm.is_hybrid
+    if not job.spec.rounds_floats or in_fixed_point_alone:
+        return None
+    return np.finfo(np.float64 if job.spec.dtype is DType.FLOAT64 else np.float32)
+
+
+def _magnitudes(values: Array) -> Array:
+    return np.where(np.isfinite(values), np.abs(values), 0)
 
 
 def _slack(job: Job, block: int, values: Array) -> Array:
     """How far each element may be from the exact result, before the final rounding."""
-    if not job.spec.operator.adds:
-        return np.zeros(values.shape[1])
-    largest = np.where(np.isfinite(values), np.abs(values), 0).max(axis=0)
-    in_block = np.maximum.reduceat(largest, np.arange(0, len(largest), block))
-    slack: Array = job.collective.error_bound * np.repeat(in_block, block)[: len(largest)]
+    magnitudes, accumulator, length = _magnitudes(values), _accumulator(job), values.shape[1]
+    in_block = np.maximum.reduceat(magnitudes.max(axis=0), np.arange(0, length, block))
+    slack: Array = job.choice.error_bound * np.repeat(in_block, block)[:length]
+    if accumulator is None:
+        return slack
+    roundings = len(values) * accumulator.eps / 2
+    if job.spec.operator is not Operator.PROD:
+        slack += roundings * magnitudes.sum(axis=0)
+        return slack
+    # A partial product may underflow, and what it loses is then multiplied by the remaining factors.
+    underflow = len(values) * np.maximum(magnitudes, 1).prod(axis=0) * accumulator.smallest_subnormal
+    slack += roundings * magnitudes.prod(axis=0) + underflow
     return slack
+
+
+def _may_overflow(job: Job, values: Array) -> Array:
+    """Where some order of floating-point operations passes through infinity, whatever the exact result."""
+    accumulator = _accumulator(job)
+    if accumulator is None:
+        return np.zeros(values.shape[1], bool)
+    magnitudes = _magnitudes(values)
+    worst: Array = (
+        np.maximum(magnitudes, 1).prod(axis=0) if job.spec.operator is Operator.PROD else magnitudes.sum(axis=0)
+    )
+    return np.asarray(worst > accumulator.max)

@@ -12,10 +12,12 @@ from epic.emit.bundle import Bundle
 from epic.errors import ToolError
 from epic.ir import timing
 from epic.ir.host import U32, U64, Call, Counters, Options, group_config
+from epic.ir.processor import processor_configs
 from epic.ir.topology import Topology
 from epic.lab.library import library
 from epic.lab.settings import Faults, Settings
 from epic.lab.switches import start_switches
+from epic.lab.wiring import is_internal, processor_of, with_processors
 from epic.runtime.arrays import Array, address_of
 from epic.runtime.binding import as_dict, struct_of, to_c
 
@@ -38,6 +40,7 @@ class _SimLink:
     peer: U32
     peer_port: U32
     mtu: U32
+    internal: U32
     rate: float
     delay: float
     loss: float
@@ -85,7 +88,10 @@ class Simulator:
     def __init__(self, bundle: Bundle, settings: Settings | None = None) -> None:
         self._plan, self._settings, self._lab = bundle.plan, settings or Settings(), library()
         self._topology = Topology(bundle.plan.fabric)
-        self._nodes = {name: index for index, name in enumerate(self._topology.ports)}
+        processors = processor_configs(bundle.plan, self._topology)
+        wiring = Topology(with_processors(self._topology, processors))
+        self._nodes = {name: index for index, name in enumerate(wiring.ports)}
+        self._processors = {switch: to_c(config) for switch, config in processors.items()}
         self._groups: dict[str, Any] = {}
         self._ranks: dict[tuple[str, int], int] = {}
         self._operations: list[Operation] = []
@@ -99,10 +105,13 @@ class Simulator:
         weakref.finalize(self, self._lab.sim_destroy, self._handle)
         for name, switch in self.switches.items():
             self._lab.sim_set_switch(self._handle, self._nodes[name], switch.handle)
-        for name, ports in self._topology.ports.items():
+        for name, config in self._processors.items():
+            nodes = self._nodes[processor_of(name)], self._nodes[name]
+            _allocated(self._lab.sim_add_processor(self._handle, *nodes, ctypes.byref(config)))
+        for name, ports in wiring.ports.items():
             for number, peer, peer_port, wire in ports:
                 ends = self._nodes[name], number, self._nodes[peer], peer_port
-                link = _SimLink(*ends, wire.mtu, wire.rate, wire.delay, wire.loss)
+                link = _SimLink(*ends, wire.mtu, is_internal(name, peer), wire.rate, wire.delay, wire.loss)
                 _allocated(self._lab.sim_connect(self._handle, ctypes.byref(to_c(link))))
 
     def call(self, group: str, rank: int, call: Call, input: Array, output: Array, pause: float = 0.0) -> Operation:
@@ -139,7 +148,7 @@ class Simulator:
             group = self._plan.group(name)
             if name not in self._groups:
                 self._groups[name] = to_c(group_config(self._plan, group, self._topology))
-            options = to_c(Options(timeout_ns=round(self._settings.timeout * 1e9)))
+            options = to_c(Options(timeout_ns=round(self._settings.timeout * 1e9), fresh_switches=1))
             node, config = self._nodes[group.hosts[rank]], ctypes.byref(self._groups[name])
             handle = self._lab.sim_add_rank(self._handle, node, config, rank, ctypes.byref(options))
             self._ranks[name, rank] = _allocated(handle)

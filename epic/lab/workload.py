@@ -13,14 +13,12 @@ import numpy as np
 
 from epic.errors import InputError, suggest
 from epic.ir.host import Call, call_for
-from epic.ir.plan import CollectivePlan, Plan
+from epic.ir.plan import Choice, CollectivePlan, Plan
 from epic.ir.program import Collective
 from epic.ir.types import DType, Kind, Operator
 from epic.ir.units import format_size
 from epic.lab.floats import from_real
 from epic.runtime.arrays import Array, numpy_type
-
-_ELEMENTS_FOR_ANY_LENGTH = 1237  # For each rank; a prime, so that it fills no packet evenly.
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,10 @@ class Job:
     @property
     def spec(self) -> Collective:
         return self.collective.spec
+
+    @property
+    def choice(self) -> Choice:
+        return self.collective.choice(self.inputs.shape[1])
 
     @property
     def call(self) -> Call:
@@ -51,7 +53,7 @@ def make_jobs(plan: Plan, given: Mapping[str, Array], seed: int) -> list[Job]:
     ranks = {group.name: len(group.hosts) for group in plan.groups}
     shapes = {}
     for spec in (each.spec for each in plan.collectives):
-        length = _ELEMENTS_FOR_ANY_LENGTH * ranks[spec.group] if spec.length is None else spec.length
+        length = spec.nominal_length(ranks[spec.group])
         shapes[spec] = (
             _checked(spec, ranks[spec.group], given[spec.name]).shape
             if spec.name in given

@@ -8,19 +8,20 @@ from epic.ir.program import Program
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
 from epic.lower.addresses import assign_addresses
+from epic.lower.choice import choose_algorithms
+from epic.lower.circles import seat_groups
 from epic.lower.context import Context
-from epic.lower.lanes import choose_lanes
 from epic.lower.queue_pairs import number_queue_pairs
 from epic.lower.routes import compute_routes
-from epic.lower.slots import allocate_slots
-from epic.lower.trees import find_trees
+from epic.lower.source_ports import pin_edges
 
-PASSES = (assign_addresses, compute_routes, choose_lanes, find_trees, allocate_slots, number_queue_pairs)
+PASSES = (assign_addresses, compute_routes, seat_groups, choose_algorithms, pin_edges, number_queue_pairs)
 
 
 def lower(program: Program, mode: Mode = Mode.AUTO) -> Plan:
     context = Context(program, Topology(program.fabric), mode)
     plan = Plan(
+        mode=mode,
         fabric=program.fabric,
         groups=tuple(GroupPlan(group.name, group.hosts, group.first_psn) for group in program.groups),
         collectives=tuple(map(CollectivePlan, program.collectives)),

@@ -11,6 +11,7 @@ from epic.lower.context import Context
 
 GROUP_QPN_SHIFT = 13
 """A host's queue pairs of one group share their upper bits, so that one socket filter selects them."""
+_CIRCLE_QPNS = 32
 
 
 def number_queue_pairs(plan: Plan, context: Context) -> Plan:
@@ -28,5 +29,7 @@ def number_queue_pairs(plan: Plan, context: Context) -> Plan:
     for index, group in enumerate(plan.groups, start=1):
         side_qpn = index << GROUP_QPN_SHIFT
         trees = (replace(tree, edges=tuple(number(edge, side_qpn) for edge in tree.edges)) for tree in group.trees)
-        groups.append(replace(group, side_qpn=side_qpn, trees=tuple(trees)))
+        everyone = replace(group.everyone, first_qpn=side_qpn + _CIRCLE_QPNS)
+        leaders = replace(group.leaders, first_qpn=side_qpn + 2 * _CIRCLE_QPNS)
+        groups.append(replace(group, side_qpn=side_qpn, trees=tuple(trees), everyone=everyone, leaders=leaders))
     return replace(plan, groups=tuple(groups))

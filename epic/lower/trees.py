@@ -1,77 +1,129 @@
-"""Finds an aggregation tree for each group in the fabric's graph."""
+"""The shapes that a group's aggregation tree could have, given the mode that each capable switch would run in."""
 
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 
-from epic.errors import SourceError
-from epic.ir.plan import Aggregator, Edge, GroupPlan, Plan, Tree
+from epic.ir.capabilities import CAPABILITIES, can_nest
+from epic.ir.plan import Aggregator, Edge, Tree
+from epic.ir.timing import both_ways, link_seconds
 from epic.ir.topology import Topology
-from epic.ir.types import Mode, SwitchKind
-from epic.lower.context import Context
+from epic.ir.types import Mode
+from epic.lower.paths import LinkLoad
+
+Modes = Mapping[str, Mode]
+_PARENTS_TRIED = 16
 
 
-def find_trees(plan: Plan, context: Context) -> Plan:
-    load: Counter[str] = Counter()
-    groups = []
-    for group in plan.groups:
-        tree = _find(group, context, load)
-        load.update(node.switch for node in tree.aggregators)
-        groups.append(replace(group, trees=(tree,)))
-    return replace(plan, groups=tuple(groups))
+def spanning_trees(topology: Topology, hosts: Sequence[str], modes: Modes, used: Counter[str]) -> Iterator[Tree]:
+    """The tree of shortest paths; and if that crowds some link, one that spreads out over switches further away.
 
-
-def _find(group: GroupPlan, context: Context, load: Counter[str]) -> Tree:
-    topology, span = context.topology, context.program.group_spans[group.name]
-    if context.mode not in (Mode.AUTO, Mode.TRANSLATED):
-        raise SourceError(span, f"no switch here offers {context.mode} mode", "use --mode translated")
-    reachable = topology.distances(topology.home(group.hosts[0]))
-    for host in group.hosts:
-        if topology.home(host) not in reachable:
-            raise SourceError(span, f"no path joins '{group.hosts[0]}' and '{host}'", "link their switches")
-    modes = {name: Mode.TRANSLATED for name in reachable if topology.switches[name].kind is SwitchKind.BMV2}
-    if not modes:
-        raise SourceError(span, f"no switch that '{group.name}' reaches can aggregate", "use --target bmv2")
-    distances = [topology.distances(home) for home in dict.fromkeys(map(topology.home, group.hosts))]
+    `used` counts the trees that each switch has already, to break ties.
+    """
+    distances = [topology.distances(home) for home in dict.fromkeys(map(topology.home, hosts))]
+    has_translated = Mode.TRANSLATED in modes.values()
 
     def remoteness(switch: str) -> tuple[int, int, int]:
         hops = [distance[switch] for distance in distances]
-        return max(hops), sum(hops), load[switch]
+        return max(hops), sum(hops), used[switch]
 
-    return grow_tree(topology, group.hosts, min(modes, key=remoteness), modes, load)
+    root = min((name for name, mode in modes.items() if mode is Mode.TRANSLATED or not has_translated), key=remoteness)
+    tree = _assemble(topology, root, _shortest_paths(topology, hosts, root, modes, used), modes)
+    yield tree
+    unavoidable = max(8 / topology.uplink(host).wire.rate for host in hosts)
+    if max(link_seconds(both_ways(tree), topology).values()) > unavoidable:
+        yield _assemble(topology, root, _spread_out(topology, hosts, root, modes), modes)
 
 
-def grow_tree(
-    topology: Topology, hosts: tuple[str, ...], root: str, modes: dict[str, Mode], load: Counter[str]
-) -> Tree:
-    """Joins the hosts to the root by shortest paths, aggregating wherever paths meet on a switch in `modes`."""
-    distance = topology.distances(root)
+def rack_trees(topology: Topology, hosts: Sequence[str], modes: Modes) -> list[Tree]:
+    """A tree for each capable switch that several of the hosts hang on."""
+    return [
+        Tree((Aggregator(rack, modes[rack]),), tuple(Edge((host, rack)) for host in members))
+        for rack, members in _racks(topology, hosts).items()
+        if rack in modes and len(members) > 1
+    ]
+
+
+def _racks(topology: Topology, hosts: Sequence[str]) -> dict[str, list[str]]:
+    racks: dict[str, list[str]] = {}
+    for host in hosts:
+        racks.setdefault(topology.home(host), []).append(host)
+    return racks
+
+
+def _shortest_paths(
+    topology: Topology, hosts: Sequence[str], root: str, modes: Modes, used: Counter[str]
+) -> dict[str, str]:
+    """Each node's parent, if hosts go straight to the root and are aggregated wherever their paths meet."""
+    distance, racks = topology.distances(root), _racks(topology, hosts)
     toward_root = {host: topology.home(host) for host in hosts}
     level: dict[str, None] = {}
-    for hops in range(max(distance[toward_root[host]] for host in hosts), 0, -1):
-        level |= {toward_root[host]: None for host in hosts if distance[toward_root[host]] == hops}
+    for hops in range(max(distance[rack] for rack in racks), 0, -1):
+        level |= {rack: None for rack in racks if distance[rack] == hops}
         options = {switch: [peer for peer in topology.graph[switch] if distance[peer] < hops] for switch in level}
         popularity = Counter(peer for peers in options.values() for peer in peers)
         for switch, peers in options.items():
             # Paths that meet early use fewer links.
-            toward_root[switch] = min(peers, key=lambda peer: (peer not in modes, -popularity[peer], load[peer]))
+            toward_root[switch] = min(peers, key=lambda peer: (peer not in modes, -popularity[peer], used[peer]))
         level = {toward_root[switch]: None for switch in level}
 
-    streams = Counter(toward_root[host] for host in hosts)
-    aggregating = []
+    streams, merging = Counter(map(topology.home, hosts)), []
     for switch in sorted(toward_root.keys() - set(hosts), key=lambda name: (-distance[name], name)):
         merges = switch in modes and streams[switch] > 1
-        if merges:
-            aggregating.append(switch)
+        merging += [switch] * merges
         streams[toward_root[switch]] += 1 if merges else streams[switch]
-    aggregating = [root, *sorted(aggregating, key=lambda name: distance[name])]
+    parents: dict[str, str] = {}
+    for node in (*reversed(merging), *hosts):
+        parent = toward_root[node]
+        while parent != root and parent not in parents:
+            parent = toward_root[parent]
+        if node not in modes or can_nest(modes[node], modes[parent]):
+            parents[node] = parent
+    return parents
 
-    def edge_from(node: str) -> Edge:
-        path = [node, toward_root[node]]
-        while path[-1] not in aggregating:
-            path.append(toward_root[path[-1]])
-        return Edge(tuple(path))
 
-    aggregators = tuple(Aggregator(switch, modes[switch]) for switch in aggregating)
-    return Tree(aggregators, tuple(map(edge_from, (*aggregating[1:], *hosts))))
+def _spread_out(topology: Topology, hosts: Sequence[str], root: str, modes: Modes) -> dict[str, str]:
+    """Hangs capable racks, then the other hosts, each on the switch that it reaches by the least busy links."""
+    racks, load, distance = _racks(topology, hosts), LinkLoad(topology), topology.distances(root)
+    unavoidable = max(1 / topology.uplink(host).wire.rate for host in hosts)
+    parents: dict[str, str] = {}
+    depth, children = {root: 0}, Counter[str]()
+
+    def hang(node: str) -> None:
+        hops = topology.distances(topology.home(node))
+        able = [
+            name
+            for name in depth
+            if (node not in modes or can_nest(modes[node], modes[name]))
+            and children[name] < CAPABILITIES[topology.switches[name].kind].children_in(modes[name])
+        ] or [root]
+        # Weighing every switch would take too long in a large fabric. These are the nearest and the least busy.
+        near = sorted(able, key=lambda name: depth[name] + hops[name])[:_PARENTS_TRIED]
+        idle = sorted(able, key=lambda name: (children[name] - len(racks.get(name, ())), depth[name]))[:_PARENTS_TRIED]
+        routes = {name: load.lightest_path(node, name) for name in dict.fromkeys(near + idle)}
+        parent = min(routes, key=lambda name: (max(routes[name][0], unavoidable), depth[name] + hops[name]))
+        load.add_both_ways(routes[parent][1])
+        parents[node] = parent
+        children[parent] += 1
+        if node in modes:
+            depth[node] = depth[parent] + hops[parent]
+
+    for rack in sorted((rack for rack in racks if rack in modes), key=distance.__getitem__):
+        if rack != root:
+            hang(rack)
+        parents |= dict.fromkeys(racks[rack], rack)
+        children[rack] += len(racks[rack])
+    for host in (host for host in hosts if host not in parents):
+        hang(host)
+    return parents
+
+
+def _assemble(topology: Topology, root: str, parents: dict[str, str], modes: Modes) -> Tree:
+    """`parents` lists each switch before its children."""
+    load, edges = LinkLoad(topology), []
+    for node, parent in parents.items():
+        edges.append(Edge(load.lightest_path(node, parent)[1]))
+        load.add_both_ways(edges[-1].path)
+    switches = [root, *(node for node in parents if node in modes)]
+    return Tree(tuple(Aggregator(switch, modes[switch]) for switch in switches), tuple(edges))

@@ -1,4 +1,4 @@
-/* The two processes that forward frames in Mininet. Both run until the lab ends. */
+/* The processes that forward frames in Mininet. All run until the lab ends. */
 #include <stdlib.h>
 #include <time.h>
 
@@ -7,6 +7,7 @@
 #include "faults.h"
 #include "p4_switch.h"
 #include "ports.h"
+#include "processor.h"
 
 #define IDLE_NS 1000000000u
 #define LONGEST_HOLD_NS 2000000u
@@ -28,6 +29,25 @@ void serve_switch(port_set *set, p4_switch *sw)
         ports_flush(set);
         if (idle)
             ports_wait(set, IDLE_NS);
+    }
+}
+
+/* On port 1. Returns only if it cannot start. */
+void serve_processor(port_set *set, const processor_config *config, uint64_t planned_ns, uint64_t floor_ns)
+{
+    epic_processor *processor = processor_create(config, port_retransmit_ns(planned_ns, floor_ns));
+    for (packet_port *port = set->ports; processor;) {
+        uint64_t now = monotonic_ns();
+        const uint8_t *frame;
+        size_t length;
+        for (int taken = 0; taken < 4 * FRAMES_PER_TURN && (frame = port_peek(port, &length)); taken++) {
+            processor_receive(processor, frame, length, now);
+            port_release(port);
+        }
+        while ((length = processor_transmit(processor, port_reserve(port), now)))
+            port_commit(port, length);
+        port_flush(port);
+        ports_wait(set, smaller(larger(processor_deadline(processor), now) - now, IDLE_NS));
     }
 }
 

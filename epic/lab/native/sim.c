@@ -30,6 +30,7 @@ void sim_destroy(sim *self)
 {
     for (uint32_t i = 0; i < self->node_count; i++) {
         sim_host_free(&self->nodes[i]);
+        processor_destroy(self->nodes[i].processor);
         free(self->nodes[i].ports);
     }
     if (self->capture)
@@ -55,8 +56,9 @@ bool sim_connect(sim *self, const sim_link *link)
     double ps_per_byte = 8e12 / link->rate;
     uint64_t delay = (uint64_t)(link->delay * 1e12 + 0.5);
     uint64_t hold = delay + (uint64_t)(FRAMES_OVERTAKING * ROCE_MAX_FRAME * ps_per_byte);
-    faulty_link faulty = faulty_link_to(link->peer, link->peer_port, &self->settings.faults, link->loss, hold);
-    node->ports[link->port] = (sim_channel){faulty, ps_per_byte, delay, 0, link->mtu};
+    lab_faults faults = link->internal ? (lab_faults){0} : self->settings.faults;
+    faulty_link faulty = faulty_link_to(link->peer, link->peer_port, &faults, link->loss, hold);
+    node->ports[link->port] = (sim_channel){faulty, ps_per_byte, delay, 0, link->mtu, link->internal};
     return true;
 }
 
@@ -64,7 +66,7 @@ void sim_send(sim *self, sim_channel *channel, uint64_t ready, const uint8_t *fr
 {
     double duration = (double)(larger(length, SHORTEST_FRAME) + FRAMING_BYTES) * channel->ps_per_byte;
     channel->free_at = larger(ready, channel->free_at) + (uint64_t)(duration + 0.5);
-    if (self->capture)
+    if (self->capture && !channel->internal)
         capture_frame(self->capture, self->now / PS_PER_NS, frame, length);
     if (length <= channel->mtu + ETHERNET_HEADER)
         faulty_link_carry(&channel->link, &self->events, channel->free_at + channel->delay_ps, frame, length);
@@ -91,17 +93,40 @@ static void leave_switch(void *context, uint32_t port, const uint8_t *frame, siz
         sim_send(self, channel, ready, frame, length);
 }
 
+void sim_wake(sim *self, uint32_t index, uint64_t time)
+{
+    sim_node *node = &self->nodes[index];
+    if (time < node->wake_at) {
+        node->wake_at = larger(time, self->now);
+        events_add(&self->events, node->wake_at, index, 0, NULL, 0);
+    }
+}
+
+static void dispatch(sim *self, const lab_event *event)
+{
+    sim_node *node = &self->nodes[event->node];
+    if (!event->frame) {
+        if (event->time != node->wake_at)
+            return; /* An earlier wake-up took its place. */
+        node->wake_at = EPIC_NEVER;
+    }
+    if (node->processor_node && !node->ports[event->port].internal)
+        sim_processor_note_traffic(self, node->processor_node);
+    if (node->sw)
+        node->sw->process(node->sw, event->port, event->frame, event->length, self->now / PS_PER_NS, leave_switch,
+                          &(egress){self, node});
+    else if (node->processor)
+        sim_processor_on_event(self, event);
+    else
+        sim_host_on_event(self, event);
+}
+
 sim_state sim_run(sim *self, uint64_t events)
 {
     for (; events && self->unfinished && self->events.count && !self->events.out_of_memory; events--) {
         lab_event event = events_pop(&self->events);
-        sim_node *node = &self->nodes[event.node];
         self->now = event.time;
-        if (node->sw)
-            node->sw->process(node->sw, event.port, event.frame, event.length, self->now / PS_PER_NS, leave_switch,
-                              &(egress){self, node});
-        else
-            sim_host_on_event(self, &event);
+        dispatch(self, &event);
         free(event.frame);
     }
     if (self->events.out_of_memory)

@@ -6,9 +6,11 @@
 
 #include "faults.h"
 #include "p4_switch.h"
+#include "processor.h"
 #include "soft_host.h"
 
 #define PS_PER_NS 1000
+#define HOST_PORT 1
 
 /* These three mirror the classes of the same names in simulator.py. */
 typedef struct sim_settings {
@@ -19,6 +21,7 @@ typedef struct sim_settings {
 
 typedef struct sim_link {
     uint32_t node, port, peer, peer_port, mtu;
+    uint32_t internal; /* Between a switch and its processor: free of faults, and not captured. */
     double rate, delay, loss;
 } sim_link;
 
@@ -48,10 +51,14 @@ typedef struct sim_channel {
     double ps_per_byte; /* 0 if the port is not connected. */
     uint64_t delay_ps, free_at;
     uint32_t mtu;
+    bool internal;
 } sim_channel;
 
 typedef struct sim_node {
-    p4_switch *sw; /* Null for a host, which uses port 1. */
+    p4_switch *sw; /* Null for a host or a processor, which use HOST_PORT. */
+    struct sim_node *processor_node;
+    epic_processor *processor;
+    uint64_t last_traffic;
     sim_channel *ports;
     uint32_t port_count;
     sim_rank *ranks; /* The one that sent last. */
@@ -75,6 +82,7 @@ void sim_destroy(sim *self);
 void sim_set_switch(sim *self, uint32_t node, p4_switch *sw);
 bool sim_connect(sim *self, const sim_link *link);
 sim_rank *sim_add_rank(sim *self, uint32_t node, const epic_group *group, uint32_t rank, const epic_options *options);
+bool sim_add_processor(sim *self, uint32_t node, uint32_t switch_node, const processor_config *config);
 void sim_enqueue(sim *self, sim_rank *rank, sim_operation *operation);
 
 /* Runs until every operation has finished, or for so many events. */
@@ -84,7 +92,10 @@ const char *sim_rank_error(const sim_rank *rank);
 const epic_counters *sim_rank_counters(const sim_rank *rank);
 uint64_t sim_overflows(const sim *self);
 
-/* Between sim.c, which moves frames, and sim_host.c, which runs ranks. */
+/* Between sim.c, which moves frames, and the files that run hosts and processors. */
+void sim_wake(sim *self, uint32_t node, uint64_t time);
+void sim_processor_on_event(sim *self, const lab_event *event);
+void sim_processor_note_traffic(sim *self, sim_node *node);
 void sim_send(sim *self, sim_channel *channel, uint64_t ready, const uint8_t *frame, size_t length);
 void sim_host_on_event(sim *self, const lab_event *event);
 void sim_host_free(sim_node *node);

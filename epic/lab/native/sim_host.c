@@ -4,19 +4,8 @@
 #include "bytes.h"
 #include "sim.h"
 
-#define HOST_PORT 1
-
 #define EACH_RANK(rank, node) \
     for (sim_rank *rank = (node)->ranks ? (node)->ranks->next : NULL; rank; rank = rank == (node)->ranks ? NULL : rank->next)
-
-static void wake(sim *self, uint32_t index, uint64_t time)
-{
-    sim_node *node = &self->nodes[index];
-    if (time < node->wake_at) {
-        node->wake_at = larger(time, self->now);
-        events_add(&self->events, node->wake_at, index, 0, NULL, 0);
-    }
-}
 
 sim_rank *sim_add_rank(sim *self, uint32_t index, const epic_group *group, uint32_t number, const epic_options *options)
 {
@@ -54,7 +43,7 @@ void sim_enqueue(sim *self, sim_rank *rank, sim_operation *operation)
     } else {
         rank->first = rank->last = operation;
         operation->started_ps = self->now + operation->pause_ps;
-        wake(self, rank->node, operation->started_ps);
+        sim_wake(self, rank->node, operation->started_ps);
     }
 }
 
@@ -104,11 +93,6 @@ static uint64_t next_work(const sim *self, const sim_node *node)
 void sim_host_on_event(sim *self, const lab_event *event)
 {
     sim_node *node = &self->nodes[event->node];
-    if (!event->frame) {
-        if (event->time != node->wake_at)
-            return; /* An earlier wake-up took its place. */
-        node->wake_at = EPIC_NEVER;
-    }
     EACH_RANK(rank, node) {
         if (event->frame)
             soft_host_receive(rank->host, event->frame, event->length, self->now / PS_PER_NS);
@@ -116,7 +100,7 @@ void sim_host_on_event(sim *self, const lab_event *event)
     }
     if (node->ports[HOST_PORT].free_at <= self->now)
         transmit(self, node);
-    wake(self, event->node, next_work(self, node));
+    sim_wake(self, event->node, next_work(self, node));
 }
 
 const char *sim_rank_error(const sim_rank *rank) { return rank->host->rank->error; }

@@ -12,13 +12,14 @@ static const char *const op_names[] = {"sum", "avg", "min", "max", "prod", "and"
 
 static bool is_known(const epic_call *call)
 {
-    return (unsigned)call->kind <= EPIC_BARRIER && (unsigned)call->type <= EPIC_FLOAT64 && (unsigned)call->op <= EPIC_XOR;
+    return (unsigned)call->kind <= EPIC_BARRIER && (unsigned)call->type <= EPIC_FLOAT64 && (unsigned)call->op <= EPIC_XOR &&
+           (unsigned)call->algorithm <= EPIC_HYBRID_DOUBLING;
 }
 
 epic_call epic_normalize(const epic_call *call)
 {
     if (call->kind == EPIC_BARRIER)
-        return (epic_call){.kind = EPIC_BARRIER, .type = EPIC_UINT8};
+        return (epic_call){.kind = EPIC_BARRIER, .type = EPIC_UINT8, .algorithm = call->algorithm};
     epic_call normal = *call;
     normal.op = epic_reduces(call->kind) ? call->op : EPIC_SUM;
     normal.root = epic_has_root(call->kind) ? call->root : 0;
@@ -29,7 +30,16 @@ epic_call epic_normalize(const epic_call *call)
 bool epic_same_call(const epic_call *a, const epic_call *b)
 {
     return a->kind == b->kind && a->type == b->type && a->op == b->op && a->root == b->root &&
-           a->lane_bits == b->lane_bits && a->count == b->count;
+           a->algorithm == b->algorithm && a->lane_bits == b->lane_bits && a->count == b->count;
+}
+
+/* Each field has an odd weight, so calls that differ in just one of them differ in the low 8 bits too, unless
+ * their lengths are a multiple of 256 apart: and then the sizes or the number of their packets differ. */
+uint32_t epic_call_check(const epic_call *call)
+{
+    uint32_t variant = (call->lane_bits / 16 * 8u + call->op) * 12u + call->type;
+    return (uint32_t)call->count + variant * 0x9E3779B1u + (call->algorithm * 6u + call->kind) * 0x85EBCA6Bu +
+           call->root * 0xC2B2AE35u;
 }
 
 static const char *buffer_fault(const epic_call *call, uint32_t rank, uint32_t ranks, const void *input, const void *output)
@@ -56,7 +66,7 @@ static const char *buffer_fault(const epic_call *call, uint32_t rank, uint32_t r
 const char *epic_call_fault(const epic_call *call, uint32_t rank, uint32_t ranks, const void *input, const void *output)
 {
     if (!is_known(call))
-        return "unknown collective, type or operator";
+        return "unknown collective, type, operator or algorithm";
     if (call->count > MAX_COUNT)
         return "more than 2^40 elements";
     if (call->root >= ranks)

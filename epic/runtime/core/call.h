@@ -32,6 +32,20 @@ epic_call epic_normalize(const epic_call *call);
 
 bool epic_same_call(const epic_call *a, const epic_call *b);
 
+/* A hash that travels with a call's packets, so that those of different calls are never combined. */
+uint32_t epic_call_check(const epic_call *call);
+
+/* Data that is only copied travels as bytes. */
+static inline epic_call epic_as_carried(const epic_call *call)
+{
+    epic_call carried = *call;
+    if (!epic_reduces(call->kind)) {
+        carried.count <<= epic_size_log(call->type);
+        carried.type = EPIC_UINT8;
+    }
+    return carried;
+}
+
 /* Why a call makes no sense for this rank, or null. */
 const char *epic_call_fault(const epic_call *call, uint32_t rank, uint32_t ranks, const void *input, const void *output);
 

@@ -34,6 +34,11 @@ typedef enum epic_op {
     EPIC_SUM, EPIC_AVG, EPIC_MIN, EPIC_MAX, EPIC_PROD, EPIC_AND, EPIC_OR, EPIC_XOR,
 } epic_op;
 
+/* A hybrid reduces within each tree, then among the leaders, and broadcasts within each tree again. */
+typedef enum epic_algorithm {
+    EPIC_TREE, EPIC_RING, EPIC_DOUBLING, EPIC_HYBRID_RING, EPIC_HYBRID_DOUBLING,
+} epic_algorithm;
+
 /* One end of a reliable connection. Addresses are IPv4, in host byte order. */
 typedef struct epic_connection {
     uint32_t qpn;
@@ -49,15 +54,34 @@ typedef struct epic_member {
     uint64_t mac;
     uint64_t gateway_mac;
     uint32_t address;
-    uint32_t position; /* Among the leaves of its tree, depth first. */
+    uint32_t tree_ranks; /* How many share its tree; 0 if it has none. */
+    uint32_t position;   /* Among those, depth first. */
+    uint32_t leader;     /* The rank that speaks for them in a hybrid. */
     epic_connection tree;
 } epic_member;
+
+typedef struct epic_seat {
+    uint32_t rank;
+    uint32_t source_port; /* Toward the next seat; it selects the path. */
+} epic_seat;
+
+/* Ranks in a circle, each connected to those a power of two away. */
+typedef struct epic_circle {
+    uint32_t size;
+    uint32_t first_qpn;
+    uint32_t mtu;
+    uint32_t window;
+    uint64_t retransmit_ns;
+    const epic_seat *seats;
+} epic_circle;
 
 /* Written by the compiler. It must outlive every communicator opened on it. */
 typedef struct epic_group {
     uint32_t ranks;
     uint32_t side_qpn;
     uint32_t first_psn;
+    epic_circle everyone;
+    epic_circle leaders; /* Empty unless the group has hybrids. */
     const epic_member *members;
 } epic_group;
 
@@ -66,7 +90,8 @@ typedef struct epic_call {
     epic_type type;
     epic_op op;
     uint32_t root;
-    uint32_t lane_bits; /* For float sums in a switch: 16 or 32. */
+    epic_algorithm algorithm;
+    uint32_t lane_bits; /* Of the fixed point in which switches add floats: 16 or 32; 0 for floating point. */
     uint64_t count;     /* Elements in each rank's input. */
 } epic_call;
 
@@ -74,6 +99,7 @@ typedef struct epic_call {
 typedef struct epic_options {
     uint64_t timeout_ns;        /* How long a call may make no progress. Ten minutes. */
     uint64_t min_retransmit_ns; /* A floor under the compiler's timeouts, for software's delays. 20 ms. */
+    uint32_t fresh_switches;    /* 1 promises that no switch has served this group before, which saves checking. */
 } epic_options;
 
 typedef struct epic_counters {

@@ -24,7 +24,8 @@ static inline double double_of(uint64_t bits)
 static inline uint32_t bits_of(float value) { return load32(&value); }
 static inline uint64_t bits_of_double(double value) { return load64(&value); }
 
-/* Each widen_ gives the bits of the same value as a float32. */
+/* Each widen_ gives the bits of the same value as a float32, or wider if it is already. */
+static inline uint64_t widen_float64(uint64_t bits) { return bits; }
 static inline uint32_t widen_float32(uint32_t bits) { return bits; }
 static inline uint32_t widen_bfloat16(uint16_t bits) { return (uint32_t)bits << 16; }
 
@@ -45,6 +46,7 @@ static inline uint32_t sticky_float(double value)
 }
 
 /* Each narrow_ rounds to nearest, ties to even. */
+static inline uint64_t narrow_float64(double value) { return bits_of_double(value); }
 static inline uint32_t narrow_float32(double value) { return bits_of((float)value); }
 
 static inline uint16_t narrow_bfloat16(double value)

@@ -1,9 +1,11 @@
 #include "lanes.h"
 
-#include "bytes.h"
-#include "call.h"
+#include <math.h>
 
-lane_operation lanes_operation(const epic_call *call)
+#include "call.h"
+#include "floats.h"
+
+static lane_operation operation_of(const epic_call *call)
 {
     switch (call->op) {
     case EPIC_MIN:
@@ -14,18 +16,27 @@ lane_operation lanes_operation(const epic_call *call)
         return LANES_OR;
     case EPIC_XOR:
         return LANES_XOR;
+    case EPIC_PROD:
+        return epic_is_float(call->type) ? LANES_FLOAT_MULTIPLY : LANES_MULTIPLY;
     default:
-        return LANES_ADD; /* A copy is a sum with one term. */
+        return epic_is_float(call->type) ? LANES_FLOAT_ADD : LANES_ADD; /* A copy is a sum with one term. */
     }
 }
 
-/* Min is max, and AND is OR, of the inverted values. Flipping the sign bit orders signed values as unsigned. */
-static uint64_t flipped_bits(const epic_call *call)
+lane_format lanes_format(const epic_call *call, uint32_t ranks)
 {
-    bool compares = call->op == EPIC_MIN || call->op == EPIC_MAX;
-    uint64_t sign = (uint64_t)1 << ((8u << epic_size_log(call->type)) - 1);
-    return (call->op == EPIC_MIN || call->op == EPIC_AND ? UINT64_MAX : 0) ^
-           (compares && (epic_is_signed(call->type) || epic_is_float(call->type)) ? sign : 0);
+    lane_operation operation = operation_of(call);
+    uint32_t lane_log = (uint32_t)larger(epic_size_log(call->type), operation >= LANES_FLOAT_ADD ? 2 : 0);
+    return (lane_format){call->type, call->op, call->op == EPIC_AVG ? ranks : 1, operation, lane_log};
+}
+
+/* Min is max, and AND is OR, of the inverted values. Flipping the sign bit orders signed values as unsigned. */
+static uint64_t flipped_bits(const lane_format *format)
+{
+    bool compares = format->op == EPIC_MIN || format->op == EPIC_MAX;
+    uint64_t sign = (uint64_t)1 << ((8u << epic_size_log(format->type)) - 1);
+    return (format->op == EPIC_MIN || format->op == EPIC_AND ? UINT64_MAX : 0) ^
+           (compares && (epic_is_signed(format->type) || epic_is_float(format->type)) ? sign : 0);
 }
 
 static uint64_t infinity_bits(epic_type type)
@@ -81,22 +92,57 @@ DEFINE_KERNELS(64)
     default: kernel##64(__VA_ARGS__); break;       \
     }
 
-static uint64_t compared_infinity(const epic_call *call)
+/* Results hold one kind of NaN, since which payload survives an addition depends on the order of its operands. */
+#define DEFINE_FLOAT_KERNELS(name, bits, lane, real_of)                                                        \
+    EPIC_VECTORIZED static void encode_##name(uint8_t *restrict lanes, const uint8_t *restrict elements, size_t count) \
+    {                                                                                                          \
+        for (size_t i = 0; i < count; i++)                                                                     \
+            store_be##lane(lanes + i * (lane / 8), widen_##name(load##bits(elements + i * (bits / 8))));       \
+    }                                                                                                          \
+    EPIC_VECTORIZED static void decode_##name(uint8_t *restrict elements, const uint8_t *restrict lanes,       \
+                                              size_t count, double divisor)                                    \
+    {                                                                                                          \
+        for (size_t i = 0; i < count; i++) {                                                                   \
+            double value = real_of(load_be##lane(lanes + i * (lane / 8))) / divisor;                           \
+            store##bits(elements + i * (bits / 8), narrow_##name(value == value ? value : (double)NAN));       \
+        }                                                                                                      \
+    }
+
+DEFINE_FLOAT_KERNELS(float16, 16, 32, float_of)
+DEFINE_FLOAT_KERNELS(bfloat16, 16, 32, float_of)
+DEFINE_FLOAT_KERNELS(float32, 32, 32, float_of)
+DEFINE_FLOAT_KERNELS(float64, 64, 64, double_of)
+
+#define BY_FLOAT_TYPE(type, kernel, ...)                       \
+    switch (type) {                                            \
+    case EPIC_FLOAT16: kernel##float16(__VA_ARGS__); break;    \
+    case EPIC_BFLOAT16: kernel##bfloat16(__VA_ARGS__); break;  \
+    case EPIC_FLOAT32: kernel##float32(__VA_ARGS__); break;    \
+    default: kernel##float64(__VA_ARGS__); break;              \
+    }
+
+static uint64_t compared_infinity(const lane_format *format)
 {
-    return epic_is_float(call->type) && lanes_operation(call) == LANES_MAX ? infinity_bits(call->type) : 0;
+    return epic_is_float(format->type) ? infinity_bits(format->type) : 0;
 }
 
-void lanes_encode(const epic_call *call, uint8_t *restrict lanes, const uint8_t *restrict elements, size_t count)
+void lanes_encode(const lane_format *format, uint8_t *restrict lanes, const uint8_t *restrict elements, size_t count)
 {
-    BY_WIDTH(call->type, encode, lanes, elements, count, flipped_bits(call), compared_infinity(call))
+    if (format->operation >= LANES_FLOAT_ADD) {
+        BY_FLOAT_TYPE(format->type, encode_, lanes, elements, count)
+    } else {
+        BY_WIDTH(format->type, encode, lanes, elements, count, flipped_bits(format), compared_infinity(format))
+    }
 }
 
-void lanes_decode(const epic_call *call, uint8_t *restrict elements, const uint8_t *restrict lanes, size_t count)
+void lanes_decode(const lane_format *format, uint8_t *restrict elements, const uint8_t *restrict lanes, size_t count)
 {
-    BY_WIDTH(call->type, decode, elements, lanes, count, flipped_bits(call), compared_infinity(call))
-}
-
-void lanes_average(epic_type type, uint8_t *elements, size_t count, uint32_t ranks)
-{
-    BY_WIDTH(type, average, elements, count, ranks, epic_is_signed(type))
+    if (format->operation >= LANES_FLOAT_ADD) {
+        BY_FLOAT_TYPE(format->type, decode_, elements, lanes, count, format->divisor)
+        return;
+    }
+    BY_WIDTH(format->type, decode, elements, lanes, count, flipped_bits(format), compared_infinity(format))
+    if (format->divisor > 1) {
+        BY_WIDTH(format->type, average, elements, count, format->divisor, epic_is_signed(format->type))
+    }
 }

@@ -1,18 +1,30 @@
-/* Exact collectives as lanes: big-endian unsigned integers that a switch can add, compare, OR and XOR. */
+/* Elements as lanes: big-endian numbers that a switch or another rank can combine without knowing the call. */
 #ifndef EPIC_LANES_H
 #define EPIC_LANES_H
 
 #include "epic.h"
 
-typedef enum { LANES_ADD, LANES_MAX, LANES_OR, LANES_XOR } lane_operation;
+/* P4 switches have the first four, on unsigned integers. Hosts and engines have all. */
+typedef enum {
+    LANES_ADD, LANES_MAX, LANES_OR, LANES_XOR, LANES_MULTIPLY, LANES_FLOAT_ADD, LANES_FLOAT_MULTIPLY, LANES_OPERATIONS,
+} lane_operation;
 
-/* What the switch must do to the lanes of this call. */
-lane_operation lanes_operation(const epic_call *call);
+typedef struct lane_format {
+    epic_type type;
+    epic_op op;
+    uint32_t divisor; /* Of the result, for an average; else 1. */
+    lane_operation operation;
+    uint32_t lane_log; /* Lanes are 1 << lane_log bytes wide. */
+} lane_format;
 
-void lanes_encode(const epic_call *call, uint8_t *restrict lanes, const uint8_t *restrict elements, size_t count);
-void lanes_decode(const epic_call *call, uint8_t *restrict elements, const uint8_t *restrict lanes, size_t count);
+/* How a call travels when not in fixed point. Sums and products of 16-bit floats are carried as float32. */
+lane_format lanes_format(const epic_call *call, uint32_t ranks);
 
-/* Turns wrapped integer sums into averages, rounding down. */
-void lanes_average(epic_type type, uint8_t *elements, size_t count, uint32_t ranks);
+void lanes_encode(const lane_format *format, uint8_t *restrict lanes, const uint8_t *restrict elements, size_t count);
+void lanes_decode(const lane_format *format, uint8_t *restrict elements, const uint8_t *restrict lanes, size_t count);
+
+/* Folds `other` into `lanes`. Does nothing for a pair of operation and width that does not exist. */
+void lanes_combine(lane_operation operation, uint32_t lane_log, uint8_t *restrict lanes, const uint8_t *restrict other,
+                   size_t bytes);
 
 #endif

@@ -2,10 +2,12 @@
 #ifndef EPIC_RANK_H
 #define EPIC_RANK_H
 
+#include "circle.h"
 #include "side.h"
+#include "stages.h"
 #include "tree.h"
 
-#define RANK_MAX_QUEUES 2
+#define RANK_MAX_QUEUES (2 + 2 * CIRCLE_MAX_LINKS)
 
 typedef struct epic_rank {
     epic_transport *transport;
@@ -18,6 +20,9 @@ typedef struct epic_rank {
     uint32_t stall_round; /* The side channel's first round since the last progress. */
     epic_side side;
     epic_tree tree;
+    circle_rank everyone, leaders;
+    epic_stage stages[MAX_STAGES];
+    uint32_t stage, stage_count;
     char error[384];
 } epic_rank;
 
@@ -28,7 +33,11 @@ const char *rank_group_fault(const epic_group *group, uint32_t rank);
 uint32_t rank_queue_specs(const epic_group *group, uint32_t rank, epic_queue_spec specs[RANK_MAX_QUEUES]);
 
 /* Returns null if the arena only measures. */
-epic_rank *rank_create(epic_arena *arena, const epic_group *group, uint32_t rank, uint64_t timeout_ns, epic_transport *transport);
+epic_rank *rank_create(epic_arena *arena, const epic_group *group, uint32_t rank, const epic_options *options,
+                       epic_transport *transport);
+
+/* Call this once unless the switches are fresh. Rank 0's random number becomes every rank's session. */
+void rank_share_session(epic_rank *self, uint32_t entropy);
 
 epic_status rank_start(epic_rank *self, const epic_call *call, const void *input, void *output, uint64_t now);
 
@@ -39,7 +48,7 @@ void rank_progress(epic_rank *self, uint64_t now);
 uint64_t rank_deadline(const epic_rank *self);
 
 /* How long arriving frames can be left waiting without slowing the call. */
-uint64_t rank_slack_ns(const epic_rank *self);
+uint64_t rank_slack_ns(epic_rank *self);
 
 /* Ends the communicator. The first failure stands. */
 void rank_fail(epic_rank *self, epic_status failure, const char *format, ...) __attribute__((format(printf, 3, 4)));

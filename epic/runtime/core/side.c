@@ -17,7 +17,7 @@ static uint32_t receive_depth(const epic_group *group) { return (uint32_t)smalle
 epic_queue_spec side_queue_spec(const epic_group *group)
 {
     epic_connection connection = {.qpn = group->side_qpn, .source_port = 0xC000};
-    return (epic_queue_spec){connection, true, 0, SEND_DEPTH, receive_depth(group)};
+    return (epic_queue_spec){connection, true, 0, SEND_DEPTH, receive_depth(group), 0};
 }
 
 void side_layout(epic_side *side, epic_arena *arena, const epic_group *group, uint32_t rank)
@@ -50,15 +50,27 @@ static void send_position(epic_side *side, uint32_t rank, uint8_t purpose)
 {
     const epic_call *call = &side->own.call;
     uint8_t *message = side->send_buffers[side->sent++ % SEND_DEPTH];
-    const uint8_t head[8] = {EPIC_API_VERSION, purpose, call->kind, call->type, call->op, (uint8_t)call->lane_bits};
+    const uint8_t head[8] = {EPIC_API_VERSION, purpose, call->kind, call->type, call->op,
+                             (uint8_t)call->lane_bits, call->algorithm};
     memcpy(message, head, sizeof head);
     store_be32(message + 8, side->rank);
     store_be32(message + 12, call->root);
     store_be64(message + 16, call->count);
     store_be64(message + 24, side->own.calls_started);
+    store_be32(message + 32, side->session);
     epic_send send = {.data = message, .length = SIDE_MESSAGE_BYTES,
                       .remote_address = side->group->members[rank].address, .remote_qpn = side->group->side_qpn};
     side->transport->post_send(side->transport, side->queue, &send);
+}
+
+void side_share_session(epic_side *side, uint32_t entropy)
+{
+    if (side->rank) {
+        send_position(side, 0, QUESTION);
+    } else {
+        side->session = entropy | 1u << 31;
+        side_ask(side);
+    }
 }
 
 static side_peer *note_position(epic_side *side, const uint8_t *message)
@@ -68,14 +80,15 @@ static side_peer *note_position(epic_side *side, const uint8_t *message)
         return NULL;
     side_peer *peer = &side->peers[rank];
     peer->heard_in_round = side->round;
+    side->session = side->session ? side->session : load_be32(message + 32);
     if (message[1] == QUESTION && !peer->owed_reply) {
         peer->owed_reply = true;
         side->replies_owed++;
     }
     /* Datagrams may overtake each other. */
     if (load_be64(message + 24) >= peer->position.calls_started) {
-        epic_call call = {(epic_kind)message[2],   (epic_type)message[3], (epic_op)message[4],
-                          load_be32(message + 12), message[5],            load_be64(message + 16)};
+        epic_call call = {(epic_kind)message[2], (epic_type)message[3], (epic_op)message[4], load_be32(message + 12),
+                          (epic_algorithm)message[6], message[5], load_be64(message + 16)};
         peer->position = (side_position){load_be64(message + 24), call};
     }
     return peer;
@@ -152,6 +165,4 @@ void side_explain_stall(const epic_side *side, uint32_t first_round, char *text,
     *text = 0;
     list_ranks(side, first_round, SILENT, text, size);
     list_ranks(side, first_round, BEHIND, text, size);
-    if (!*text)
-        APPEND(text, size, "every rank has entered the call, so a switch or a link is at fault");
 }

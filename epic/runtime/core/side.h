@@ -8,7 +8,7 @@
 #include "arena.h"
 #include "transport.h"
 
-#define SIDE_MESSAGE_BYTES 32
+#define SIDE_MESSAGE_BYTES 36
 
 typedef struct side_position {
     uint64_t calls_started;
@@ -25,6 +25,7 @@ typedef struct epic_side {
     epic_transport *transport;
     const epic_group *group;
     uint32_t queue, rank, receive_depth;
+    uint32_t session; /* A number that tells this run from earlier ones; 0 until it is known. */
     side_position own;
     side_peer *peers;
     uint32_t round;      /* Of questions, counted from 1. */
@@ -38,6 +39,9 @@ epic_queue_spec side_queue_spec(const epic_group *group);
 void side_layout(epic_side *side, epic_arena *arena, const epic_group *group, uint32_t rank);
 void side_attach(epic_side *side, epic_transport *transport, uint32_t queue);
 
+/* Rank 0 tells everyone its number, and the others ask for it, since either may start first. */
+void side_share_session(epic_side *side, uint32_t entropy);
+
 /* Starts a round of asking every rank where it is. */
 void side_ask(epic_side *side);
 
@@ -46,7 +50,7 @@ const side_peer *side_on_completion(epic_side *side, const epic_completion *comp
 
 void side_advance(epic_side *side);
 
-/* Says which ranks keep the current call from finishing. Rounds before `first_round` do not count. */
+/* Says which ranks keep the current call from finishing, if any. Rounds before `first_round` do not count. */
 void side_explain_stall(const epic_side *side, uint32_t first_round, char *text, size_t size);
 
 #endif

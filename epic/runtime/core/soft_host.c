@@ -12,7 +12,7 @@ static soft_host *lay_out(epic_arena *arena, const epic_group *group, uint32_t r
     epic_queue_spec specs[RANK_MAX_QUEUES];
     soft_host *host = epic_take(arena, 1, sizeof *host);
     softrc *rc = softrc_create(arena, &settings, specs, rank_queue_specs(group, rank, specs));
-    epic_rank *self = rank_create(arena, group, rank, options->timeout_ns, rc ? softrc_transport(rc) : NULL);
+    epic_rank *self = rank_create(arena, group, rank, options, rc ? softrc_transport(rc) : NULL);
     if (host)
         *host = (soft_host){rc, self, arena->used};
     return host;

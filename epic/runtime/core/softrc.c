@@ -35,6 +35,8 @@ static bool post_receive(epic_transport *self, uint32_t index, uint8_t *data, ui
     softrc_buffer *buffer = &responder->buffers[responder->posted++ % queue->spec.receive_depth];
     buffer->data = data;
     buffer->capacity = capacity;
+    if (responder->holding_back && !responder->reply)
+        responder->reply = ROCE_ACK;
     return true;
 }
 

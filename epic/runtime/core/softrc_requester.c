@@ -54,8 +54,9 @@ static void describe_segment(const softrc_queue *queue, const softrc_request *re
     bool last = index + 1 == request->packets;
     unsigned place = last ? (index ? ROCE_LAST : ROCE_ONLY) + send->has_immediate : index ? ROCE_MIDDLE : ROCE_FIRST;
     packet->opcode = (uint8_t)((send->is_write ? ROCE_WRITE : ROCE_SEND) + place);
-    /* Within a long message too, or the window would close before anything asked to open it. */
-    packet->ack_request = last || (index + 1) % divide_up(queue->spec.connection.window, 4) == 0;
+    /* When there is no more to send, and often enough that the window stays open. */
+    packet->ack_request = queue->requester.sending == queue->requester.posted ||
+                          packet->psn % divide_up(queue->spec.connection.window, 4) == 0;
     packet->immediate = send->immediate;
     packet->remote_address = send->remote_address;
     packet->remote_key = send->remote_key;

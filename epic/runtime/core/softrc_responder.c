@@ -12,8 +12,11 @@ bool softrc_next_reply(softrc_queue *queue, roce_packet *packet)
         return false;
     packet->opcode = ROCE_ACKNOWLEDGE;
     packet->syndrome = responder->reply;
-    packet->psn = responder->expected_psn - (responder->reply == ROCE_ACK);
-    packet->msn = responder->msn;
+    uint32_t room = (uint32_t)(responder->posted - responder->filled), reserve = queue->spec.reserve;
+    uint32_t held = responder->reply == ROCE_ACK && room < reserve ? reserve - room : 0;
+    packet->psn = responder->expected_psn - held - (responder->reply == ROCE_ACK);
+    packet->msn = responder->msn - held;
+    responder->holding_back = held;
     responder->reply = 0;
     return true;
 }

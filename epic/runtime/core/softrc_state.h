@@ -36,7 +36,7 @@ typedef struct softrc_responder {
     bool in_message, is_write;
     softrc_buffer target;
     uint32_t offset;
-    bool gap_reported;
+    bool gap_reported, holding_back;
     uint8_t reply; /* The syndrome that is owed, or 0. */
 } softrc_responder;
 

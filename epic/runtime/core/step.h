@@ -23,6 +23,16 @@ static inline uint32_t step_size_for(uint32_t bytes)
     return bytes <= 4 ? (bytes ? 4 : 0) : 2u << (31 - __builtin_clz(bytes - 1));
 }
 
+/* Whether the ranks at these positions need the result of the step with this immediate. */
+static inline bool step_is_for(uint32_t immediate, uint32_t first, uint32_t last)
+{
+    uint32_t receiver = immediate >> 8 & 0xFFF;
+    return !(immediate >> 20 & 1) || (first <= receiver && receiver <= last);
+}
+
+static inline uint32_t step_operation(uint32_t immediate) { return immediate >> 29; }
+static inline uint32_t step_lane_log(uint32_t immediate) { return immediate >> 27 & 3; }
+
 static inline uint32_t step_pack(const step_header *step)
 {
     uint32_t size_code = step->size > 128 ? 6 + step->size / 256 : step->size ? (uint32_t)__builtin_ctz(step->size) - 1 : 0;

@@ -14,6 +14,9 @@ typedef struct epic_queue_spec {
     bool datagram;
     uint32_t first_psn;
     uint32_t send_depth, receive_depth;
+    /* For one-packet messages: holds ACKs back while fewer buffers than this are posted. Set to the peer's
+     * window, it slows the peer down without not-ready NAKs. A transport may ignore it. */
+    uint32_t reserve;
 } epic_queue_spec;
 
 /* The data must stay as it is until the request completes. Requests complete in order. */

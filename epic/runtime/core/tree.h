@@ -2,9 +2,10 @@
 #ifndef EPIC_TREE_H
 #define EPIC_TREE_H
 
-#include "arena.h"
+#include "channel.h"
 #include "fixed_point.h"
-#include "transport.h"
+#include "lanes.h"
+#include "task.h"
 
 typedef enum { STEP_DATA, STEP_SCALES, STEP_INFINITIES } step_role;
 
@@ -24,7 +25,8 @@ typedef struct tree_schedule {
     const uint8_t *input;
     uint8_t *output;
     const fixed_point *fixed;
-    uint32_t lane_log, check;
+    lane_format format;
+    uint32_t check;
     uint64_t segment_length, blocks_per_segment, blocks;
     uint64_t next_block;
     bool infinities_sent;
@@ -32,28 +34,26 @@ typedef struct tree_schedule {
 } tree_schedule;
 
 typedef struct epic_tree {
-    epic_transport *transport;
     const epic_group *group;
-    uint32_t queue, rank, payload, window;
-    uint64_t sent, answered, acknowledged; /* Steps since the communicator opened. */
-    uint8_t *send_buffers, *receive_buffers, *infinities;
+    uint32_t rank, ranks, payload, window;
+    bool greets;
+    uint32_t session; /* What it greets with, once known. */
+    epic_channel channel;
+    uint8_t *infinities;
     pending_step *pending;
     uint32_t *scales, scale_capacity;
     tree_schedule schedule;
 } epic_tree;
 
-epic_queue_spec tree_queue_spec(const epic_group *group, uint32_t rank);
+/* For either end of a tree's edge. */
+epic_queue_spec tree_queue_spec(epic_connection connection, uint32_t first_psn);
 void tree_layout(epic_tree *tree, epic_arena *arena, const epic_group *group, uint32_t rank);
-void tree_attach(epic_tree *tree, epic_transport *transport, uint32_t queue);
 
-/* Why the switches cannot do this call, or null. */
+/* Why this call cannot travel in the tree's steps, or null. */
 const char *tree_refusal(const epic_tree *tree, const epic_call *call);
-void tree_start(epic_tree *tree, const epic_call *call, const void *input, void *output);
+void tree_start(epic_tree *tree, const epic_task *task);
 
-/* Returns false if a result is not the answer to its step. */
-bool tree_on_completion(epic_tree *tree, const epic_completion *completion);
-
-/* Sends what the window allows. Returns whether the call is complete. */
-bool tree_advance(epic_tree *tree);
+/* Takes the results that have come, and sends what the window allows. */
+task_state tree_advance(epic_tree *tree);
 
 #endif

@@ -17,18 +17,18 @@
 
 #define DEFAULT_TIMEOUT_NS 600000000000u
 #define MAX_TIMEOUT_NS ((uint64_t)1 << 60)
-#define DEFAULT_MIN_RETRANSMIT_NS 20000000u
 #define IDLE_INTERVAL_MS 10
-#define LINGER_NS 500000000u
+#define MIN_LINGER_NS 500000000u
+#define LINGER_RETRIES 8
 #define FRAMES_PER_TURN 64
 #define SHORTEST_NAP_NS 100000u
 #define LONGEST_NAP_NS 2000000u
-#define QUEUED_WINDOWS 4
 
 struct epic_comm {
     soft_host *host;
     roce_port port;
     epic_counters counters;
+    uint64_t linger_ns;
     pthread_mutex_t lock;
     pthread_t background;
     int stop_event; /* Negative unless the background thread runs. */
@@ -127,11 +127,18 @@ epic_status epic_open(const epic_group *group, uint32_t rank, const epic_options
 
     epic_options chosen = options ? *options : (epic_options){0};
     chosen.timeout_ns = chosen.timeout_ns ? smaller(chosen.timeout_ns, MAX_TIMEOUT_NS) : DEFAULT_TIMEOUT_NS;
-    chosen.min_retransmit_ns = chosen.min_retransmit_ns ? chosen.min_retransmit_ns : DEFAULT_MIN_RETRANSMIT_NS;
-    /* Unlike on a NIC, an ACK queues here behind whole windows of data, on its way out and on its way back. */
-    chosen.min_retransmit_ns = larger(chosen.min_retransmit_ns, QUEUED_WINDOWS * group->members[rank].tree.retransmit_ns);
+    uint64_t longest = larger(group->members[rank].tree.retransmit_ns, group->everyone.retransmit_ns);
+    chosen.min_retransmit_ns = port_retransmit_ns(longest, chosen.min_retransmit_ns);
+    comm->linger_ns = larger(MIN_LINGER_NS, LINGER_RETRIES * chosen.min_retransmit_ns);
     if (!(comm->host = soft_host_create(group, rank, &chosen, &comm->counters)))
         return refuse(comm, EPIC_ERROR_SYSTEM, "out of memory");
+    if (!chosen.fresh_switches) {
+        uint32_t entropy;
+        if (getentropy(&entropy, sizeof entropy))
+            return refuse(comm, EPIC_ERROR_SYSTEM, "cannot get a random number");
+        rank_share_session(comm->host->rank, entropy);
+        exchange_frames(comm);
+    }
     return start_background(comm) ? EPIC_OK : refuse(comm, EPIC_ERROR_SYSTEM, "cannot start a thread");
 }
 
@@ -167,7 +174,7 @@ void epic_read_counters(epic_comm *comm, epic_counters *counters)
 /* Peers may still need a resend, or after a failure, this rank's account of it. */
 static void linger(epic_comm *comm)
 {
-    uint64_t limit = monotonic_ns() + LINGER_NS;
+    uint64_t limit = monotonic_ns() + (comm->host->rank->failure ? MIN_LINGER_NS : comm->linger_ns);
     for (exchange_frames(comm); monotonic_ns() < limit; exchange_frames(comm)) {
         if (!comm->host->rank->failure && softrc_is_quiet(comm->host->rc))
             break;

@@ -12,6 +12,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "bytes.h"
+
+#define QUEUED_WINDOWS 4
+#define SCHEDULING_DELAY_NS 20000000u
 #define BLOCK_SIZE (1u << 16)
 #define SLOT_HEADROOM 96
 #define SEND_BUFFER_BYTES (16 << 20)
@@ -125,6 +129,12 @@ void port_clear_error(packet_port *port)
     int error;
     socklen_t size = sizeof error;
     getsockopt(port->socket, SOL_SOCKET, SO_ERROR, &error, &size);
+}
+
+uint64_t port_retransmit_ns(uint64_t planned, uint64_t floor)
+{
+    /* Unlike on a NIC, an ACK queues here behind whole windows of data, on its way out and on its way back. */
+    return larger(QUEUED_WINDOWS * planned, floor ? floor : SCHEDULING_DELAY_NS);
 }
 
 uint64_t monotonic_ns(void)

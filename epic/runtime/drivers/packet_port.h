@@ -35,6 +35,9 @@ void port_flush(packet_port *port);
 /* Forgets the error that a link going down leaves on the socket, which would keep waking poll(). */
 void port_clear_error(packet_port *port);
 
+/* A timeout that suits these ports, given the compiler's. A `floor` of 0 selects the default. */
+uint64_t port_retransmit_ns(uint64_t planned, uint64_t floor);
+
 uint64_t monotonic_ns(void);
 
 #endif

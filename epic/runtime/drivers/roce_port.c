@@ -66,7 +66,7 @@ bool roce_port_open(roce_port *port, const epic_group *group, uint32_t rank, cha
         BPF_STMT(BPF_RET | BPF_K, 0),
     };
     struct sock_fprog filter = {sizeof ours / sizeof *ours, ours};
-    uint32_t slots = (uint32_t)larger(MIN_RING_SLOTS, 4 * member->tree.window);
+    uint32_t slots = (uint32_t)larger(MIN_RING_SLOTS, 4 * larger(member->tree.window, group->everyone.window));
     int failure = port_open(&port->frames, interface, ROCE_MAX_FRAME, slots, &filter);
     if (failure) {
         snprintf(error, error_size, "cannot open a packet socket on %s: %s%s", interface, strerror(failure),

@@ -1,0 +1,49 @@
+"""The emitted P4's choice among equal-cost ports, so that the compiler can foresee and steer it."""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from collections.abc import Sequence
+from itertools import pairwise
+
+from epic.ir import wire
+from epic.ir.topology import Topology
+
+_FLOW = struct.Struct("!IIBHH")
+_UDP = 17
+
+
+def salt(switch: str) -> int:
+    return zlib.crc32(switch.encode()) | 1
+
+
+def flow_hash(source: int, destination: int, source_port: int, port: int = wire.ROCE_PORT, protocol: int = _UDP) -> int:
+    return zlib.crc32(_FLOW.pack(source, destination, protocol, source_port, port))
+
+
+def choose(flow: int, switch_salt: int, hops: int) -> int:
+    """The index of the port that a flow takes."""
+    return ((flow * switch_salt & 0xFFFFFFFF) >> 16) * hops >> 16
+
+
+def trace(topology: Topology, source: str, destination: str, flow: int) -> tuple[str, ...]:
+    path = [source] if source in topology.switches else [source, topology.home(source)]
+    while path[-1] != destination:
+        ports = topology.ports_toward(path[-1], destination)
+        path.append(ports[choose(flow, salt(path[-1]), len(ports))].peer if len(ports) > 1 else ports[0].peer)
+    return tuple(path)
+
+
+def pin(topology: Topology, path: Sequence[str], source: int, destination: int) -> int:
+    """A source port with which packets between these addresses follow a shortest path; failing that, any."""
+    forks = []
+    for node, following in pairwise(path):
+        ports = topology.ports_toward(node, path[-1]) if node in topology.switches else []
+        if len(ports) > 1:
+            forks.append((salt(node), len(ports), ports.index(topology.port(node, following))))
+    for source_port in wire.SOURCE_PORTS:
+        flow = flow_hash(source, destination, source_port)
+        if all(choose(flow, switch_salt, hops) == wanted for switch_salt, hops, wanted in forks):
+            return source_port
+    return wire.SOURCE_PORTS[0]

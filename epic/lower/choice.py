@@ -1,0 +1,159 @@
+"""Gives each group the layout, and each collective the algorithm, that is predicted to be fastest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from epic.errors import SourceError
+from epic.ir import memory
+from epic.ir.memory import Footprint
+from epic.ir.plan import Alternative, Choice, CollectivePlan, GroupPlan, Plan
+from epic.ir.program import MAX_LENGTH, Collective, Group
+from epic.ir.types import Algorithm, Kind, Mode
+from epic.lower.context import Context
+from epic.lower.cost import CostModel
+from epic.lower.lanes import choose_lanes, fixed_point_bound
+from epic.lower.layouts import Layout, candidate_layouts
+from epic.lower.sizing import Infeasible
+
+_ON_HOSTS = Layout()
+_LABELS = {
+    Algorithm.RING: "ring on the hosts",
+    Algorithm.DOUBLING: "recursive doubling on the hosts",
+    Algorithm.HYBRID_RING: ", then a ring of leaders",
+    Algorithm.HYBRID_DOUBLING: ", then recursive doubling among leaders",
+}
+
+
+@dataclass(frozen=True)
+class _Option:
+    layout: Layout
+    choice: Choice
+
+    @property
+    def name(self) -> str:
+        return (self.layout.name if self.layout.trees else "") + _LABELS.get(self.choice.algorithm, "")
+
+
+def choose_algorithms(plan: Plan, context: Context) -> Plan:
+    """Groups get memory in the order of the spec."""
+    used = dict.fromkeys(context.topology.switches, Footprint())
+    groups = []
+    collectives: dict[str, CollectivePlan] = {}
+    for group, wishes in zip(plan.groups, context.program.groups, strict=True):
+        chooser = _GroupChooser(plan, group, wishes, context, used)
+        groups.append(replace(group, trees=chooser.layout.trees, leaders=chooser.layout.leaders))
+        collectives |= {spec.name: chooser.plan(spec) for spec in chooser.specs}
+        for tree in chooser.layout.trees:
+            used |= {switch: used[switch].plus(need) for switch, need in memory.footprints(tree).items()}
+    return replace(
+        plan, groups=tuple(groups), collectives=tuple(collectives[each.spec.name] for each in plan.collectives)
+    )
+
+
+class _GroupChooser:
+    def __init__(
+        self, plan: Plan, group: GroupPlan, wishes: Group, context: Context, used: dict[str, Footprint]
+    ) -> None:
+        self._context, self._ranks, self._cost = context, len(group.hosts), CostModel(plan, group, context.topology)
+        self._is_forced = context.mode not in (Mode.AUTO, Mode.HOST)
+        self.specs = [each.spec for each in plan.collectives if each.spec.group == group.name]
+        wanted = self.specs and context.mode is not Mode.HOST
+        layouts, self._refusals = candidate_layouts(plan, wishes, context, used) if wanted else ([], {})
+        self._layouts = [_ON_HOSTS] * (not self._is_forced or not self.specs) + layouts
+        if not self._layouts:
+            raise self._unmet(self.specs[0], next(iter(self._refusals.values())))
+        self.layout = min(self._layouts, key=self._total_seconds)
+
+    def plan(self, spec: Collective) -> CollectivePlan:
+        try:
+            options = self._options(spec, self.layout)
+        except Infeasible as refusal:
+            raise self._unmet(spec, refusal) from None
+        length = spec.nominal_length(self._ranks)
+        choices = (
+            tuple(self._by_length(spec, options))
+            if spec.length is None
+            else (self._best(spec, options, length).choice,)
+        )
+        chosen = next(
+            option
+            for option in options
+            if option.choice.algorithm is CollectivePlan(spec, choices).choice(length).algorithm
+        )
+        seconds = self._seconds(spec, chosen, length)
+        return CollectivePlan(spec, choices, seconds, tuple(self._alternatives(spec, chosen, seconds)))
+
+    def _unmet(self, spec: Collective, refusal: Infeasible) -> SourceError:
+        message = f"'{spec.name}' cannot run in {self._context.mode} mode: {refusal.reason}"
+        return SourceError(self._context.program.collective_spans[spec.name], message, refusal.hint)
+
+    def _own_options(self, spec: Collective, layout: Layout) -> list[_Option]:
+        if not layout.trees:
+            return [_Option(layout, Choice(algorithm)) for algorithm in (Algorithm.DOUBLING, Algorithm.RING)]
+        algorithms = [Algorithm.HYBRID_DOUBLING, Algorithm.HYBRID_RING] if layout.leaders.paths else [Algorithm.TREE]
+        if layout.leaders.paths and spec.kind not in (Kind.ALLREDUCE, Kind.BARRIER):
+            raise Infeasible("a hybrid does only allreduce and barrier", "")
+        if layout.leaders.paths and spec.rounds_floats and spec.dtype.bits == 16:
+            raise Infeasible("each rack's result would be rounded to 16 bits", "")
+        bits = choose_lanes(spec, layout.trees, self._context.topology)
+        return [_Option(layout, Choice(each, None, bits, fixed_point_bound(layout.trees, bits))) for each in algorithms]
+
+    def _options(self, spec: Collective, layout: Layout) -> list[_Option]:
+        """Those on the hosts come first, so that a switch is used only where it is faster."""
+        on_hosts = [] if self._is_forced else self._own_options(spec, _ON_HOSTS)
+        try:
+            return on_hosts + (self._own_options(spec, layout) if layout.trees else [])
+        except Infeasible:
+            if self._is_forced:
+                raise
+            return on_hosts
+
+    def _seconds(self, spec: Collective, option: _Option, length: int) -> float:
+        return self._cost.seconds(spec, length, option.choice, option.layout)
+
+    def _best(self, spec: Collective, options: list[_Option], length: int) -> _Option:
+        return min(options, key=lambda option: self._seconds(spec, option, length))
+
+    def _total_seconds(self, layout: Layout) -> float:
+        total = 0.0
+        for spec in self.specs:
+            try:
+                options = self._options(spec, layout)
+            except Infeasible:
+                return float("inf")
+            total += min(self._seconds(spec, option, spec.nominal_length(self._ranks)) for option in options)
+        return total
+
+    def _by_length(self, spec: Collective, options: list[_Option]) -> Iterator[Choice]:
+        """Compares at each power of two, and finds by bisection where the winner changes."""
+        low, winner = 0, self._best(spec, options, 0)
+        for length in (1 << bits for bits in range(MAX_LENGTH.bit_length())):
+            best, high = self._best(spec, options, length), length
+            if best is not winner:
+                while high - low > 1:
+                    middle = (low + high) // 2
+                    low, high = (middle, high) if self._best(spec, [winner, best], middle) is winner else (low, middle)
+                yield replace(winner.choice, up_to=low)
+            low, winner = length, best
+        yield winner.choice
+
+    def _alternatives(self, spec: Collective, chosen: _Option, best: float) -> Iterator[Alternative]:
+        timed: list[tuple[float, _Option]] = []
+        refused = {name: refusal.reason for name, refusal in self._refusals.items()}
+        for layout in dict.fromkeys([_ON_HOSTS, *self._layouts]):
+            try:
+                options = [option for option in self._own_options(spec, layout) if option != chosen]
+                timed += ((self._seconds(spec, option, spec.nominal_length(self._ranks)), option) for option in options)
+            except Infeasible as refusal:
+                refused[layout.name] = refusal.reason
+        for seconds, option in sorted(timed, key=lambda each: each[0]):
+            if seconds >= best:
+                reason = "slower" if seconds > best else "no faster"
+            elif option.layout.trees:
+                reason = "the group's collectives together are faster with another layout"
+            else:
+                reason = f"{self._context.mode} mode was asked for" if self._is_forced else "about as fast"
+            yield Alternative(option.name, seconds, reason)
+        yield from (Alternative(name, None, reason) for name, reason in refused.items())

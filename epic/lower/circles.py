@@ -1,0 +1,50 @@
+"""Seats each group's hosts in a circle, for the algorithms that need no switch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from epic.errors import SourceError
+from epic.ir import ecmp, timing, wire
+from epic.ir.plan import Circle, Plan
+from epic.ir.topology import Topology
+from epic.lower.context import Context
+from epic.lower.paths import LinkLoad
+
+
+def seat_groups(plan: Plan, context: Context) -> Plan:
+    topology = context.topology
+    for group in plan.groups:
+        reachable = topology.distances(topology.home(group.hosts[0]))
+        for host in (host for host in group.hosts if topology.home(host) not in reachable):
+            span = context.program.group_spans[group.name]
+            raise SourceError(span, f"no path joins '{group.hosts[0]}' and '{host}'", "link their switches")
+    groups = (replace(group, everyone=seat(plan, topology, group.hosts)) for group in plan.groups)
+    return replace(plan, groups=tuple(groups))
+
+
+def seat(plan: Plan, topology: Topology, hosts: Sequence[str]) -> Circle:
+    order, load = _by_proximity(topology, hosts), LinkLoad(topology)
+    paths, ports = [], []
+    for host, following in zip(order, [*order[1:], order[0]], strict=True):
+        paths.append(load.lightest_path(host, following)[1])
+        load.add(paths[-1])
+        ports.append(ecmp.pin(topology, paths[-1], plan.address(host), plan.address(following)))
+    circle = Circle(tuple(paths), wire.payload_for_mtu(topology.smallest_mtu(hosts)), source_ports=tuple(ports))
+    pace = timing.CircleTiming(circle, topology)
+    # A ring keeps half of its window in flight.
+    return replace(circle, window=timing.window_for(2 * pace.round_trip, pace.step))
+
+
+def _by_proximity(topology: Topology, hosts: Sequence[str]) -> list[str]:
+    """Rack by rack, each time on to the nearest that is left, so that a ring enters each rack and pod once."""
+    racks: dict[str, list[str]] = {}
+    for host in hosts:
+        racks.setdefault(topology.home(host), []).append(host)
+    order, rack = [], topology.home(hosts[0])
+    while True:
+        order += racks.pop(rack)
+        if not racks:
+            return order
+        rack = min(racks, key=topology.distances(rack).__getitem__)

@@ -1,0 +1,45 @@
+"""Predicts how long a collective takes, as the simulator would run it. See "The cost model" in docs/choosing.md."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from epic.ir.plan import Choice, Circle, GroupPlan, Plan, Tree
+from epic.ir.program import Collective
+from epic.ir.topology import Topology
+from epic.ir.types import Algorithm, Kind
+from epic.lower.cost.circle import CircleCost
+from epic.lower.cost.tree import TreeCost
+from epic.lower.layouts import Layout
+
+
+class CostModel:
+    def __init__(self, plan: Plan, group: GroupPlan, topology: Topology) -> None:
+        self._plan, self._group, self._topology = plan, group, topology
+        # By identity, since hashing a large tree takes as long as costing it. The keys are kept alive beside.
+        self._trees: dict[int, tuple[Tree, TreeCost]] = {}
+        self._circles: dict[int, tuple[Circle, CircleCost]] = {}
+
+    def seconds(self, spec: Collective, length: int, choice: Choice, layout: Layout) -> float:
+        algorithm = choice.algorithm
+        if algorithm is Algorithm.TREE:
+            return self._tree(layout.trees[0]).seconds(spec, length, choice.lane_bits)
+        is_ring = algorithm in (Algorithm.RING, Algorithm.HYBRID_RING)
+        on_hosts = self._circle(layout.leaders if algorithm.is_hybrid else self._group.everyone).seconds(
+            spec, length, is_ring
+        )
+        if not algorithm.is_hybrid:
+            return on_hosts
+        racks, broadcast = list(map(self._tree, layout.trees)), replace(spec, kind=Kind.BROADCAST)
+        reduction = max(rack.seconds(spec, length, choice.lane_bits) for rack in racks)
+        return reduction + on_hosts + max(rack.seconds(broadcast, length, 0) for rack in racks)
+
+    def _tree(self, tree: Tree) -> TreeCost:
+        if id(tree) not in self._trees:
+            self._trees[id(tree)] = tree, TreeCost(tree, self._topology)
+        return self._trees[id(tree)][1]
+
+    def _circle(self, circle: Circle) -> CircleCost:
+        if id(circle) not in self._circles:
+            self._circles[id(circle)] = circle, CircleCost(self._plan, circle, self._topology)
+        return self._circles[id(circle)][1]

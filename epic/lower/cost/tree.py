@@ -1,0 +1,67 @@
+"""The time of a collective on a tree."""
+
+from __future__ import annotations
+
+from epic.ir import wire
+from epic.ir.capabilities import native_lane_bits
+from epic.ir.plan import Tree
+from epic.ir.program import Collective
+from epic.ir.timing import TreeTiming
+from epic.ir.topology import Topology
+from epic.ir.types import Kind, Mode
+from epic.lower.cost.loss import any_loss, path_loss
+
+_SCALE_BYTES_PER_BLOCK, _SCALE_BYTES_PER_STEP = 8, 512
+_ACKS_PER_WINDOW = 4
+
+
+class TreeCost:
+    def __init__(self, tree: Tree, topology: Topology) -> None:
+        timing = TreeTiming(tree, topology)
+        self._tree, self._ranks, self._trips = tree, len(tree.hosts), timing.round_trips(queueing=True)
+        self._per_byte = max(timing.busy.values())
+        per_hop = set(tree.modes.values()) != {Mode.TRANSLATED}
+        self._ack_bytes = wire.ACK_BYTES * (1 if per_hop else min(1, _ACKS_PER_WINDOW / tree.window))
+        self._stall, self._timeout = _loss_costs(tree, timing, topology)
+
+    def seconds(self, spec: Collective, length: int, lane_bits: int) -> float:
+        """A round trip for the first step, then each of the others at the pace of the busiest link or the window."""
+        payload, window = self._tree.payload, self._tree.window
+        segments = self._ranks if spec.kind in (Kind.REDUCE_SCATTER, Kind.ALLGATHER) else 1
+        elements = length // segments if spec.kind is Kind.REDUCE_SCATTER else length
+        size = elements * (lane_bits or native_lane_bits(spec)) // 8
+        if not size:
+            return self._round_trip(0) + self._timeout
+        full, rest = divmod(size, payload)
+        steps = blocks = segments * (full + bool(rest))
+        data = segments * (full * payload + wire.step_size(rest))
+        first = payload if full else wire.step_size(rest)
+        start = self._round_trip(first)
+        if lane_bits:
+            scales, per_step = blocks * _SCALE_BYTES_PER_BLOCK, min(payload, _SCALE_BYTES_PER_STEP)
+            start += self._round_trip(wire.step_size(min(scales, per_step))) + self._timeout
+            steps, data = steps + (scales - 1) // per_step, data + max(0, scales - per_step)
+        on_links = (data - first + (steps - 1) * (wire.packet_bytes(0) + self._ack_bytes)) * self._per_byte
+        by_window = (steps - 1) // window * self._round_trip(first) + (steps - 1) % window * on_links / max(
+            1, steps - 1
+        )
+        return start + max(on_links, by_window) + self._timeout + (steps - 1) * self._stall
+
+    def _round_trip(self, payload: int) -> float:
+        return max(trip.of(payload) for trip in self._trips)
+
+
+def _loss_costs(tree: Tree, timing: TreeTiming, topology: Topology) -> tuple[float, float]:
+    """The time that losses add to each step of a stream, and to its last step, where only a timer finds them."""
+    lossy = [(edge, chance) for edge in tree.edges if (chance := path_loss(edge.path, topology))]
+    if not lossy:
+        return 0.0, 0.0
+    modes = tree.modes
+    timeout = any_loss([chance for _, chance in lossy] * 2) * max(timing.timeout_ns(edge) for edge, _ in lossy) / 1e9
+    shared = any_loss([chance for edge, chance in lossy if modes[edge.parent] is Mode.TRANSLATED] * 2)
+    stall = shared * timing.round_trip * K["t"]
+    local = [chance * timing.ack_delay(edge) for edge, chance in lossy if modes[edge.parent] is not Mode.TRANSLATED]
+    return stall + sum(local) * K["a"], timeout
+
+
+K = {"t": 1.0, "a": 1.0}

@@ -1,0 +1,69 @@
+"""Fits a tree's payload to the MTU and its window to the round trip and to the memory that is left."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from epic.ir import memory, timing, wire
+from epic.ir.capabilities import CAPABILITIES
+from epic.ir.memory import Footprint
+from epic.ir.plan import Tree
+from epic.ir.program import Group
+from epic.ir.topology import Topology
+from epic.ir.types import Mode
+from epic.ir.units import format_size
+
+
+class Infeasible(Exception):
+    """Why something cannot be done in the switches, and what would help."""
+
+    def __init__(self, reason: str, hint: str) -> None:
+        super().__init__(reason)
+        self.reason, self.hint = reason, hint
+
+
+def fit_tree(tree: Tree, group: Group, topology: Topology, used: Mapping[str, Footprint]) -> Tree:
+    """The tree with its payload, its window and its place in each switch's memory."""
+    children = tree.children()
+    for node in tree.aggregators:
+        most = CAPABILITIES[topology.switches[node.switch].kind].children_in(node.mode)
+        if len(children[node.switch]) > most:
+            raise Infeasible(
+                f"'{node.switch}' takes at most {most} children in {node.mode} mode", "add a tier of switches"
+            )
+    tree = replace(tree, payload=_payload(tree, group, topology))
+    tree = replace(tree, window=group.window or _ideal_window(tree, topology))
+    while True:
+        needs = memory.footprints(tree)
+        full = [
+            name for name in needs if not used[name].plus(needs[name]).fits(memory.capacity(topology.switches[name]))
+        ]
+        if not full:
+            break
+        if group.window or tree.window == 1:
+            reason = f"'{full[0]}' has no room for the {format_size(needs[full[0]].size)} of group '{group.name}'"
+            raise Infeasible(reason, "give the switch more memory, or the group a smaller window or payload")
+        tree = replace(tree, window=tree.window // 2)
+    starts = ((node, used[node.switch]) for node in tree.aggregators)
+    placed = (replace(node, first_slot=at.slots, first_cell=at.cells, first_arrival=at.arrivals) for node, at in starts)
+    return replace(tree, aggregators=tuple(placed))
+
+
+def _payload(tree: Tree, group: Group, topology: Topology) -> int:
+    mtu = min(topology.path_mtu(edge.parent, edge.child) for edge in tree.edges)
+    limits = {f"an MTU of {mtu}": wire.payload_for_mtu(mtu)}
+    limits |= {f"'{name}'": CAPABILITIES[topology.switches[name].kind].largest_payload for name in tree.modes}
+    tightest = min(limits, key=limits.__getitem__)
+    if group.payload and group.payload > limits[tightest]:
+        raise Infeasible(
+            f"a payload of {group.payload} bytes does not fit {tightest}", f"use {limits[tightest]} or less"
+        )
+    return group.payload or limits[tightest]
+
+
+def _ideal_window(tree: Tree, topology: Topology) -> int:
+    pace = timing.TreeTiming(tree, topology)
+    # Where a loss stalls one link, the others go on only as far as the window reaches beyond the round trip.
+    trips = 1 if tree.aggregators[0].mode is Mode.TRANSLATED else 2
+    return timing.window_for(trips * pace.round_trip, pace.step)

@@ -1,0 +1,44 @@
+/* One-packet messages on a reliable connection, through rings of buffers. What arrives waits until it is released. */
+#ifndef EPIC_CHANNEL_H
+#define EPIC_CHANNEL_H
+
+#include "arena.h"
+#include "transport.h"
+
+typedef struct channel_message {
+    const uint8_t *data;
+    uint32_t length, immediate;
+} channel_message;
+
+typedef struct epic_channel {
+    epic_transport *transport;
+    uint32_t queue, payload, send_depth, receive_depth;
+    uint64_t sent, acknowledged, arrived, released;
+    uint8_t *send_buffers, *receive_buffers;
+    channel_message *inbox;
+} epic_channel;
+
+/* Channels that always send the same messages may share `send_buffers`; null gives this one its own. */
+void channel_layout(epic_channel *channel, epic_arena *arena, const epic_queue_spec *spec, uint8_t *send_buffers);
+void channel_attach(epic_channel *channel, epic_transport *transport, uint32_t queue);
+void channel_on_completion(epic_channel *channel, const epic_completion *completion);
+
+/* The buffer that channel_send() will send, or null while all are in use. */
+static inline uint8_t *channel_room(const epic_channel *channel)
+{
+    if (channel->sent - channel->acknowledged == channel->send_depth)
+        return NULL;
+    return channel->send_buffers + channel->sent % channel->send_depth * channel->payload;
+}
+
+void channel_send(epic_channel *channel, uint32_t length, uint32_t immediate);
+
+/* The oldest message that has not been released, or null. */
+static inline const channel_message *channel_peek(const epic_channel *channel)
+{
+    return channel->released == channel->arrived ? NULL : &channel->inbox[channel->released % channel->receive_depth];
+}
+
+void channel_release(epic_channel *channel);
+
+#endif

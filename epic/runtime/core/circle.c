@@ -1,0 +1,171 @@
+#include "circle.h"
+
+#include "bytes.h"
+#include "call.h"
+
+#define FAR_WINDOW 16 /* Only the ring's own links carry long streams. */
+
+static uint32_t seat_of(const epic_circle *circle, uint32_t rank)
+{
+    uint32_t seat = 0;
+    while (seat < circle->size && circle->seats[seat].rank != rank)
+        seat++;
+    return seat;
+}
+
+static uint32_t window_at(const epic_circle *circle, unsigned level)
+{
+    return level ? (uint32_t)smaller(circle->window, FAR_WINDOW) : circle->window;
+}
+
+uint32_t circle_queue_specs(const epic_group *group, const epic_circle *circle, uint32_t rank, epic_queue_spec *specs)
+{
+    uint32_t seat = seat_of(circle, rank), link = 0;
+    for (; seat < circle->size && 1u << link / 2 < circle->size; link++) {
+        uint32_t distance = 1u << link / 2, window = window_at(circle, link / 2);
+        uint32_t peer = circle->seats[(seat + (link % 2 ? circle->size - distance : distance)) % circle->size].rank;
+        epic_connection connection = {circle->first_qpn + link, group->members[peer].address, circle->first_qpn + (link ^ 1),
+                                      circle->seats[seat].source_port ^ link, circle->mtu, window, circle->retransmit_ns};
+        specs[link] = (epic_queue_spec){connection, false, group->first_psn, window, 2 * window, window};
+    }
+    return link;
+}
+
+void circle_layout(circle_rank *self, epic_arena *arena, const epic_group *group, const epic_circle *circle, uint32_t rank)
+{
+    epic_queue_spec specs[CIRCLE_MAX_LINKS];
+    epic_channel measured;
+    self->group = group;
+    self->circle = circle;
+    self->rank = rank;
+    self->seat = seat_of(circle, rank);
+    self->link_count = circle_queue_specs(group, circle, rank, specs);
+    self->links = epic_take(arena, self->link_count, sizeof *self->links);
+    for (uint32_t link = 0; link < self->link_count; link++)
+        channel_layout(self->links ? &self->links[link] : &measured, arena, &specs[link], NULL);
+    self->kept = epic_take(arena, window_at(circle, 1) / 2, circle->mtu);
+    self->scratch = epic_take(arena, 1, circle->mtu);
+}
+
+void circle_attach(circle_rank *self, epic_transport *transport, uint32_t first_queue)
+{
+    for (uint32_t link = 0; link < self->link_count; link++)
+        channel_attach(&self->links[link], transport, first_queue + link);
+}
+
+void circle_start(circle_rank *self, const epic_task *task)
+{
+    const epic_circle *circle = self->circle;
+    circle_job *job = &self->job;
+    epic_call call = epic_as_carried(&task->call);
+    uint64_t total = call.count * (call.kind == EPIC_ALLGATHER ? circle->size : 1), part = total / circle->size;
+    bool is_ring = call.algorithm == EPIC_RING && total && circle->size > 1;
+
+    memset(job, 0, sizeof *job);
+    job->source = is_ring ? ring_round : doubling_round;
+    job->format = lanes_format(&call, self->group->ranks);
+    job->check = task->check;
+    /* Half a window, so that the other half covers the ACKs' round trip, and nobody waits for room to start. */
+    uint64_t chunk = (uint64_t)window_at(circle, !is_ring) / 2 * (circle->mtu >> job->format.lane_log);
+    job->setting = (round_setting){circle, call.kind, self->seat, seat_of(circle, call.root), total, chunk};
+    job->input = (element_range){0, total, (uint8_t *)task->input};
+    job->output = (element_range){0, total, task->output};
+    element_range *own = call.kind == EPIC_ALLGATHER || call.kind == EPIC_BROADCAST ? &job->input : &job->output;
+    if (call.kind == EPIC_ALLGATHER || call.kind == EPIC_REDUCE_SCATTER)
+        *own = (element_range){self->rank * part, (self->rank + 1) * part, own->memory};
+    else if (epic_has_root(call.kind) && self->rank != call.root)
+        own->end = 0;
+}
+
+/* The part of a block that lies in a range. */
+static element_range overlap(const circle_job *job, element_range range, uint64_t first, uint64_t count)
+{
+    uint64_t start = larger(first, range.first), end = smaller(first + count, range.end);
+    if (start >= end)
+        return (element_range){first, first, NULL};
+    return (element_range){start, end, range.memory + ((start - range.first) << epic_size_log(job->format.type))};
+}
+
+static void take_input(const circle_job *job, uint8_t *lanes, uint64_t first, uint64_t count)
+{
+    element_range given = overlap(job, job->input, first, count);
+    if (given.end - given.first < count)
+        memset(lanes, 0, count << job->format.lane_log);
+    if (given.memory)
+        lanes_encode(&job->format, lanes + ((given.first - first) << job->format.lane_log), given.memory, given.end - given.first);
+}
+
+static void finish(const circle_job *job, uint8_t *lanes, uint64_t first, uint64_t count)
+{
+    element_range wanted = overlap(job, job->output, first, count);
+    size_t size = count << epic_size_log(job->format.type);
+    if (!wanted.memory)
+        return;
+    if (job->current.takes_finished) {
+        memcpy(wanted.memory, lanes, size);
+        return;
+    }
+    lanes_decode(&job->format, wanted.memory, lanes + ((wanted.first - first) << job->format.lane_log), wanted.end - wanted.first);
+    if (job->current.sends_finished)
+        memcpy(lanes, wanted.memory, size);
+}
+
+static uint32_t wire_size(const circle_job *job, uint64_t count, bool finished)
+{
+    return (uint32_t)(count << (finished ? epic_size_log(job->format.type) : job->format.lane_log));
+}
+
+/* Does the current round's next packet, if what it needs is there. */
+static task_state work_on_block(circle_rank *self)
+{
+    circle_job *job = &self->job;
+    const circle_round *current = &job->current;
+    epic_channel *from = current->takes_from == NO_LINK ? NULL : &self->links[current->takes_from];
+    epic_channel *to = current->sends_to == NO_LINK ? NULL : &self->links[current->sends_to];
+    const channel_message *taken = from ? channel_peek(from) : NULL;
+    if ((from && !taken) || (to && !channel_room(to)))
+        return TASK_WAITING;
+    uint64_t first = current->first + job->done;
+    uint64_t count = smaller(self->circle->mtu >> job->format.lane_log, current->count - job->done);
+    uint32_t size = wire_size(job, count, current->takes_finished);
+    if (taken && (taken->immediate != job->check || taken->length != size))
+        return TASK_FOREIGN_PACKET;
+
+    uint8_t *kept = current->keeps || current->takes_kept ? self->kept + (job->done << job->format.lane_log) : NULL;
+    uint8_t *lanes = to ? channel_room(to) : kept ? kept : self->scratch;
+    if (current->takes_input)
+        take_input(job, lanes, first, count);
+    else if (lanes != kept)
+        memcpy(lanes, current->takes_kept ? kept : taken->data, size);
+    if (taken && (current->takes_input || current->takes_kept))
+        lanes_combine(job->format.operation, job->format.lane_log, lanes, taken->data, size);
+    if (current->finishes)
+        finish(job, lanes, first, count);
+    if (to)
+        channel_send(to, wire_size(job, count, current->sends_finished), job->check);
+    if (from)
+        channel_release(from);
+    job->done += count;
+    return TASK_DONE;
+}
+
+task_state circle_advance(circle_rank *self)
+{
+    circle_job *job = &self->job;
+    for (;;) {
+        if (!job->in_round) {
+            if (!job->source(&job->setting, job->next_round, &job->current))
+                return TASK_DONE;
+            job->next_round++;
+            job->done = 0;
+            /* An empty call still sends packets, so that ranks meet. Empty rounds of other calls do not. */
+            if (!job->current.count && job->setting.total)
+                continue;
+            job->in_round = true;
+        }
+        task_state state = work_on_block(self);
+        if (state != TASK_DONE)
+            return state;
+        job->in_round = job->done < job->current.count;
+    }
+}

@@ -1,0 +1,53 @@
+#include "stages.h"
+
+#include "call.h"
+
+static bool is_hybrid(const epic_call *call) { return call->algorithm >= EPIC_HYBRID_RING; }
+
+const char *stages_refusal(const epic_group *group, uint32_t rank, const epic_call *call)
+{
+    if (call->algorithm == EPIC_TREE && group->members[rank].tree_ranks != group->ranks)
+        return "the group has no tree that spans it";
+    if (is_hybrid(call) && (!group->leaders.size || (call->kind != EPIC_ALLREDUCE && call->kind != EPIC_BARRIER)))
+        return "the group has no hybrid for this collective";
+    return NULL;
+}
+
+static uint32_t hybrid_stages(const epic_member *member, uint32_t rank, const epic_task *whole, epic_stage *stages)
+{
+    epic_stage *next = stages;
+    epic_task among_leaders = *whole, within = *whole;
+    within.call.root = member->leader;
+    if (member->tree_ranks) {
+        within.call.kind = EPIC_REDUCE;
+        within.call.op = whole->call.op == EPIC_AVG ? EPIC_SUM : whole->call.op;
+        *next++ = (epic_stage){ON_TREE, whole->call.count ? within : *whole};
+        among_leaders.input = whole->output;
+    }
+    if (member->leader == rank) {
+        among_leaders.call.algorithm = whole->call.algorithm == EPIC_HYBRID_RING ? EPIC_RING : EPIC_DOUBLING;
+        *next++ = (epic_stage){ON_LEADERS, among_leaders};
+    }
+    if (member->tree_ranks) {
+        within.call.kind = EPIC_BROADCAST;
+        within.call = epic_normalize(&within.call);
+        within.input = whole->output;
+        *next++ = (epic_stage){ON_TREE, within};
+    }
+    return (uint32_t)(next - stages);
+}
+
+uint32_t stages_of(const epic_group *group, uint32_t rank, const epic_task *whole, epic_stage stages[MAX_STAGES])
+{
+    const epic_call *call = &whole->call;
+    if (is_hybrid(call))
+        return hybrid_stages(&group->members[rank], rank, whole, stages);
+    uint32_t count = 0;
+    /* The head of a chain hears from nobody, so it would return even if the others had made another call. */
+    if (call->algorithm == EPIC_RING && epic_has_root(call->kind) && call->count) {
+        epic_call barrier = {.kind = EPIC_BARRIER, .algorithm = EPIC_DOUBLING};
+        stages[count++] = (epic_stage){ON_EVERYONE, {.call = barrier, .check = whole->check}};
+    }
+    stages[count++] = (epic_stage){call->algorithm == EPIC_TREE ? ON_TREE : ON_EVERYONE, *whole};
+    return count;
+}

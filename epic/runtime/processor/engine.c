@@ -1,0 +1,118 @@
+#include "engine.h"
+
+#include <stdlib.h>
+
+#include "bytes.h"
+#include "step.h"
+#include "tree.h"
+
+/* Ranks have at most a window of steps unanswered, so a window of receive buffers for each edge is enough. */
+static epic_engine *lay_out(epic_arena *arena, const engine_config *config, const softrc_settings *settings,
+                            const epic_queue_spec *specs)
+{
+    uint32_t count = config->children + config->has_parent;
+    epic_engine *engine = epic_take(arena, 1, sizeof *engine);
+    softrc *rc = softrc_create(arena, settings, specs, count);
+    epic_channel measured, *edges = epic_take(arena, count, sizeof *edges);
+    uint8_t *results = epic_take(arena, specs->send_depth, specs->connection.mtu);
+    for (uint32_t i = 0; i < count; i++) {
+        /* When only measuring, any pointer but null says that the buffers are shared. */
+        uint8_t *shared = i == config->children ? NULL : engine ? results : (uint8_t *)&measured;
+        channel_layout(engine ? &edges[i] : &measured, arena, &specs[i], shared);
+        if (engine)
+            channel_attach(&edges[i], softrc_transport(rc), i);
+    }
+    if (engine)
+        *engine = (epic_engine){rc, config, edges, arena->used};
+    return engine;
+}
+
+epic_engine *engine_create(const engine_config *config, uint64_t min_retransmit_ns, epic_counters *counters)
+{
+    uint32_t count = config->children + config->has_parent;
+    softrc_settings settings = {config->mac, config->mac, config->address, min_retransmit_ns, counters};
+    epic_queue_spec *specs = calloc(count, sizeof *specs);
+    if (!specs)
+        return NULL;
+    for (uint32_t i = 0; i < count; i++)
+        specs[i] = tree_queue_spec(config->edges[i].connection, config->first_psn);
+    epic_arena arena = {0};
+    lay_out(&arena, config, &settings, specs);
+    arena = (epic_arena){calloc(1, arena.used), 0};
+    epic_engine *engine = arena.base ? lay_out(&arena, config, &settings, specs) : NULL;
+    free(specs);
+    return engine;
+}
+
+/* The buffer for the next result, once every child has acknowledged what was in it. */
+static uint8_t *result_room(const epic_engine *engine)
+{
+    for (uint32_t i = 0; i < engine->config->children; i++)
+        if (!channel_room(&engine->edges[i]))
+            return NULL;
+    return channel_room(engine->edges);
+}
+
+static void send_result(epic_engine *engine, uint32_t length, uint32_t immediate)
+{
+    for (uint32_t i = 0; i < engine->config->children; i++) {
+        const engine_edge *edge = &engine->config->edges[i];
+        bool needed = step_is_for(immediate, edge->first_position, edge->last_position);
+        channel_send(&engine->edges[i], needed ? length : 0, immediate);
+    }
+}
+
+/* Children that disagree are never combined. They stall, and compare notes on the side channel. */
+static bool all_have_sent(const epic_engine *engine, const channel_message *first)
+{
+    for (uint32_t i = 1; first && i < engine->config->children; i++) {
+        const channel_message *other = channel_peek(&engine->edges[i]);
+        if (!other || other->immediate != first->immediate || other->length != first->length)
+            return false;
+    }
+    return first;
+}
+
+static bool combine_step(epic_engine *engine, epic_channel *parent)
+{
+    if (!all_have_sent(engine, channel_peek(engine->edges)))
+        return false;
+    channel_message first = *channel_peek(engine->edges);
+    uint8_t *lanes = parent ? channel_room(parent) : result_room(engine);
+    if (!lanes)
+        return false;
+    memcpy(lanes, first.data, first.length);
+    for (uint32_t i = 0; i < engine->config->children; i++) {
+        if (i)
+            lanes_combine(step_operation(first.immediate), step_lane_log(first.immediate), lanes,
+                          channel_peek(&engine->edges[i])->data, first.length);
+        channel_release(&engine->edges[i]);
+    }
+    if (parent)
+        channel_send(parent, first.length, first.immediate);
+    else
+        send_result(engine, first.length, first.immediate);
+    return true;
+}
+
+static bool pass_result_down(epic_engine *engine, epic_channel *parent)
+{
+    const channel_message *result = parent ? channel_peek(parent) : NULL;
+    uint8_t *room = result ? result_room(engine) : NULL;
+    if (!room)
+        return false;
+    memcpy(room, result->data, result->length);
+    send_result(engine, result->length, result->immediate);
+    channel_release(parent);
+    return true;
+}
+
+void engine_receive(epic_engine *engine, const uint8_t *frame, size_t length, uint64_t now)
+{
+    epic_transport *transport = softrc_transport(engine->rc);
+    epic_channel *parent = engine->config->has_parent ? &engine->edges[engine->config->children] : NULL;
+    softrc_receive(engine->rc, frame, length, now);
+    for (epic_completion completion; transport->poll(transport, &completion);)
+        channel_on_completion(&engine->edges[completion.queue], &completion);
+    while (combine_step(engine, parent) || pass_result_down(engine, parent)) {}
+}

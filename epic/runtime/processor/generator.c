@@ -1,0 +1,50 @@
+#include "generator.h"
+
+#include "bytes.h"
+#include "roce.h"
+#include "step.h"
+
+void generator_start(epic_generator *generator, const generator_config *config, uint64_t min_period_ns)
+{
+    *generator = (epic_generator){.config = config, .period_ns = larger(config->period_ns, min_period_ns)};
+    generator->next_tick = config->count ? generator->period_ns : EPIC_NEVER;
+}
+
+/* A request that finds no room is lost, which the next ticks repair. */
+void generator_receive(epic_generator *generator, const uint8_t *frame, size_t length)
+{
+    roce_packet packet;
+    if (generator->config->count && generator->request_count < GENERATOR_BACKLOG &&
+        roce_read(frame, length, &packet) == ROCE_GOOD)
+        generator->requests[(generator->first_request + generator->request_count++) % GENERATOR_BACKLOG] = packet.qpn;
+}
+
+static size_t write_frame(const generator_config *config, uint8_t *frame, uint32_t qpn, uint32_t size, uint32_t psn)
+{
+    static const uint8_t blank[ROCE_MAX_PAYLOAD];
+    roce_packet packet = {.source = config->address, .destination = config->address, .source_port = 0xC000,
+                          .opcode = ROCE_SEND + ROCE_ONLY_IMMEDIATE, .qpn = qpn, .psn = psn,
+                          .immediate = step_pack(&(step_header){.size = size}), .payload = blank, .length = size};
+    return roce_write(frame, config->mac, config->mac, &packet);
+}
+
+size_t generator_transmit(epic_generator *generator, uint8_t *frame, uint64_t now)
+{
+    const generator_config *config = generator->config;
+    if (now >= generator->next_tick) {
+        generator->next_tick = now + generator->period_ns;
+        generator->ticks_due = config->count;
+    }
+    if (generator->ticks_due)
+        return write_frame(config, frame, config->qpns[--generator->ticks_due], 0, 0);
+    if (!generator->request_count)
+        return 0;
+    /* A blank's PSN counts those that follow it. */
+    uint32_t qpn = generator->requests[generator->first_request], following = config->batch - ++generator->blanks_sent;
+    if (!following) {
+        generator->blanks_sent = 0;
+        generator->requests[generator->first_request] = 0;
+        generator->first_request = --generator->request_count ? (generator->first_request + 1) % GENERATOR_BACKLOG : 0;
+    }
+    return write_frame(config, frame, qpn, ROCE_MAX_PAYLOAD, following);
+}
