@@ -9,7 +9,7 @@ import click
 
 import epic
 from epic.cli.options import PATH, json_option, spec_options, take
-from epic.cli.output import print_json
+from epic.cli.output import print_json, report_assumptions
 from epic.ir.printer import format_plan
 
 
@@ -22,6 +22,7 @@ from epic.ir.printer import format_plan
 def command(spec: Path, output: Path | None, emit: str, as_json: bool, **options: Any) -> None:
     """Compile SPEC to P4, table entries and a host library."""
     bundle = epic.compile(spec, **take(options, "target", "fabric", "mode"))
+    report_assumptions(bundle.plan.fabric)
     if emit == "ir":
         click.echo(bundle.files["plan.json"] if as_json else format_plan(bundle.plan), nl=False)
         return

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 import epic
+from epic.cli.output import report_assumptions
 from epic.ir import units
 from epic.ir.types import Mode, SwitchKind
 
@@ -60,7 +61,12 @@ spec_options = combined(
     click.option(
         "--target", type=word_choice(SwitchKind), help="The kind of each switch that names none.  [default: bmv2]"
     ),
-    click.option("--fabric", type=PATH, metavar="FILE", help="Supplies or replaces the spec's fabric."),
+    click.option(
+        "--fabric",
+        type=PATH,
+        metavar="FILE",
+        help="Supplies or replaces the spec's fabric: .epic, containerlab, topology.json, topology.conf or CSV.",
+    ),
     click.option("--mode", type=word_choice(Mode), help="How collectives are carried out.  [default: auto]"),
 )
 lab_options = combined(
@@ -85,7 +91,13 @@ def take(options: dict[str, Any], *names: str) -> dict[str, Any]:
 
 
 def load_bundle(spec: Path, options: dict[str, Any]) -> Bundle:
-    """Compiles a spec, or opens a compiled directory."""
+    """Compiles a spec, or opens a compiled directory, and says what was assumed of its fabric."""
+    bundle = _open_bundle(spec, options)
+    report_assumptions(bundle.plan.fabric)
+    return bundle
+
+
+def _open_bundle(spec: Path, options: dict[str, Any]) -> Bundle:
     if not spec.is_dir():
         return epic.compile(spec, **take(options, "target", "fabric", "mode", "rate"))
     for name in take(options, "target", "fabric", "mode"):

@@ -6,9 +6,12 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from epic.ir.fabric import Fabric
 
 _UNLIMITED_WIDTH = 10_000
 
@@ -33,6 +36,12 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     with console.capture() as capture:
         console.print(table)
     click.echo("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+def report_assumptions(fabric: Fabric) -> None:
+    for assumption in fabric.assumptions:
+        # A stored plan may have been edited, so keep control characters from the terminal.
+        click.echo("assumed " + "".join(c if c.isprintable() else "?" for c in assumption), err=True)
 
 
 def progress(activity: str) -> AbstractContextManager[Any]:

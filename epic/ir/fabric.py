@@ -10,6 +10,7 @@ MAX_HOSTS = 65536
 MAX_SWITCHES = 4096
 MAX_LINKS = 262144
 MAX_PORTS = 509  # v1model numbers ports in 9 bits; 0 is unused, 510 is the switch's processor and 511 drops.
+RATE_TOPIC = "rate"
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class Fabric:
     hosts: tuple[str, ...]
     switches: tuple[Switch, ...]
     links: tuple[Link, ...]
+    assumptions: tuple[str, ...] = ()
+    """What an imported file left open and how it was settled, each as `topic: text`."""
 
     def with_rate(self, rate: float) -> Fabric:
-        return replace(self, links=tuple(replace(link, wire=replace(link.wire, rate=rate)) for link in self.links))
+        links = tuple(replace(link, wire=replace(link.wire, rate=rate)) for link in self.links)
+        still_true = tuple(each for each in self.assumptions if not each.startswith(f"{RATE_TOPIC}:"))
+        return replace(self, links=links, assumptions=still_true)

@@ -29,6 +29,8 @@ def format_signature(spec: Collective) -> str:
 
 def _fabric(plan: Plan) -> Iterator[str]:
     yield f"fabric {plan.fabric.name}"
+    for assumption in plan.fabric.assumptions:
+        yield f"  assumed {assumption!a}"
     for switch in plan.fabric.switches:
         address = plan.addresses.get(switch.name, "?")
         yield f"  switch {switch.name} : {switch.kind} at {address}, memory {format_size(switch.memory)}"
