@@ -43,7 +43,8 @@ class FabricBuilder:
         kind = kind or self.default_kind
         self.switches[name] = Switch(name, kind, DEFAULT_MEMORY[kind] if memory is None else memory)
 
-    def add_link(self, a: str, b: str, wire: Wire, span: Span) -> None:
+    def add_link(self, a: str, b: str, wire: Wire, span: Span, ports: tuple[int, int] = (0, 0)) -> None:
+        """A port of 0 is the node's next. Give either all of a node's ports or none."""
         if len(self._links) == MAX_LINKS:
             self.reserve(span, links=1)
         if a == b:
@@ -54,7 +55,7 @@ class FabricBuilder:
             self._ports[node] += 1
             if self._ports[node] > MAX_PORTS:
                 raise SourceError(span, f"'{node}' has more than {MAX_PORTS} links", "add a tier of switches")
-        self._links.append(Link(a, self._ports[a], b, self._ports[b], wire))
+        self._links.append(Link(a, ports[0] or self._ports[a], b, ports[1] or self._ports[b], wire))
 
     def build(self) -> Fabric:
         for host, span in self.hosts.items():
@@ -69,5 +70,7 @@ class FabricBuilder:
         # Switches name files, and some file systems ignore case.
         if name.lower() in self._declared:
             notes = ((self._declared[name.lower()], "first declared here"),)
-            raise SourceError(span, f"there are two nodes called '{name}'", "rename one of them", notes)
+            same = name in self.hosts or name in self.switches
+            hint = "rename one of them" if same else "names must differ in more than letter case"
+            raise SourceError(span, f"there are two nodes called '{name}'", hint, notes)
         self._declared[name.lower()] = span

@@ -1,11 +1,8 @@
-"""The `fabric` statement, and the node expressions that links and groups share."""
+"""The `fabric` statement."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from itertools import product
-
-from lark import Token
 
 from epic.errors import SourceError, Span, suggest
 from epic.ir import units
@@ -14,6 +11,7 @@ from epic.ir.memory import MAX_MEMORY
 from epic.ir.types import SwitchKind
 from epic.lang import values
 from epic.lang.builder import FabricBuilder
+from epic.lang.names import NodeNames
 from epic.lang.syntax import Node, Source
 from epic.lang.values import between, tokens
 
@@ -30,49 +28,12 @@ _CLOS_READERS: values.Readers = {
 }
 
 
-@dataclass
-class NodeNames:
-    """What a spec may call the nodes of a fabric: arrays, and single nodes."""
-
-    arrays: dict[str, list[str]] = field(default_factory=dict)
-    singles: set[str] = field(default_factory=set)
-
-    def add_array(self, name: str, count: int) -> list[str]:
-        self.arrays[name] = [f"{name}{index}" for index in range(count)]
-        self.singles.update(self.arrays[name])
-        return self.arrays[name]
-
-    def resolve(self, source: Source, nodes: Node) -> list[tuple[str, Token]]:
-        """Each node of a list such as `a, b[0:2]`, with the token that named it."""
-        found: list[tuple[str, Token]] = []
-        for name, selector in map(tokens, tokens(nodes)):
-            found += ((node, name) for node in self._select(source, name, selector))
-            if len(found) > MAX_HOSTS:
-                raise source.error(name, f"this list has more than {MAX_HOSTS} nodes", "name each node once")
-        return found
-
-    def _select(self, source: Source, name: Token, selector: Token | Node | None) -> list[str]:
-        if selector is None and name in self.singles:
-            return [str(name)]
-        if name not in self.arrays:
-            if name in self.singles:
-                raise source.error(name, f"'{name}' is a single node", f"write '{name}' without brackets")
-            raise source.error(name, f"unknown node '{name}'", suggest(name, [*self.arrays, *sorted(self.singles)]))
-        array = self.arrays[name]
-        extent = f"'{name}' has {len(array)} elements, numbered from 0"
-        if selector is None:
-            raise source.error(name, f"'{name}' is an array", f"write {name}[*] for all of it, or {name}[0] for one")
-        if isinstance(selector, Token):
-            if selector == "*":
-                return array
-            index = values.integer(source, selector)
-            if not -len(array) <= index < len(array):
-                raise source.error(selector, f"there is no {name}[{index}]", extent)
-            return [array[index]]
-        start, stop, step = (None if part is None else values.integer(source, part) for part in tokens(selector))
-        if step == 0 or not array[start:stop:step]:
-            raise source.error(name, "this slice is empty", extent)
-        return array[start:stop:step]
+def own_fabric(source: Source, tree: Node, target: SwitchKind) -> tuple[Fabric, NodeNames] | None:
+    statements = [statement for statement in tokens(tree) if statement.data == "fabric"]
+    if len(statements) > 1:
+        first, second = (source.span(tokens(statement)[0]) for statement in statements[:2])
+        raise SourceError(second, "a spec has one fabric at most", "remove one", ((first, "the first is here"),))
+    return read_fabric(source, statements[0], target) if statements else None
 
 
 def read_fabric(source: Source, statement: Node, target: SwitchKind) -> tuple[Fabric, NodeNames]:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from epic.errors import InputError, SourceError, Span, suggest
+from epic.errors import SourceError, Span, suggest
 from epic.ir import units, wire
 from epic.ir.fabric import Fabric
 from epic.ir.program import MAX_GROUPS, MAX_LENGTH, MAX_RANKS, Collective, Group, Program
 from epic.ir.types import DType, Kind, Operator, SwitchKind
 from epic.lang import values
-from epic.lang.fabrics import NodeNames, read_fabric, star
+from epic.lang.fabrics import own_fabric, star
+from epic.lang.imports import read_named_fabric
+from epic.lang.names import NodeNames
 from epic.lang.syntax import Node, Source, parse
 from epic.lang.values import between, tokens
 
@@ -56,22 +58,10 @@ def _statements(tree: Node, kind: str) -> list[Node]:
     return [statement for statement in tokens(tree) if statement.data == kind]
 
 
-def _own_fabric(source: Source, tree: Node, target: SwitchKind) -> tuple[Fabric, NodeNames] | None:
-    statements = _statements(tree, "fabric")
-    if len(statements) > 1:
-        first, second = (source.span(tokens(statement)[0]) for statement in statements[:2])
-        raise SourceError(second, "a spec has one fabric at most", "remove one", ((first, "the first is here"),))
-    return read_fabric(source, statements[0], target) if statements else None
-
-
 def _choose_fabric(source: Source, tree: Node, target: SwitchKind, file: Path | None) -> tuple[Fabric, NodeNames]:
     if file is not None:
-        other = Source.read(file)
-        supplied = _own_fabric(other, parse(other), target)
-        if supplied is None:
-            raise InputError(f"{file} has no fabric statement")
-        return supplied
-    own = _own_fabric(source, tree, target)
+        return read_named_fabric(file, target)
+    own = own_fabric(source, tree, target)
     if own:
         return own
     counts = [(_rank_count(source, node), source.span(tokens(node)[0])) for node in tree.find_data("ranks")]

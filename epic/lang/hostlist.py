@@ -1,0 +1,56 @@
+"""Slurm's hostlist expressions, such as `rack[1-2]n[01-04,09],login`."""
+
+from __future__ import annotations
+
+import re
+from itertools import product
+from math import prod
+
+from epic.ir.fabric import MAX_HOSTS
+
+MAX_WRITTEN_NAME = 255  # As in DNS.
+
+_BRACKETS = re.compile(r"\[([^\[\]]*)\]")
+_ENTRY = re.compile(r"(?:[^,\[\]]|\[[^\[\]]*\])+")
+_RANGE = re.compile(r"\s*([0-9]{1,18})\s*(?:-\s*([0-9]{1,18})\s*)?")
+
+_Run = tuple[range, int]
+"""Numbers, and the width to which they are padded with zeros."""
+
+
+def expand(text: str, limit: int = MAX_HOSTS) -> list[str]:
+    """The names in order. Raises ValueError, before expanding anything, if they are too many."""
+    if re.search(r"[\[\]]", _BRACKETS.sub("", text)):
+        raise ValueError("its brackets do not pair up; write ranges as in node[01-08,12]")
+    entries = []
+    total = 0
+    for match in _ENTRY.finditer(text):
+        parts = _BRACKETS.split(match[0].strip())
+        if sum(map(len, parts[::2])) + len(parts) // 2 > MAX_WRITTEN_NAME:
+            raise ValueError(f"a name is longer than the limit of {MAX_WRITTEN_NAME} characters")
+        brackets = [[_run(each) for each in bracket.split(",")] for bracket in parts[1::2]]
+        total += prod(sum(len(numbers) for numbers, _ in runs) for runs in brackets)
+        if total > limit:
+            raise ValueError(f"it has more names than the limit of {limit}")
+        entries.append((parts[::2], brackets))
+    names = [name for literals, brackets in entries for name in _names(literals, brackets) if name]
+    if not names:
+        raise ValueError("it is empty")
+    return names
+
+
+def _run(text: str) -> _Run:
+    match = _RANGE.fullmatch(text)
+    if not match:
+        raise ValueError(f"{text[:40]!r} is not a number or a range such as 01-08")
+    first, last = int(match[1]), int(match[2] or match[1])
+    if last < first:
+        raise ValueError(f"the range {first}-{last} runs backwards")
+    return range(first, last + 1), len(match[1])
+
+
+def _names(literals: list[str], brackets: list[list[_Run]]) -> list[str]:
+    choices = [[literals[0]]]
+    for runs, literal in zip(brackets, literals[1:], strict=True):
+        choices.append([f"{number:0{width}}{literal}" for numbers, width in runs for number in numbers])
+    return ["".join(parts) for parts in product(*choices)]

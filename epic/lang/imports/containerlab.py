@@ -1,0 +1,165 @@
+"""containerlab's topology files, which do not say which nodes are hosts."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from epic.errors import SourceError, Span, suggest
+from epic.ir import units
+from epic.ir.types import SwitchKind
+from epic.lang.fabrics import WIRE_READERS
+from epic.lang.imports.document import Item
+from epic.lang.imports.draft import Draft, End
+from epic.lang.imports.renaming import some
+
+LABEL = "epic-kind"
+_ROLES = ("host", *map(str, SwitchKind))
+_COMPUTERS = ("linux", "ext-container", "generic_vm", "k8s-kind", "host")
+_OUTSIDE = ("host", "macvlan", "mgmt-net")
+_FORWARDS = re.compile(
+    r"(?<![a-z])(frr|frrouting|bird|quagga|bmv2|p4|ovs|sonic|(super)?spine|leaf|tor|sw|switch|router)(e?s)?(?![a-z])"
+)
+_MAX_MTU = 9216  # Below containerlab's usual 9500.
+_SHAPE = "a containerlab file has 'topology', and under it 'nodes' and 'links'"
+
+
+class _Node(NamedTuple):
+    span: Span
+    kind: str
+    role: str
+    """From our label, if it has one."""
+    description: str
+    """Its name, group and image, in which to look for signs of a switch."""
+
+
+class _Cable(NamedTuple):
+    a: End
+    b: End
+    mtu: int | None
+
+
+def read_containerlab(document: Item, draft: Draft) -> None:
+    topology = document.require("topology", _SHAPE)
+    if name := document.get("name"):
+        draft.call(name.text("the name of the lab"))
+    entries = topology.require("nodes", _SHAPE).pairs("from node names to settings")
+    nodes = {key.text("a name"): _node(key, settings, topology) for key, settings in entries}
+    cables = _cables(topology.require("links", _SHAPE), nodes, draft)
+    peers: dict[str, list[str]] = {name: [] for name in nodes}
+    for a, b, _ in cables:
+        peers[a.node].append(b.node)
+        peers[b.node].append(a.node)
+    hosts = _add_nodes(nodes, peers, draft)
+    if not hosts:
+        kinds = some(dict.fromkeys(node.kind for node in nodes.values()), 12)
+        hint = f"link a node of kind 'linux', or one with the label '{LABEL}: host'"
+        raise SourceError(
+            entries[0][0].span if entries else topology.span, f"this lab has no host among its kinds: {kinds}", hint
+        )
+    for a, b, mtu in cables:
+        if a.node != b.node and a.node in hosts and b.node in hosts:
+            hint = f"if one is a switch, give it the label '{LABEL}: bmv2'"
+            raise SourceError(a.span, f"{a.node!r} and {b.node!r} are linked, but both seem to be hosts", hint)
+        draft.add_link(a, b, **({"mtu": min(mtu, _MAX_MTU)} if mtu else {}))
+    if any(mtu and mtu > _MAX_MTU for _, _, mtu in cables):
+        draft.assume("mtu", f"{_MAX_MTU} for each link that gives more")
+    draft.assume("ports", "a switch's port is the last number in its interface's name")
+
+
+def _node(key: Item, settings: Item, topology: Item) -> _Node:
+    settings.pairs("of the node's settings")
+    layers = [settings, topology.get("defaults")]
+
+    def inherited(setting: str) -> str:
+        return next((layer.get(setting).text(f"the {setting}") for layer in layers if layer.get(setting)), "")
+
+    # A node's own settings come first, then its group's, its kind's and the defaults.
+    layers.insert(1, topology.get("groups").get(inherited("group")))
+    layers.insert(2, topology.get("kinds").get(inherited("kind")))
+    role = ""
+    if label := next(filter(None, (layer.get("labels").get(LABEL) for layer in layers)), None):
+        role = label.text("'host' or a kind of switch").lower()
+        if role not in _ROLES:
+            raise SourceError(label.span, f"unknown {LABEL} {role[:80]!r}", suggest(role[:80], _ROLES))
+    if not role and not inherited("kind"):
+        raise SourceError(key.span, "this node has no kind", "give it one, such as 'kind: linux' for a host")
+    description = " ".join(text[:200] for text in (key.text("a name"), inherited("group"), inherited("image")))
+    return _Node(key.span, inherited("kind")[:200].lower(), role, description.lower())
+
+
+def _cables(links: Item, nodes: dict[str, _Node], draft: Draft) -> list[_Cable]:
+    cables = []
+    taken: dict[tuple[str, str], Span] = {}
+    listed = links.elements("links")
+    for link in listed:
+        if link.get("endpoint") and link.get("type"):  # The one-ended types: vxlan, macvlan, dummy and so on.
+            continue
+        items = link.require("endpoints", 'write: - endpoints: ["a:eth1", "b:eth1"]').elements("two endpoints")
+        if len(items) != 2:
+            raise SourceError(link.span, f"a link has two endpoints, not {len(items)}", "write one link for each cable")
+        ends = []
+        for item in items:
+            node, interface = _endpoint(item)
+            if node in nodes:
+                if interface and (node, interface) in taken:
+                    notes = ((taken[node, interface], "first used here"),)
+                    raise SourceError(item.span, "this interface has two links", "use another", notes)
+                taken[node, interface] = item.span
+                number = re.search(r"(?<![0-9])[0-9]{1,9}$", interface)
+                ends.append(End(node, item.span, int(number[0]) if number else None))
+            elif node not in _OUTSIDE:
+                raise SourceError(item.span, f"unknown node {node[:80]!r}", suggest(node[:80], nodes))
+        if len(ends) == 2:
+            cables.append(_Cable(ends[0], ends[1], link.get("mtu").read("mtu", _mtu) if link.get("mtu") else None))
+    if len(cables) < len(listed):
+        draft.assume("left out", f"each link that leaves the lab, {len(listed) - len(cables)} of {len(listed)}")
+    return cables
+
+
+def _endpoint(item: Item) -> tuple[str, str]:
+    if isinstance(item.value, dict):
+        node = item.require("node", "an endpoint has 'node' and 'interface'").text("the name of a node")
+        return node, item.get("interface").text("an interface") if item.get("interface") else ""
+    node, _, interface = item.text('an endpoint, such as "leaf1:eth1"').partition(":")
+    return node.strip(), interface.strip()
+
+
+def _mtu(text: str) -> int:
+    size = units.parse_size(text)
+    return size if size > _MAX_MTU else int(WIRE_READERS["mtu"](text))
+
+
+def _add_nodes(nodes: dict[str, _Node], peers: dict[str, list[str]], draft: Draft) -> dict[str, None]:
+    """Returns the hosts, in order."""
+
+    def is_stub(name: str) -> bool:
+        return nodes[name].kind in _COMPUTERS and len(peers[name]) == 1
+
+    hosts: dict[str, None] = {}
+    routers = []
+    for name, node in nodes.items():
+        if not peers[name]:
+            continue
+        is_host = node.role == "host" if node.role else node.kind in _COMPUTERS
+        could_forward = is_host and not node.role and len(peers[name]) > 1
+        if could_forward and (_FORWARDS.search(node.description) or any(map(is_stub, peers[name]))):
+            routers.append(name)
+            is_host = False
+        if is_host:
+            hosts[name] = None
+            draft.add_host(name, node.span)
+        else:
+            draft.add_switch(name, node.span, SwitchKind(node.role) if node.role else None)
+    if guessed := [name for name in hosts if not nodes[name].role]:
+        kinds = some(dict.fromkeys(nodes[name].kind for name in guessed))
+        draft.assume("hosts", f"{some(guessed)}, being of kind {kinds} (the label {LABEL} overrides this)")
+    if others := dict.fromkeys(
+        n.kind for name, n in nodes.items() if peers[name] and not n.role and n.kind not in _COMPUTERS
+    ):
+        draft.assume("switches", f"the nodes of kind {some(others)}")
+    if routers:
+        draft.assume("switches", f"also {some(routers)}, by name, image or links (the label {LABEL} overrides this)")
+    if unlinked := [name for name in nodes if not peers[name]]:
+        draft.assume("left out", f"{some(unlinked)}, for having no link")
+    return hosts

@@ -1,0 +1,133 @@
+"""A fabric under the names that its file uses, and the assumptions that every format shares."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from epic.errors import SourceError, Span, suggest
+from epic.ir.fabric import MAX_PORTS, RATE_TOPIC, Fabric, Wire
+from epic.ir.types import SwitchKind
+from epic.ir.units import format_duration, format_rate
+from epic.lang.builder import FabricBuilder
+from epic.lang.imports.renaming import mention, safe_name, some
+from epic.lang.names import NodeNames
+from epic.lang.syntax import Source
+
+
+class End(NamedTuple):
+    node: str
+    span: Span
+    port: int | None = None
+
+
+class Draft:
+    def __init__(self, source: Source, target: SwitchKind) -> None:
+        self._source = source
+        self._builder = FabricBuilder("fabric", target)
+        self._names: dict[str, str] = {}
+        self._origins: dict[str, tuple[str, Span]] = {}
+        self._links: list[tuple[End, End, dict[str, Any]]] = []
+        self._degrees: Counter[str] = Counter()
+        self._assumptions: list[str] = []
+        self._kinds_assumed = 0
+        self.call(PurePath(source.name).name.partition(".")[0])
+
+    def __contains__(self, node: str) -> bool:
+        return node in self._names
+
+    def call(self, name: str) -> None:
+        """Names the fabric, with whatever part of `name` is fit for that."""
+        if match := re.search(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name):
+            self._builder.name = match[0]
+
+    def assume(self, topic: str, text: str) -> None:
+        """Whatever `text` takes from the file must have gone through `mention` or `some`."""
+        self._assumptions.append(f"{topic}: {text}")
+
+    def add_host(self, name: str, span: Span) -> None:
+        self._builder.add_host(self._rename(name, span), span)
+
+    def add_switch(self, name: str, span: Span, kind: SwitchKind | None = None) -> None:
+        self._builder.add_switch(self._rename(name, span), span, kind)
+        self._kinds_assumed += kind is None
+
+    def add_link(self, a: End, b: End, **wire: Any) -> None:
+        self._builder.reserve(a.span, links=len(self._links) + 1)
+        for end in (a, b):
+            if end.node not in self:
+                raise SourceError(end.span, f"unknown node {end.node[:80]!r}", suggest(end.node[:80], self._names))
+            self._degrees[end.node] += 1
+            if self._degrees[end.node] > MAX_PORTS:
+                message = f"{end.node!r} has more links than the limit of {MAX_PORTS}"
+                raise SourceError(end.span, message, "add a tier of switches")
+        self._links.append((a, b, wire))
+
+    def finish(self) -> tuple[Fabric, NodeNames]:
+        if not self._builder.hosts:
+            raise SourceError(self._source.at(1, 1), "this fabric has no host", "link at least one host to a switch")
+        numbered = self._numbered_switches()
+        for a, b, wire in self._links:
+            a_port, b_port = ((end.port or 0) if end.node in numbered else 0 for end in (a, b))
+            self._builder.add_link(self._names[a.node], self._names[b.node], Wire(**wire), a.span, (a_port, b_port))
+        fabric = self._builder.build()
+        self._assume_defaults()
+        names = self._node_names(fabric)
+        return replace(fabric, assumptions=tuple(self._assumptions)), names
+
+    def _rename(self, name: str, span: Span) -> str:
+        ours = self._names[name] = safe_name(name, span)
+        other, other_span = self._origins.setdefault(ours, (name, span))
+        if other != name:
+            message = f"{name[:80]!r} and {other[:80]!r} would both be called '{ours}'"
+            raise SourceError(span, message, "rename one of them", ((other_span, "the other is here"),))
+        return ours
+
+    def _numbered_switches(self) -> set[str]:
+        """The switches that keep the file's port numbers, so that their table entries match the cabling."""
+        ports: dict[str, list[int | None]] = {}
+        for a, b, _ in self._links:
+            for end in (a, b):
+                if self._names[end.node] in self._builder.switches:
+                    ports.setdefault(end.node, []).append(end.port)
+        kept = {
+            switch
+            for switch, numbers in ports.items()
+            if len({number for number in numbers if number and number <= MAX_PORTS}) == len(numbers)
+        }
+        if others := [switch for switch in ports if switch not in kept]:
+            which = f"those of {some(others)} are " if kept else ""
+            self.assume("ports", f"{which}numbered from 1 in the order of the links")
+        return kept
+
+    def _assume_defaults(self) -> None:
+        if self._kinds_assumed:
+            which = _share(self._kinds_assumed, len(self._builder.switches), "switch")
+            self.assume("kind", f"{self._builder.default_kind} for {which} (--target sets it)")
+        wire = Wire()
+        defaults = {RATE_TOPIC: format_rate(wire.rate), "delay": format_duration(wire.delay), "mtu": str(wire.mtu)}
+        for attribute, default in defaults.items():
+            if count := sum(attribute not in given for _, _, given in self._links):
+                self.assume(attribute, f"{default} for {_share(count, len(self._links), 'link')}")
+        hosts = self._builder.hosts
+        if several := [node for node, ours in self._names.items() if ours in hosts and self._degrees[node] > 1]:
+            self.assume("uplinks", f"only the first link is used of {some(several)}")
+
+    def _node_names(self, fabric: Fabric) -> NodeNames:
+        names = NodeNames(renamed={name: ours for name, ours in self._names.items() if name != ours})
+        if names.renamed:
+            name, ours = next(iter(names.renamed.items()))
+            rest = f", and {len(names.renamed) - 1} more are renamed likewise" * (len(names.renamed) > 1)
+            self.assume("names", f"{mention(name)} is called {ours}{rest}")
+        names.add_numbered(self._names.values())
+        every_host = dict(enumerate(fabric.hosts))
+        if names.arrays.pop("host", every_host) != every_host:
+            self.assume("names", f"host[...] counts all hosts from 0, so host[0] is {fabric.hosts[0]}")
+        return names
+
+
+def _share(count: int, total: int, noun: str) -> str:
+    return f"every {noun}" if count == total else f"each {noun} that gives none, {count} of {total}"

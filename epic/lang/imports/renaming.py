@@ -1,0 +1,40 @@
+"""Other tools' names, made safe to use as ours and to mention in an assumption."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Collection
+from itertools import islice
+
+from epic.errors import SourceError, Span
+from epic.ir.units import NAME
+from epic.lang.hostlist import MAX_WRITTEN_NAME
+
+_MAX_NAME = 64
+# Words with separators between them. Anything else is more likely a mistake, a path or markup than a name.
+_RENAMABLE = re.compile(r"\w(?!.*\.\.)[\w .:/|+@#()-]*")
+_LATIN_ACCENTS = re.compile(r"(?<=[A-Za-z])[\u0300-\u036f]+")
+
+
+def safe_name(name: str, span: Span) -> str:
+    if NAME.fullmatch(name):
+        return name
+    if len(name) > MAX_WRITTEN_NAME:
+        raise SourceError(span, f"this name is longer than the limit of {MAX_WRITTEN_NAME} characters", "shorten it")
+    plain = unicodedata.normalize("NFC", _LATIN_ACCENTS.sub("", unicodedata.normalize("NFKD", name)))
+    if not _RENAMABLE.fullmatch(plain):
+        hint = "start with a letter or a digit, and use letters, digits, '_', '-' and '.'"
+        raise SourceError(span, f"{name[:80]!r} cannot be the name of a node", hint)
+    spelled = re.sub(r"[^\w.-]", "_", "".join(c if c.isascii() else f"u{ord(c):04x}" for c in plain))
+    return ("_" * spelled[0].isdigit() + spelled)[:_MAX_NAME]
+
+
+def mention(text: str) -> str:
+    """Text from a file, short and with nothing that a terminal, a comment or a page would act on."""
+    return re.sub(r"[^\w .:/|+@#()-]|(?<=\.)\.", "?", text[:_MAX_NAME]) + "..." * (len(text) > _MAX_NAME)
+
+
+def some(items: Collection[str], most: int = 4) -> str:
+    rest = len(items) - most
+    return ", ".join(map(mention, islice(items, most))) + (f" and {rest} more" if rest > 0 else "")

@@ -1,0 +1,90 @@
+"""A CSV with a row for each host, and its switch at each tier."""
+
+from __future__ import annotations
+
+from collections import Counter
+from itertools import pairwise
+
+from epic.errors import SourceError
+from epic.lang.imports.columns import Cell, Columns, choose_columns
+from epic.lang.imports.draft import Draft, End
+from epic.lang.imports.renaming import mention, safe_name, some
+from epic.lang.imports.rows import read_rows
+from epic.lang.syntax import Source
+
+_MISSING = ("", "-", "n/a", "#n/a", "na", "nan", "null", "none")
+
+
+def read_table(source: Source, draft: Draft) -> None:
+    headings, rows = read_rows(source)
+    columns = choose_columns(headings, rows)
+    used = [columns.host, *columns.tiers]
+    _describe(headings, columns, draft)
+    for row in rows:
+        for index in used:
+            if row[index].text.lower() in _MISSING:
+                message = f"this row has no {headings[index].text[:80]!r}"
+                raise SourceError(row[index].span, message, "fill in every tier, or remove the row")
+            safe_name(row[index].text, row[index].span)  # Judged alone, before another name is joined to it.
+    titles = [headings[index].text for index in used]
+    paths = [[row[index] for index in used] for row in rows]
+    _name_by_column(paths, titles, draft)
+    for tier in range(len(used) - 2, 0, -1):
+        _name_by_parent(paths, tier, titles, draft)
+
+    for tier in range(len(used)):
+        first: dict[str, Cell] = {}
+        for path in paths:
+            first.setdefault(path[tier].text, path[tier])
+        for cell in first.values():
+            (draft.add_switch if tier else draft.add_host)(*cell)
+    linked = set()
+    for lower, upper in pairwise(range(len(used))):
+        for path in paths:
+            if (pair := (path[lower].text, path[upper].text)) not in linked:
+                linked.add(pair)
+                draft.add_link(End(*path[lower]), End(*path[upper]))
+
+
+def _describe(headings: list[Cell], columns: Columns, draft: Draft) -> None:
+    tiers = ", ".join(mention(headings[index].text) for index in columns.tiers)
+    reason = " (ordered by how many switches each has)" * columns.by_count
+    draft.assume(
+        "columns", f"hosts in {mention(headings[columns.host].text)}; tiers, from the hosts up, in {tiers}{reason}"
+    )
+    used = (columns.host, *columns.tiers)
+    if unused := [cell.text for index, cell in enumerate(headings) if cell.text and index not in used]:
+        draft.assume("columns", f"not used: {some(unused, 12)}")
+    draft.assume("links", "one between each pair of neighbours in a row")
+
+
+def _name_by_column(paths: list[list[Cell]], titles: list[str], draft: Draft) -> None:
+    """Where switches are only numbered, or two tiers use one name, the heading tells them apart."""
+    names = [{path[tier].text for path in paths} for tier in range(1, len(titles))]
+    uses = Counter(name for tier in names for name in tier)
+    for tier, own in enumerate(names, start=1):
+        if all(name.isdigit() for name in own) or any(uses[name] > 1 for name in own):
+            title = "_".join("".join(c if c.isalnum() else " " for c in titles[tier][:20].lower()).split())
+            before = paths[0][tier].text
+            for path in paths:
+                text, span = path[tier]
+                path[tier] = Cell(title + ("" if text.isdigit() and title[-1:].isalpha() else "_") + text, span)
+            draft.assume(
+                "names", f"{mention(titles[tier])} {mention(before)} is {mention(paths[0][tier].text)}, and so on"
+            )
+
+
+def _name_by_parent(paths: list[list[Cell]], tier: int, titles: list[str], draft: Draft) -> None:
+    """A name under two parents is two switches, unless the rows of one host show a switch with two uplinks."""
+    pairs = {(path[tier].text, path[tier + 1].text) for path in paths}
+    if len(pairs) == len({name for name, _ in pairs}):
+        return
+    triples = {(path[0].text, path[tier].text, path[tier + 1].text) for path in paths}
+    lower, upper = mention(titles[tier]), mention(titles[tier + 1])
+    if len(triples) > len({triple[:2] for triple in triples}):
+        draft.assume("switches", f"a name in {lower} is one switch, linked to each {upper} beside it")
+        return
+    for path in paths:
+        path[tier] = Cell(f"{path[tier + 1].text}.{path[tier].text}", path[tier].span)
+    example = mention(paths[0][tier].text)
+    draft.assume("switches", f"names in {lower} recur under each {upper}, and are separate switches such as {example}")
