@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from benchmarks.report import Figure, conclude, show
 from epic.ir.types import DType
 from epic.lab.bench import Sweep, bench, speedups, sweep_bundle
@@ -11,8 +13,12 @@ from epic.lab.settings import Settings
 def main() -> None:
     sweep = Sweep((16 << 20,), "mininet", ("gloo", "mpi"), repeats=3)
     timings = bench(sweep_bundle(8, DType.FLOAT32, rate=200e6), sweep, Settings())
-    show(timings)
-    conclude(Figure("speed-up over the faster peer", speedups(timings)[timings[0]], 1.6))
+    ring = bench(sweep_bundle(8, DType.FLOAT32, rate=200e6, mode="host"), replace(sweep, peers=("gloo",)), Settings())
+    show(timings + ring)
+    conclude(
+        Figure("speed-up over the faster peer", speedups(timings)[timings[0]], 1.6),
+        Figure("our own ring's speed over Gloo's", speedups(ring)[ring[0]], 0.9),
+    )
 
 
 if __name__ == "__main__":

@@ -11,11 +11,12 @@ def test_p4c_has_nothing_to_say(spec):
     assert {(each / "messages.txt").read_text() for each in compile_programs(epic.compile(spec)).values()} == {""}
 
 
+@pytest.mark.parametrize("mode", ["translated", "augmented"])
 @pytest.mark.parametrize(("spec", "loss"), [("allreduce", 0), ("pod", 0), ("six", 0.01)])
-def test_bmv2_gives_the_simulators_bits(spec, loss):
+def test_bmv2_gives_the_simulators_bits(spec, loss, mode):
     need_mininet()
     need(modules=["p4runtime_sh"])
-    bundle = epic.compile(EXAMPLES / f"{spec}.epic", mode="translated")
+    bundle = epic.compile(EXAMPLES / f"{spec}.epic", mode=mode)
     emulated = run_right(bundle, on="bmv2", faults=Faults(loss))
     for name, simulated in run_right(bundle).items():
         assert emulated[name].outputs.tobytes() == simulated.outputs.tobytes()

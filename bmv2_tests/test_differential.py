@@ -3,12 +3,16 @@
 import select
 import socket
 import subprocess
+from dataclasses import replace
 
 import pytest
 from scapy.layers.inet import IP, UDP
 
 from bmv2_tests.traffic import arrivals
+from epic.emit.bundle import Bundle
+from epic.ir.plan import Route
 from epic.ir.topology import Topology
+from epic.ir.wire import PROCESSOR_PORT
 from epic.lab.bmv2 import Bmv2Switch, compile_programs
 from epic.lab.isolation import isolated
 from epic.lab.switches import start_switches
@@ -42,21 +46,30 @@ def through_bmv2(bundle, name, compiled, frames, markers):
     return results
 
 
+def with_processor_route(bundle, name):
+    plan = bundle.plan
+    routes = (*plan.routes[name], Route(f"{plan.addresses[name]}/32", (PROCESSOR_PORT,)))
+    return Bundle.from_plan(replace(plan, routes=plan.routes | {name: routes}))
+
+
 def markers_for(bundle, name, switch):
     found = {}
     for source_port in range(20):
         for address in bundle.plan.addresses.values():
             frame = bytes(ethernet() / IP(src="10.9.9.9", dst=address) / UDP(sport=source_port, dport=9) / MARK)
             found |= {port: frame for port, _ in switch.process(1, frame)}
-    assert len(found) == len(Topology(bundle.plan.fabric).ports[name])
+    assert len(found) == len(Topology(bundle.plan.fabric).ports[name]) + 1
     return dict(sorted(found.items()))
 
 
-@pytest.mark.parametrize(("name", "seed"), [("leaf0", 1), ("leaf1", 2), ("spine0", 3)])
-def test_same_frames_out(name, seed):
+@pytest.mark.parametrize("mode", ["translated", "augmented"])
+@pytest.mark.parametrize(("name", "seed"), [("leaf0", 1), ("spine0", 2)])
+def test_same_frames_out(name, seed, mode):
     need(modules=["p4runtime_sh"], root=True)
     text = (EXAMPLES / "pod.epic").read_text().replace("= node[*]", "= node[*] { window = 4, first_psn = 16777100 }")
-    bundle = compile_text(text, mode="translated")
+    bundle = compile_text(text, mode=mode)
+    # A route to the processor's port, so that it too can be sent a marker.
+    bundle = with_processor_route(bundle, name)
     switch, frames = start_switches(bundle)[name], list(arrivals(bundle.plan, name, seed, steps=300))
     theirs = isolated(
         through_bmv2, bundle, name, compile_programs(bundle)[name], frames, markers_for(bundle, name, switch)

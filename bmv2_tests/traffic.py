@@ -6,7 +6,7 @@ from scapy.contrib.roce import BTH
 from scapy.layers.inet import ICMP, IP, TCP, UDP, IPOption_NOP
 from scapy.layers.l2 import Ether
 
-from tests.frames import SIZES, ethernet, peers_of
+from tests.frames import SIZES, ethernet, generator_for, peers_of
 
 SHORTEST_FRAME = 14
 
@@ -24,7 +24,10 @@ def arrivals(plan, switch, seed, steps):
             yield arrival
             if generator.random() < 0.2:
                 yield generator.choice(history[-generator.choice([5, 100]) :])
-        yield generator.choice(children).ack(psn, generator.choice([0x1F, 0x1F, 0x60, 0x27]))
+        peer = generator.choice([*children, *filter(None, [parent])])
+        yield peer.ack((psn - generator.randrange(3)) % 2**24, generator.choice([0x1F, 0x1F, 0x60, 0x27]))
+        for _ in range(generator.randrange(6)):
+            yield generator_for(peer).step(generator.randrange(4), bytes(generator.choice([0, 4096, 4096])))
         port, frame = generator.choice(children).port, _ordinary(generator, plan)
         yield port, _damaged(generator, frame) if generator.random() < 0.3 else frame
 

@@ -7,6 +7,8 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 from scapy.packet import Raw
 
+from epic.ir.wire import PROCESSOR_PORT
+
 SEND_ONLY_WITH_IMMEDIATE, ACKNOWLEDGE = 0x05, 0x11
 SIZES = (0, 4, 8, 16, 32, 64, 128, *range(256, 4097, 256))
 ADD, MAX, OR, XOR = range(4)
@@ -40,14 +42,19 @@ class Peer:
     """The far end of one of a switch's tree edges."""
 
     def __init__(self, port, address, switch_address, switch_qpn):
-        self.port, self._ends, self._qpn = port, (address, switch_address), switch_qpn
+        self.port, self.ends, self.qpn = port, (address, switch_address), switch_qpn
 
     def step(self, psn, payload, **fields):
         body = struct.pack("!I", immediate(**{"size": len(payload)} | fields)) + payload
-        return self.port, roce(*self._ends, Raw(body), opcode=SEND_ONLY_WITH_IMMEDIATE, dqpn=self._qpn, psn=psn)
+        return self.port, roce(*self.ends, Raw(body), opcode=SEND_ONLY_WITH_IMMEDIATE, dqpn=self.qpn, psn=psn)
 
     def ack(self, psn, syndrome=0x1F):
-        return self.port, roce(*self._ends, AETH(syndrome=syndrome), opcode=ACKNOWLEDGE, dqpn=self._qpn, psn=psn)
+        return self.port, roce(*self.ends, AETH(syndrome=syndrome), opcode=ACKNOWLEDGE, dqpn=self.qpn, psn=psn)
+
+
+def generator_for(peer):
+    """The switch's packet generator, speaking of that peer's edge."""
+    return Peer(PROCESSOR_PORT, peer.ends[1], peer.ends[1], peer.qpn)
 
 
 def peers_of(plan, switch):

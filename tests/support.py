@@ -20,6 +20,7 @@ from epic.lang.syntax import Source
 ROOT = Path(__file__).parent.parent
 EXAMPLES, DATA = ROOT / "examples", ROOT / "tests" / "data"
 EPICC = [sys.executable, "-m", "epic"]
+FORCED = [{"mode": "translated"}, {"mode": "augmented"}, {"mode": "terminated", "target": "engine"}, {"mode": "host"}]
 ROUGH = Faults(loss=0.05, reorder=0.05, duplicate=0.05, seed=1)
 
 

@@ -273,9 +273,9 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x, x]\n" + "".join(
     f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 10)}]\n" for n in range(12)
 )
 MISTAKES = [
-    ("f.conf", "SwitchName=s Nodes=n[1-10000000000]", 1, "limit of 510"),
-    ("f.conf", "SwitchName=s Nodes=a[1-99]b[1-99]c[1-99]d[1-99]", 1, "limit of 510"),
-    ("f.conf", "SwitchName=s Nodes=n[1-510]\nSwitchName=t Switches=s", 2, "limit of 510"),
+    ("f.conf", "SwitchName=s Nodes=n[1-10000000000]", 1, "limit of 509"),
+    ("f.conf", "SwitchName=s Nodes=a[1-99]b[1-99]c[1-99]d[1-99]", 1, "limit of 509"),
+    ("f.conf", "SwitchName=s Nodes=n[1-509]\nSwitchName=t Switches=s", 2, "limit of 509"),
     ("f.conf", f"SwitchName=s Nodes={'n' * 99999}[1-60000]", 1, "limit of 255"),
     ("f.conf", "SwitchName=s \\\n Nodes=n[4-1]", 2, "runs backwards"),
     ("f.conf", "SwitchName=s Nodes=n[1-4", 1, "do not pair up"),

@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import os
 import signal
 import socket
@@ -20,7 +21,7 @@ from epic.lab.processes import Remote
 from epic.lab.settings import Faults, Settings
 from epic.lab.workload import make_jobs
 from tests.frames import has_valid_icrc
-from tests.support import DATA, EPICC, EXAMPLES, epicc, need, need_mininet, run_right
+from tests.support import DATA, EPICC, EXAMPLES, compile_text, epicc, need, need_mininet, run_right
 
 
 @pytest.fixture(autouse=True)
@@ -154,3 +155,19 @@ def test_bench_runs_the_peers_on_the_same_fabric():
         ("mpi", 4, 0),
     ]
     assert results[0]["speedup"] == min(each["seconds"] for each in results[1:]) / results[0]["seconds"]
+
+
+def run_twice(bundle, jobs):
+    emulation = Emulation(bundle, "mininet", Settings(timeout=3))
+    first = run_jobs(emulation, jobs)
+    for process in multiprocessing.active_children():
+        if process.pid not in {service.pid for service in emulation.network.services}:
+            process.kill()
+    return first, run_jobs(emulation, jobs)
+
+
+def test_a_switch_never_answers_a_new_run_with_the_last_ones_sums():
+    bundle = compile_text("group g = 3 ranks\ncollective c = allreduce(sum) of int32[8] over g", mode="translated")
+    prepare(bundle, "mininet")
+    (first,), (second,) = isolated(run_twice, bundle, make_jobs(bundle.plan, {}, 0))
+    assert first.ok and len(second.errors) == 3 and all("earlier run" in error for error in second.errors.values())

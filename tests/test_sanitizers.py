@@ -6,7 +6,7 @@ import sys
 
 from tests.support import ROOT, need
 
-SUITES = ["transport", "switch_program", "simulator", "floats"]
+SUITES = ["transport", "switch_program", "simulator", "floats", "modes"]
 
 
 def test_the_c_is_clean_under_sanitizers():
@@ -25,7 +25,7 @@ def test_the_c_is_clean_under_sanitizers():
         "pytest",
         "-xqs",
         "-k",
-        "not tshark",
+        "not tshark and not mininet",
         *(f"tests/test_{name}.py" for name in SUITES),
     ]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)

@@ -11,7 +11,7 @@ import click
 
 from epic.errors import EpicError, SourceError
 
-COMMANDS = ("compile", "run", "bench")
+COMMANDS = ("compile", "explain", "run", "bench")
 
 
 class _Commands(click.Group):

@@ -72,7 +72,7 @@ class _End(NamedTuple):
 
     @property
     def number(self) -> int:
-        """Only augmented mode uses it, and that has fewer children than numbers."""
+        """Only augmented mode needs it to be unique, and that has fewer children than numbers."""
         return wire.PARENT_NUMBER if self.child_index is None else self.child_index % wire.PARENT_NUMBER
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from ipaddress import IPv4Address
+from socket import inet_aton
 
 from epic.ir.fabric import Fabric
 from epic.ir.program import Collective
@@ -150,6 +150,7 @@ class Alternative:
     seconds: float | None
     """None if it cannot run at all."""
     reason: str
+    uses_switches: bool = True
 
 
 @dataclass(frozen=True)
@@ -180,4 +181,4 @@ class Plan:
         return next(group for group in self.groups if group.name == name)
 
     def address(self, node: str) -> int:
-        return int(IPv4Address(self.addresses[node]))
+        return int.from_bytes(inet_aton(self.addresses[node]), "big")

@@ -83,6 +83,9 @@ class TreeTiming:
                 if queueing:
                     waits = (self.busy[hop] - 8 / self._topology.port(*hop).wire.rate for hop in pairwise(edge.path))
                     one_way = one_way.plus(Latency(0.0, max(waits)))
+                if queueing and aggregator.mode is Mode.TERMINATED:
+                    others = len(children[edge.parent]) - 1
+                    one_way = one_way.plus(Latency(0.0, others * 8 / self._topology.processor_wire(edge.parent).rate))
                 if edge.child in self._modes:
                     one_way = one_way.plus(node_latency(edge.child, self._modes[edge.child], self._topology))
                 trips[edge.child] = trips[edge.parent].plus(one_way).plus(one_way)

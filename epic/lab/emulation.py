@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import socket
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from epic.ir.topology import Topology
 from epic.lab import bmv2
 from epic.lab.library import library
 from epic.lab.network import Network, open_ports, require_mininet
-from epic.lab.processes import Remote, cpu_seconds, gather
+from epic.lab.processes import Remote, cpu_seconds, gather, visiting_network
 from epic.lab.settings import Settings
 from epic.lab.switches import build_programs
 from epic.lab.wiring import processor_of
@@ -41,6 +42,15 @@ def _ring_slots(bundle: Bundle) -> int:
     """Enough for what the children of one switch may have in flight, since they can all share a port."""
     trees = (tree for group in bundle.plan.groups for tree in group.trees)
     return max((tree.window * (2 + len(edges)) for tree in trees for edges in tree.children().values()), default=0)
+
+
+def _roce_sink(host_pid: int) -> socket.socket:
+    """Holds RoCE's port as a NIC would, so that a host whose rank has not started sends no ICMP errors."""
+    with visiting_network(host_pid):
+        sink = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    sink.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    sink.bind(("", wire.ROCE_PORT))
+    return sink
 
 
 class _Processor:
@@ -73,12 +83,14 @@ class Emulation:
         processors = processor_configs(bundle.plan, Topology(bundle.plan.fabric))
         self.network = network = Network(bundle.plan, settings, processors)
         self._options = Options(round(settings.timeout * 1e9), _BMV2_MIN_RETRANSMIT_NS if on == "bmv2" else 0)
+        self._sinks: list[socket.socket] = []
         for host in bundle.plan.fabric.hosts:
             home = network.topology.home(host)
             gateway = bundle.plan.addresses[home]
             neighbour = f"neighbour add {gateway} lladdr {network.mac(home)} dev eth1 nud permanent"
             network.configure(host, "ip", [neighbour, f"route add default via {gateway} dev eth1 onlink"])
             network.disable_offloads(host)
+            self._sinks.append(_roce_sink(network.pid(host)))
         if on == "bmv2":
             self._switch_pids = bmv2.start_switches(network, bundle)
         else:

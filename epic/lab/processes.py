@@ -6,10 +6,11 @@ import ctypes
 import multiprocessing
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from epic.errors import EpicError, ToolError
 
@@ -33,10 +34,24 @@ def serve(connection: Connection, make: Callable[[], Any]) -> None:
         connection.send(attempt(getattr(target, method), *arguments))
 
 
+def _enter(namespace: IO[str]) -> None:
+    if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
+        raise ToolError(f"cannot enter a node's namespace: {os.strerror(ctypes.get_errno())}")
+
+
 def enter_network(pid: int) -> None:
     with open(f"/proc/{pid}/ns/net") as namespace:
-        if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
-            raise ToolError(f"cannot enter a node's namespace: {os.strerror(ctypes.get_errno())}")
+        _enter(namespace)
+
+
+@contextmanager
+def visiting_network(pid: int) -> Iterator[None]:
+    with open("/proc/self/ns/net") as home:
+        enter_network(pid)
+        try:
+            yield
+        finally:
+            _enter(home)
 
 
 class Remote:

@@ -148,12 +148,16 @@ class _GroupChooser:
                 timed += ((self._seconds(spec, option, spec.nominal_length(self._ranks)), option) for option in options)
             except Infeasible as refusal:
                 refused[layout.name] = refusal.reason
+        listed = set()
         for seconds, option in sorted(timed, key=lambda each: each[0]):
+            if option.name in listed:
+                continue  # A slower shape on the same switches.
+            listed.add(option.name)
             if seconds >= best:
                 reason = "slower" if seconds > best else "no faster"
             elif option.layout.trees:
                 reason = "the group's collectives together are faster with another layout"
             else:
                 reason = f"{self._context.mode} mode was asked for" if self._is_forced else "about as fast"
-            yield Alternative(option.name, seconds, reason)
+            yield Alternative(option.name, seconds, reason, option.choice.algorithm.uses_switches)
         yield from (Alternative(name, None, reason) for name, reason in refused.items())

@@ -41,5 +41,5 @@ class CostModel:
 
     def _circle(self, circle: Circle) -> CircleCost:
         if id(circle) not in self._circles:
-            self._circles[id(circle)] = circle, CircleCost(self._plan, circle, self._topology)
+            self._circles[id(circle)] = circle, CircleCost(self._plan, circle, self._topology, self._group.hosts)
         return self._circles[id(circle)][1]

@@ -9,7 +9,7 @@ from epic.ir.program import Collective
 from epic.ir.timing import TreeTiming
 from epic.ir.topology import Topology
 from epic.ir.types import Kind, Mode
-from epic.lower.cost.loss import any_loss, path_loss
+from epic.lower.cost.loss import any_loss, end_to_end_overhead, path_loss, per_hop_overhead
 
 _SCALE_BYTES_PER_BLOCK, _SCALE_BYTES_PER_STEP = 8, 512
 _ACKS_PER_WINDOW = 4
@@ -58,10 +58,7 @@ def _loss_costs(tree: Tree, timing: TreeTiming, topology: Topology) -> tuple[flo
         return 0.0, 0.0
     modes = tree.modes
     timeout = any_loss([chance for _, chance in lossy] * 2) * max(timing.timeout_ns(edge) for edge, _ in lossy) / 1e9
-    shared = any_loss([chance for edge, chance in lossy if modes[edge.parent] is Mode.TRANSLATED] * 2)
-    stall = shared * timing.round_trip * K["t"]
-    local = [chance * timing.ack_delay(edge) for edge, chance in lossy if modes[edge.parent] is not Mode.TRANSLATED]
-    return stall + sum(local) * K["a"], timeout
-
-
-K = {"t": 1.0, "a": 1.0}
+    shared = [chance for edge, chance in lossy if modes[edge.parent] is Mode.TRANSLATED]
+    local = [chance for edge, chance in lossy if modes[edge.parent] is not Mode.TRANSLATED]
+    overhead = end_to_end_overhead(shared * 2, tree.window, timing.round_trip / timing.step)
+    return (overhead + per_hop_overhead(local * 2, tree.window)) * timing.step, timeout

@@ -1,0 +1,67 @@
+"""`epicc explain`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from epic.cli.options import PATH, json_option, load_bundle, spec_options
+from epic.cli.output import print_json, print_table
+from epic.emit.explanation import Explanation, explain
+from epic.emit.page import explanation_page, switch_rows
+from epic.files import replacing
+from epic.ir.units import format_duration, format_size
+
+
+@click.command("explain")
+@click.argument("spec", type=PATH)
+@click.option("--html", type=PATH, metavar="FILE", help="Also write a page that draws each collective on the fabric.")
+@spec_options
+@json_option
+def command(spec: Path, html: Path | None, as_json: bool, **options: Any) -> None:
+    """Show what runs where, and why. SPEC may be a compiled directory."""
+    plan = load_bundle(spec, options).plan
+    explanations = explain(plan)
+    if html:
+        with replacing(html) as scratch:
+            scratch.write_text(explanation_page(plan, explanations), encoding="utf-8")
+    if as_json:
+        print_json(
+            {"collectives": list(map(asdict, explanations)), "assumptions": list(map(str, plan.fabric.assumptions))}
+        )
+        return
+    for explanation in explanations:
+        _print(explanation)
+
+
+def _print(each: Explanation) -> None:
+    is_open = each.signature.count("[*]")
+    click.secho(f"{each.name} = {each.signature}", bold=True)
+    click.echo(
+        f"Runs {each.method}; predicted {format_duration(each.predicted_seconds)}"
+        + f" for {each.length} elements" * is_open
+        + "."
+    )
+    if len(each.by_length) > 1:
+        ranges = (f"{c.algorithm} " + ("beyond" if c.up_to is None else f"up to {c.up_to}") for c in each.by_length)
+        click.echo(f"By length: {', '.join(ranges)}.")
+    click.echo(f"Precision: {each.precision}.\n")
+    print_table(
+        ("switch", "realization", ">memory", "why"),
+        (
+            (names, role.realization, format_size(role.memory) * bool(role.memory), role.reason)
+            for names, role in switch_rows(each)
+        ),
+    )
+    click.echo()
+    print_table(
+        ("alternative", ">time", "why not"),
+        (
+            (other.name, "" if other.seconds is None else format_duration(other.seconds), other.reason)
+            for other in each.alternatives
+        ),
+    )
+    click.echo()

@@ -1,0 +1,144 @@
+"""What runs where, and why: a plan as `epicc explain` tells it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from epic.ir import memory
+from epic.ir.capabilities import CAPABILITIES
+from epic.ir.fabric import Switch
+from epic.ir.plan import Alternative, Choice, CollectivePlan, GroupPlan, Plan, Tree
+from epic.ir.printer import format_signature
+from epic.ir.timing import Path
+from epic.ir.types import Algorithm, DType, Mode, Operator
+from epic.ir.units import format_duration
+
+FORWARD = "forward"
+_METHODS = {
+    Algorithm.TREE: "in the switches",
+    Algorithm.RING: "on the hosts, in a ring",
+    Algorithm.DOUBLING: "on the hosts, by recursive doubling",
+    Algorithm.HYBRID_RING: "in each rack's switch, then in a ring of leaders",
+    Algorithm.HYBRID_DOUBLING: "in each rack's switch, then by recursive doubling among leaders",
+}
+
+
+@dataclass(frozen=True)
+class SwitchRole:
+    realization: str
+    reason: str
+    memory: int = 0
+    """Bytes, which the group's collectives share."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    name: str
+    signature: str
+    group: str
+    length: int
+    """The one that the rest is about, if the spec leaves it open."""
+    algorithm: Algorithm
+    method: str
+    predicted_seconds: float
+    error_bound: float | None
+    """For float sums: before the last rounding, as a fraction of the largest magnitude in a packet."""
+    precision: str
+    by_length: tuple[Choice, ...]
+    switches: dict[str, SwitchRole]
+    alternatives: tuple[Alternative, ...]
+
+
+def explain(plan: Plan) -> list[Explanation]:
+    return [_explain(plan, collective) for collective in plan.collectives]
+
+
+def flows(group: GroupPlan, algorithm: Algorithm) -> tuple[list[Path], list[Path]]:
+    """The paths of the tree edges that an algorithm uses, and those of its circle."""
+    edges: list[Path] = [edge.path for tree in group.trees for edge in tree.edges if algorithm.uses_switches]
+    circle = () if algorithm is Algorithm.TREE else (group.leaders if algorithm.is_hybrid else group.everyone).paths
+    return edges, list(circle)
+
+
+def _explain(plan: Plan, collective: CollectivePlan) -> Explanation:
+    spec, group = collective.spec, plan.group(collective.spec.group)
+    length = spec.nominal_length(len(group.hosts))
+    choice = collective.choice(length)
+    roles = {
+        name: role
+        for tree in group.trees
+        if choice.algorithm.uses_switches
+        for name, role in _aggregating(tree).items()
+    }
+    crossed = {node for paths in flows(group, choice.algorithm) for path in paths for node in path}
+    unused = _why_not_in_switches(plan, collective) if not choice.algorithm.uses_switches else ""
+    switches = {
+        switch.name: roles.get(switch.name)
+        or SwitchRole(FORWARD, unused if _is_capable(switch) and unused else _why_forward(switch, crossed))
+        for switch in plan.fabric.switches
+    }
+    return Explanation(
+        spec.name,
+        format_signature(spec),
+        group.name,
+        length,
+        choice.algorithm,
+        _METHODS[choice.algorithm],
+        collective.predicted_seconds,
+        *_precision(collective, choice, len(group.hosts)),
+        collective.choices,
+        switches,
+        collective.alternatives,
+    )
+
+
+def _aggregating(tree: Tree) -> dict[str, SwitchRole]:
+    children, positions, needs = tree.children(), tree.positions(), memory.footprints(tree)
+    parents, roles = {edge.child: edge.parent for edge in tree.edges}, {}
+    for switch, mode in tree.modes.items():
+        place = f"for {parents[switch]}" if switch in parents else "as the root"
+        reason = f"combines {len(positions[switch])} ranks from {len(children[switch])} children, {place}"
+        roles[switch] = SwitchRole(str(mode), reason, needs[switch].size)
+    return roles
+
+
+def _is_capable(switch: Switch) -> bool:
+    return bool(CAPABILITIES[switch.kind].modes and switch.memory)
+
+
+def _why_forward(switch: Switch, crossed: set[str]) -> str:
+    if not _is_capable(switch):
+        return "it has no memory" if CAPABILITIES[switch.kind].modes else f"a {switch.kind} switch only routes"
+    return (
+        "the fastest tree only passes through it" if switch.name in crossed else "no path of this collective needs it"
+    )
+
+
+def _why_not_in_switches(plan: Plan, collective: CollectivePlan) -> str:
+    if plan.mode is Mode.HOST:
+        return "host mode was asked for"
+    # The timed ones come first, fastest first.
+    best = next((each for each in collective.alternatives if each.uses_switches), None)
+    if best is None:
+        return "no tree spans the group"
+    if best.seconds is None or best.seconds < collective.predicted_seconds:
+        return best.reason
+    return f"the hosts are faster: the best use of switches takes {format_duration(best.seconds)}"
+
+
+def _precision(collective: CollectivePlan, choice: Choice, ranks: int) -> tuple[float | None, str]:
+    spec = collective.spec
+    if not spec.rounds_floats:
+        return None, "exact"
+    if choice.lane_bits and not choice.algorithm.is_hybrid:
+        bound, how = choice.error_bound, f"{choice.lane_bits}-bit fixed point"
+    else:
+        accumulator, digits = ("float64", 53) if spec.dtype is DType.FLOAT64 else ("float32", 24)
+        how = (
+            f"{choice.lane_bits}-bit fixed point in racks, then " * bool(choice.lane_bits)
+            + f"{accumulator} in a fixed order"
+        )
+        if spec.operator is Operator.PROD:
+            return None, f"{how}: within {ranks * 2.0**-digits:.2g} of the product"
+        bound = choice.error_bound + ranks**2 * 2.0**-digits
+    return bound, f"{how}: within {bound:.2g} of the largest magnitude in a packet, plus half an ulp"

@@ -1,0 +1,53 @@
+"""`epicc explain --html`: one page that needs no other file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import pairwise
+
+from epic.emit.drawing import Drawing, draw
+from epic.emit.explanation import Explanation, SwitchRole, flows
+from epic.emit.render import render
+from epic.ir import units
+from epic.ir.plan import Plan
+from epic.ir.timing import Path
+from epic.ir.topology import Topology
+
+_NAMES_LISTED = 4
+
+
+def explanation_page(plan: Plan, explanations: list[Explanation]) -> str:
+    drawing = draw(Topology(plan.fabric))
+    sections = [
+        (
+            each,
+            set(plan.group(each.group).hosts),
+            *(_lines(drawing, paths) for paths in flows(plan.group(each.group), each.algorithm)),
+        )
+        for each in explanations
+    ]
+    links = _lines(drawing, ((link.a, link.b) for link in plan.fabric.links))
+    return render(
+        "explain.html.j2", plan=plan, drawing=drawing, links=links, sections=sections, units=units, rows=switch_rows
+    )
+
+
+def switch_rows(explanation: Explanation) -> list[tuple[str, SwitchRole]]:
+    """Switches with the same role share a row, and those that aggregate come first."""
+    names: dict[SwitchRole, list[str]] = {}
+    for name, role in explanation.switches.items():
+        names.setdefault(role, []).append(name)
+    return [
+        (", ".join(each[:_NAMES_LISTED]) + f" and {len(each) - _NAMES_LISTED} more" * (len(each) > _NAMES_LISTED), role)
+        for role, each in sorted(names.items(), key=lambda item: not item[0].memory)
+    ]
+
+
+def _lines(drawing: Drawing, paths: Iterable[Path]) -> str:
+    """An SVG path. A link within a tier bows upward, so that it does not hide behind the nodes between its ends."""
+    commands = []
+    for ends in sorted({tuple(sorted(hop)) for path in paths for hop in pairwise(path)}):
+        a, b = (drawing.boxes[end] for end in ends)
+        bend = f"Q{(a.x + b.x) / 2:g} {a.y - 50:g} " if a.y == b.y else "L"
+        commands.append(f"M{a.x:g} {a.y:g}{bend}{b.x:g} {b.y:g}")
+    return "".join(commands)
