@@ -40,7 +40,7 @@ def test_two_lossy_runs_at_once_give_the_simulators_bits():
 
 
 def test_the_capture_holds_valid_roce(tmp_path):
-    epicc("run", EXAMPLES / "six.epic", "--on", "mininet", "--pcap", tmp_path / "run.pcap")
+    epicc("run", DATA / "short.epic", "--on", "mininet", "--pcap", tmp_path / "run.pcap")
     frames = [frame for frame, _ in RawPcapReader(str(tmp_path / "run.pcap"))]
     assert len(frames) > 100 and all(map(has_valid_icrc, frames))
 
