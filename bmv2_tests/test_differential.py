@@ -75,5 +75,6 @@ def test_same_frames_out(name, seed, mode):
         through_bmv2, bundle, name, compile_programs(bundle)[name], frames, markers_for(bundle, name, switch)
     )
     for (port, frame), expected in zip(frames, theirs, strict=True):
-        assert sorted(switch.process(port, frame), key=lambda each: each[0]) == expected, frame.hex()
+        # The order of a multicast group's replicas is not defined.
+        assert sorted(switch.process(port, frame)) == sorted(expected), frame.hex()
     assert sum(len(each) > 1 for each in theirs) > 250

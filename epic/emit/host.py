@@ -54,6 +54,8 @@ def _initializer(value: Any, name: str = "", /, **overrides: str) -> str:
         names = (field.name for field in fields(value))
         parts = (f".{each} = {overrides.get(each) or _initializer(getattr(value, each), each)}" for each in names)
         return "{" + ", ".join(parts) + "}"
+    if value is None or value == ():
+        return "NULL"
     if isinstance(value, Word):
         return f"EPIC_{value.name}"
     return hex(value) if name.endswith(("mac", "address", "qpn")) else str(value)

@@ -16,6 +16,7 @@ from epic.ir.types import Algorithm, DType, Kind, Operator
 
 U32 = Annotated[int, 32]
 U64 = Annotated[int, 64]
+NEVER = (1 << 64) - 1
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,16 @@ class CircleConfig:
 
 
 @dataclass(frozen=True)
+class Rule:
+    kind: Kind
+    type: DType
+    op: Operator
+    algorithm: Algorithm
+    lane_bits: U32
+    up_to: U64
+
+
+@dataclass(frozen=True)
 class GroupConfig:
     ranks: U32
     side_qpn: U32
@@ -64,6 +75,9 @@ class GroupConfig:
     everyone: CircleConfig
     leaders: CircleConfig
     members: tuple[Member, ...]
+    rule_count: U32 = 0
+    rules: tuple[Rule, ...] = ()
+    local_fabric: str | None = None
 
 
 @dataclass(frozen=True)
@@ -82,6 +96,7 @@ class Options:
     timeout_ns: U64 = 0
     min_retransmit_ns: U64 = 0
     fresh_switches: U32 = 0
+    fallback_ns: U64 = 0
 
 
 @dataclass(frozen=True)

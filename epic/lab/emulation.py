@@ -10,7 +10,7 @@ from typing import Any
 from epic.emit.bundle import Bundle
 from epic.errors import ToolError
 from epic.ir import wire
-from epic.ir.host import Options, group_config
+from epic.ir.host import NEVER, Options, group_config
 from epic.ir.processor import ProcessorConfig, processor_configs
 from epic.ir.topology import Topology
 from epic.lab import bmv2
@@ -25,6 +25,10 @@ from epic.runtime.comm import Comm
 from epic.softswitch.switch import EmbeddedSwitch, Program
 
 _BMV2_MIN_RETRANSMIT_NS = 250_000_000  # BMv2 can take this long to work through every rank's window.
+
+
+def min_retransmit_ns(on: str) -> int:
+    return _BMV2_MIN_RETRANSMIT_NS if on == "bmv2" else 0
 
 
 def prepare(bundle: Bundle, on: str) -> None:
@@ -82,7 +86,8 @@ class Emulation:
     def __init__(self, bundle: Bundle, on: str, settings: Settings) -> None:
         processors = processor_configs(bundle.plan, Topology(bundle.plan.fabric))
         self.network = network = Network(bundle.plan, settings, processors)
-        self._options = Options(round(settings.timeout * 1e9), _BMV2_MIN_RETRANSMIT_NS if on == "bmv2" else 0)
+        # Without falling back, which would hide a switch that does not work.
+        self._options = Options(round(settings.timeout * 1e9), min_retransmit_ns(on), fallback_ns=NEVER)
         self._sinks: list[socket.socket] = []
         for host in bundle.plan.fabric.hosts:
             home = network.topology.home(host)

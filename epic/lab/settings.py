@@ -31,3 +31,5 @@ class Settings:
     """Ranks that never start, in every group."""
     buffer: int = 2 << 20
     """Bytes that may wait at each switch port."""
+    fallback: float = 0.0
+    """In the simulator, seconds after which ranks do without a silent switch; 0 for never."""

@@ -132,6 +132,10 @@ class Simulator:
         while self._operations:
             self._operations.pop()._collect()
 
+    def run_events(self, count: int) -> None:
+        """Runs a little, so that something can be done to the fabric in mid-call."""
+        self._lab.sim_run(self._handle, count)
+
     def counters(self, group: str, rank: int) -> Counters:
         return Counters(
             **as_dict(struct_of(Counters).from_address(self._lab.sim_rank_counters(self._rank(group, rank))))
@@ -148,7 +152,8 @@ class Simulator:
             group = self._plan.group(name)
             if name not in self._groups:
                 self._groups[name] = to_c(group_config(self._plan, group, self._topology))
-            options = to_c(Options(timeout_ns=round(self._settings.timeout * 1e9), fresh_switches=1))
+            timeout, fallback = round(self._settings.timeout * 1e9), round(self._settings.fallback * 1e9)
+            options = to_c(Options(timeout, fresh_switches=1, fallback_ns=fallback))
             node, config = self._nodes[group.hosts[rank]], ctypes.byref(self._groups[name])
             handle = self._lab.sim_add_rank(self._handle, node, config, rank, ctypes.byref(options))
             self._ranks[name, rank] = _allocated(handle)

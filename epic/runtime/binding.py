@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
@@ -31,6 +32,11 @@ def library() -> ctypes.CDLL:
     loaded = ctypes.CDLL(str(library_path()))
     declare(loaded.epic_open, ctypes.c_int, POINTER, ctypes.c_uint32, POINTER, POINTER)
     declare(loaded.epic_execute, ctypes.c_int, POINTER, POINTER, POINTER, POINTER)
+    declare(loaded.epic_start, ctypes.c_int, POINTER, POINTER, POINTER, POINTER)
+    declare(loaded.epic_wait, ctypes.c_int, POINTER, ctypes.c_uint64)
+    declare(loaded.epic_abort, None, POINTER)
+    declare(loaded.epic_set_timeout, None, POINTER, ctypes.c_uint64)
+    declare(loaded.epic_algorithm_for, ctypes.c_int, POINTER, POINTER)
     declare(loaded.epic_error, ctypes.c_char_p, POINTER)
     declare(loaded.epic_read_counters, None, POINTER, POINTER)
     declare(loaded.epic_close, None, POINTER)
@@ -57,6 +63,8 @@ def struct_of(shape: type) -> Any:
 def _c_type(hint: Any) -> Any:
     if get_origin(hint) is tuple:
         return ctypes.POINTER(_c_type(get_args(hint)[0]))
+    if hint == str | None:
+        return ctypes.c_char_p
     if get_args(hint):
         return getattr(ctypes, f"c_uint{get_args(hint)[1]}")
     if hint is float:
@@ -68,6 +76,8 @@ def to_c(value: Any) -> Any:
     """A dataclass as a C struct. The struct keeps alive the arrays that it points to."""
     if isinstance(value, Word):
         return value.code
+    if isinstance(value, str):
+        return os.fsencode(value)
     if not is_dataclass(value):
         return value
     shape: type = type(value)

@@ -56,5 +56,5 @@ void ports_wait(port_set *set, uint64_t nanoseconds)
     ppoll(set->readable, set->count, &limit, NULL);
     for (uint32_t i = 0; i < set->count; i++)
         if (set->readable[i].revents & POLLERR)
-            port_clear_error(&set->ports[i]);
+            socket_clear_error(set->ports[i].socket);
 }

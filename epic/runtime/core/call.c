@@ -13,7 +13,7 @@ static const char *const op_names[] = {"sum", "avg", "min", "max", "prod", "and"
 static bool is_known(const epic_call *call)
 {
     return (unsigned)call->kind <= EPIC_BARRIER && (unsigned)call->type <= EPIC_FLOAT64 && (unsigned)call->op <= EPIC_XOR &&
-           (unsigned)call->algorithm <= EPIC_HYBRID_DOUBLING;
+           (unsigned)call->algorithm <= EPIC_AUTO_ON_HOSTS;
 }
 
 epic_call epic_normalize(const epic_call *call)

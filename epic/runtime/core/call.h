@@ -22,6 +22,8 @@ static inline bool epic_reduces(epic_kind kind)
 
 static inline bool epic_has_root(epic_kind kind) { return kind == EPIC_REDUCE || kind == EPIC_BROADCAST; }
 
+static inline bool epic_uses_switches(epic_algorithm algorithm) { return algorithm != EPIC_RING && algorithm != EPIC_DOUBLING; }
+
 static inline bool epic_adds_floats(const epic_call *call)
 {
     return epic_reduces(call->kind) && epic_is_float(call->type) && call->op <= EPIC_AVG;

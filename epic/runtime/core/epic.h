@@ -18,6 +18,8 @@ typedef enum epic_status {
     EPIC_ERROR_TIMEOUT,   /* Nothing moved for the whole timeout. */
     EPIC_ERROR_MISMATCH,  /* Ranks called different collectives. */
     EPIC_ERROR_TRANSPORT, /* A peer broke the protocol. */
+    EPIC_ERROR_ABORTED,
+    EPIC_PENDING,
 } epic_status;
 
 typedef enum epic_kind {
@@ -37,6 +39,8 @@ typedef enum epic_op {
 /* A hybrid reduces within each tree, then among the leaders, and broadcasts within each tree again. */
 typedef enum epic_algorithm {
     EPIC_TREE, EPIC_RING, EPIC_DOUBLING, EPIC_HYBRID_RING, EPIC_HYBRID_DOUBLING,
+    EPIC_AUTO,         /* What the group's rules say. */
+    EPIC_AUTO_ON_HOSTS /* The same, without the switches. */
 } epic_algorithm;
 
 /* One end of a reliable connection. Addresses are IPv4, in host byte order. */
@@ -75,7 +79,17 @@ typedef struct epic_circle {
     const epic_seat *seats;
 } epic_circle;
 
-/* Written by the compiler. It must outlive every communicator opened on it. */
+/* A call takes the first rule that matches it. */
+typedef struct epic_rule {
+    epic_kind kind;
+    epic_type type;
+    epic_op op;
+    epic_algorithm algorithm;
+    uint32_t lane_bits;
+    uint64_t up_to; /* The largest count. */
+} epic_rule;
+
+/* Written by the compiler or the manager. It must outlive every communicator opened on it. */
 typedef struct epic_group {
     uint32_t ranks;
     uint32_t side_qpn;
@@ -83,6 +97,9 @@ typedef struct epic_group {
     epic_circle everyone;
     epic_circle leaders; /* Empty unless the group has hybrids. */
     const epic_member *members;
+    uint32_t rule_count;
+    const epic_rule *rules;
+    const char *local_fabric; /* The socket of a fabric that is emulated on this machine, or null. */
 } epic_group;
 
 typedef struct epic_call {
@@ -100,6 +117,7 @@ typedef struct epic_options {
     uint64_t timeout_ns;        /* How long a call may make no progress. Ten minutes. */
     uint64_t min_retransmit_ns; /* A floor under the compiler's timeouts, for software's delays. 20 ms. */
     uint32_t fresh_switches;    /* 1 promises that no switch has served this group before, which saves checking. */
+    uint64_t fallback_ns;       /* How long all ranks wait for a silent switch before they do without it. 3 s. */
 } epic_options;
 
 typedef struct epic_counters {
@@ -112,21 +130,58 @@ typedef struct epic_counters {
 
 typedef struct epic_comm epic_comm;
 
-/* Joins a group as `rank`, on the interface that has that rank's address. Needs CAP_NET_RAW.
- * On failure *comm may still be set, so that epic_error() can say why: close it either way. */
+/* The EPIC_API_VERSION of the library that is linked. */
+int epic_version(void);
+const char *epic_status_name(epic_status status);
+
+/* ---- Opening. On failure *comm may still be set, so that epic_error() can say why: close it either way. */
+
+/* Joins a group through the manager that the environment names; `epicc launch` sets it up. Every rank of the job
+ * calls this, in the same order as any other epic_connect(). It runs `epicc join`, or $EPIC_JOIN, beside itself. */
+epic_status epic_connect(uint32_t rank, uint32_t ranks, const epic_options *options, epic_comm **comm);
+
+/* Joins a compiled group, on the interface that has the rank's address. Needs CAP_NET_RAW. */
 epic_status epic_open(const epic_group *group, uint32_t rank, const epic_options *options, epic_comm **comm);
 
-/* Runs one collective and returns when this rank has its result. `output` may be `input`; for
- * reduce-scatter and allgather, the smaller buffer may be this rank's part of the larger.
- * Any error but EPIC_ERROR_ARGUMENT ends the communicator, and leaves `output` undefined. */
+/* Waits a moment for ranks that may still need this one. */
+void epic_close(epic_comm *comm);
+
+/* ---- Collectives, on a communicator from epic_connect(). Each returns when this rank has its result.
+ *
+ * `output` may be `input`; for reduce-scatter and allgather, the smaller buffer may be this rank's part of the
+ * larger. A buffer that a rank has no use for may be null. Any error but EPIC_ERROR_ARGUMENT ends the communicator,
+ * and leaves `output` undefined. One thread at a time may make calls on a communicator. */
+
+epic_status epic_allreduce(const void *input, void *output, size_t count, epic_type type, epic_op op, epic_comm *comm);
+epic_status epic_reduce(const void *input, void *output, size_t count, epic_type type, epic_op op, uint32_t root,
+                        epic_comm *comm);
+epic_status epic_broadcast(const void *input, void *output, size_t count, epic_type type, uint32_t root, epic_comm *comm);
+epic_status epic_reduce_scatter(const void *input, void *output, size_t output_count, epic_type type, epic_op op,
+                                epic_comm *comm);
+epic_status epic_allgather(const void *input, void *output, size_t input_count, epic_type type, epic_comm *comm);
+epic_status epic_barrier(epic_comm *comm);
+
+/* ---- Any call, on any communicator. */
+
 epic_status epic_execute(epic_comm *comm, const epic_call *call, const void *input, void *output);
+
+/* The same in two parts. The call runs in the background, and epic_wait() returns EPIC_PENDING if it has not
+ * finished within so long. There is one call at a time. */
+epic_status epic_start(epic_comm *comm, const epic_call *call, const void *input, void *output);
+epic_status epic_wait(epic_comm *comm, uint64_t nanoseconds);
+
+/* Ends the communicator. It does not touch the current call's buffers afterwards. */
+void epic_abort(epic_comm *comm);
+
+/* The algorithm that a call would use now, with EPIC_AUTO resolved. */
+epic_algorithm epic_algorithm_for(epic_comm *comm, const epic_call *call);
+
+void epic_set_timeout(epic_comm *comm, uint64_t nanoseconds);
 
 /* Describes the latest failure. */
 const char *epic_error(const epic_comm *comm);
 
 void epic_read_counters(epic_comm *comm, epic_counters *counters);
-
-void epic_close(epic_comm *comm);
 
 #ifdef __cplusplus
 }

@@ -7,11 +7,9 @@
 #include "bytes.h"
 #include "call.h"
 #include "roce.h"
+#include "stall.h"
 #include "step.h"
 
-#define FIRST_QUESTION_NS 200000000u
-#define MAX_QUESTION_INTERVAL_NS 2000000000u
-#define ROUNDS_UNTIL_SILENT 6
 #define MAX_RANKS 4096
 #define MAX_WINDOW 4096
 
@@ -46,7 +44,8 @@ uint32_t rank_queue_specs(const epic_group *group, uint32_t rank, epic_queue_spe
     if (group->members[rank].tree_ranks)
         specs[count++] = tree_queue_spec(group->members[rank].tree, group->first_psn);
     count += circle_queue_specs(group, &group->everyone, rank, specs + count);
-    return count + circle_queue_specs(group, &group->leaders, rank, specs + count);
+    count += circle_queue_specs(group, &group->leaders, rank, specs + count);
+    return count + rescue_queue_specs(group, rank, specs + count);
 }
 
 static uint32_t first_circle_queue(const epic_rank *self) { return TREE_QUEUE + (self->tree.ranks > 0); }
@@ -59,18 +58,21 @@ epic_rank *rank_create(epic_arena *arena, const epic_group *group, uint32_t rank
     tree_layout(&self->tree, arena, group, rank);
     circle_layout(&self->everyone, arena, group, &group->everyone, rank);
     circle_layout(&self->leaders, arena, group, &group->leaders, rank);
+    rescue_layout(&self->rescue, arena, group, rank);
     if (!placed)
         return NULL;
     self->transport = transport;
     self->group = group;
     self->rank = rank;
     self->timeout_ns = options->timeout_ns;
+    self->fallback_ns = options->fallback_ns;
     self->tree.greets = !options->fresh_switches;
     side_attach(&self->side, transport, SIDE_QUEUE);
     if (self->tree.ranks)
         channel_attach(&self->tree.channel, transport, TREE_QUEUE);
     circle_attach(&self->everyone, transport, first_circle_queue(self));
     circle_attach(&self->leaders, transport, first_circle_queue(self) + self->everyone.link_count);
+    rescue_attach(&self->rescue, transport, first_circle_queue(self) + self->everyone.link_count + self->leaders.link_count);
     return placed;
 }
 
@@ -83,33 +85,7 @@ void rank_fail(epic_rank *self, epic_status failure, const char *format, ...)
     vsnprintf(self->error, sizeof self->error, format, arguments);
     va_end(arguments);
     self->failure = failure;
-    self->busy = false;
-}
-
-static uint64_t question_interval(const epic_rank *self)
-{
-    return larger(1, smaller(self->timeout_ns / (2 * ROUNDS_UNTIL_SILENT), MAX_QUESTION_INTERVAL_NS));
-}
-
-static void note_progress(epic_rank *self, uint64_t now)
-{
-    self->last_progress = now;
-    self->next_question = now + smaller(question_interval(self), FIRST_QUESTION_NS);
-    self->stall_round = self->side.round + 1;
-}
-
-static void compare_calls(epic_rank *self, const side_peer *peer)
-{
-    const side_position *own = &self->side.own;
-    if (!self->busy || peer->position.calls_started != own->calls_started || epic_same_call(&peer->position.call, &own->call))
-        return;
-    char mine[96], theirs[96];
-    epic_describe_call(&own->call, mine, sizeof mine);
-    epic_describe_call(&peer->position.call, theirs, sizeof theirs);
-    rank_fail(self, EPIC_ERROR_MISMATCH, "ranks disagree about call %" PRIu64 ": rank %" PRIu32 " has %s, but rank %td has %s",
-              own->calls_started, self->rank, mine, peer - self->side.peers, theirs);
-    /* The question carries this rank's call, so the others learn of it even if this process now exits. */
-    side_ask(&self->side);
+    self->busy = false; /* The others still hear that it is, so that they do not take the call for finished. */
 }
 
 /* Null while the tree carries the call. */
@@ -134,30 +110,60 @@ void rank_share_session(epic_rank *self, uint32_t entropy)
     self->tree.session = self->side.session;
 }
 
+/* Calls after the last that any rank had begun when the switches were given up run on the hosts. */
+static void leave_failed_switches(const epic_rank *self, epic_call *call, uint64_t number)
+{
+    if (self->rescue.is_running && number > self->rescue.last_call && epic_uses_switches(call->algorithm)) {
+        call->algorithm = EPIC_AUTO_ON_HOSTS;
+        stages_resolve(self->group, call);
+    }
+}
+
+static epic_call by_the_rules(const epic_rank *self, const epic_call *requested)
+{
+    epic_call call = epic_normalize(requested);
+    stages_resolve(self->group, &call);
+    return call;
+}
+
+epic_call rank_resolve(const epic_rank *self, const epic_call *requested)
+{
+    epic_call call = by_the_rules(self, requested);
+    leave_failed_switches(self, &call, self->side.own.calls_started + 1);
+    return call;
+}
+
+static void plan_stages(epic_rank *self)
+{
+    leave_failed_switches(self, &self->whole.call, self->side.own.calls_started);
+    self->stage_count = stages_of(self->group, self->rank, &self->whole, self->stages);
+    start_stage(self);
+}
+
 epic_status rank_start(epic_rank *self, const epic_call *requested, const void *input, void *output, uint64_t now)
 {
     if (self->failure)
         return self->failure;
-    epic_call call = epic_normalize(requested);
+    epic_call call = by_the_rules(self, requested);
     const char *fault = self->busy ? "another call is in progress" : epic_call_fault(&call, self->rank, self->group->ranks, input, output);
     fault = fault ? fault : stages_refusal(self->group, self->rank, &call);
-    if (!fault && self->tree.ranks && call.algorithm != EPIC_RING && call.algorithm != EPIC_DOUBLING)
+    if (!fault && self->tree.ranks && epic_uses_switches(call.algorithm))
         fault = tree_refusal(&self->tree, &call);
     if (fault) {
         snprintf(self->error, sizeof self->error, "%s", fault);
         return EPIC_ERROR_ARGUMENT;
     }
-    self->busy = true;
+    self->busy = self->side.own.busy = true;
     self->side.own.calls_started++;
     self->side.own.call = call;
-    note_progress(self, now);
-    epic_task whole = {call, input, output, epic_call_check(&call)};
-    self->stage_count = stages_of(self->group, self->rank, &whole, self->stages);
-    self->stage = 0;
-    start_stage(self);
+    stall_note_progress(self, now);
+    self->whole = (epic_task){call, input, output, epic_call_check(&call)};
+    self->stage = self->stage_count = 0;
+    if (!self->side.cut.is_made)
+        plan_stages(self);
     /* A rank that stalled earlier may already have said what it called. */
     for (uint32_t rank = 0; self->side.received && rank < self->group->ranks; rank++)
-        compare_calls(self, &self->side.peers[rank]);
+        stall_compare_calls(self, &self->side.peers[rank]);
     return EPIC_OK;
 }
 
@@ -165,8 +171,11 @@ static epic_channel *channel_of(epic_rank *self, uint32_t queue)
 {
     if (queue < first_circle_queue(self))
         return &self->tree.channel;
-    uint32_t link = queue - first_circle_queue(self), first_of_leaders = self->everyone.link_count;
-    return link < first_of_leaders ? &self->everyone.links[link] : &self->leaders.links[link - first_of_leaders];
+    uint32_t link = queue - first_circle_queue(self);
+    if (link < self->everyone.link_count)
+        return &self->everyone.links[link];
+    link -= self->everyone.link_count;
+    return link < self->leaders.link_count ? &self->leaders.links[link] : &self->rescue.links[link - self->leaders.link_count];
 }
 
 static void handle(epic_rank *self, const epic_completion *completion, uint64_t now)
@@ -177,16 +186,24 @@ static void handle(epic_rank *self, const epic_completion *completion, uint64_t 
         const side_peer *peer = side_on_completion(&self->side, completion);
         self->tree.session = self->side.session;
         if (peer)
-            compare_calls(self, peer);
-    } else {
+            stall_compare_calls(self, peer);
+        if (self->side.peer_progressed)
+            stall_note_progress(self, now);
+        self->side.peer_progressed = false;
+        if (self->side.cuts_heard && !self->side.cut.is_made)
+            rescue_cut(&self->tree, &self->side);
+    } else if (!self->tree.is_cut_off || completion->queue >= first_circle_queue(self)) {
+        self->side.own.progress++;
         channel_on_completion(channel_of(self, completion->queue), completion);
-        note_progress(self, now);
+        stall_note_progress(self, now);
     }
 }
 
 static void advance_call(epic_rank *self)
 {
-    while (self->busy) {
+    if (self->busy && !self->stage_count && self->rescue.is_running)
+        plan_stages(self);
+    while (self->busy && self->stage_count) {
         circle_rank *circle = current_circle(self);
         task_state state = circle ? circle_advance(circle) : tree_advance(&self->tree);
         if (state == TASK_FOREIGN_PACKET && !circle)
@@ -194,30 +211,9 @@ static void advance_call(epic_rank *self)
         /* Another rank's foreign packet stays where it is, until the side channel says what that rank called. */
         if (state != TASK_DONE)
             return;
-        if ((self->busy = ++self->stage < self->stage_count))
+        if ((self->busy = self->side.own.busy = ++self->stage < self->stage_count))
             start_stage(self);
     }
-}
-
-static void time_out(epic_rank *self)
-{
-    char call[96], reason[200];
-    uint32_t round = self->side.round, recent = round > ROUNDS_UNTIL_SILENT ? round - ROUNDS_UNTIL_SILENT : 0;
-    epic_describe_call(&self->side.own.call, call, sizeof call);
-    side_explain_stall(&self->side, (uint32_t)larger(self->stall_round, recent), reason, sizeof reason);
-    if (!*reason) {
-        bool unanswered = self->tree.greets && self->tree.channel.sent && !self->tree.channel.released;
-        snprintf(reason, sizeof reason, "every rank has entered the call, so a switch or a link is at fault%s",
-                 unanswered ? " (a switch that served an earlier run of this group must be loaded again)" : "");
-    }
-    rank_fail(self, EPIC_ERROR_TIMEOUT, "call %" PRIu64 ", %s, timed out after %g s without progress: %s",
-              self->side.own.calls_started, call, (double)self->timeout_ns / 1e9, reason);
-}
-
-/* Time in which this process did not run is no evidence against the others: they must have been asked. */
-static bool has_waited_enough(const epic_rank *self, uint64_t now)
-{
-    return now - self->last_progress >= self->timeout_ns && self->side.round >= self->stall_round + 2;
 }
 
 void rank_progress(epic_rank *self, uint64_t now)
@@ -225,27 +221,19 @@ void rank_progress(epic_rank *self, uint64_t now)
     epic_completion completion;
     while (self->transport->poll(self->transport, &completion))
         handle(self, &completion, now);
-    advance_call(self);
-    if (self->busy && has_waited_enough(self, now)) {
-        time_out(self);
-    } else if (self->busy && now >= self->next_question) {
-        side_ask(&self->side);
-        self->next_question = now + question_interval(self);
-    }
+    rescue_try_start(&self->rescue, &self->side);
+    do
+        advance_call(self);
+    while (!self->failure && rescue_advance(&self->rescue, &self->tree));
+    stall_watch(self, now);
     side_advance(&self->side);
-}
-
-uint64_t rank_deadline(const epic_rank *self)
-{
-    if (!self->busy)
-        return EPIC_NEVER;
-    bool has_asked = self->side.round >= self->stall_round + 2;
-    return has_asked ? smaller(self->next_question, self->last_progress + self->timeout_ns) : self->next_question;
 }
 
 uint64_t rank_slack_ns(epic_rank *self)
 {
     /* A timeout is a little more than a window takes. */
+    if (!self->busy || self->side.cut.is_made)
+        return 0;
     const circle_rank *circle = current_circle(self);
     if (!circle) {
         const tree_schedule *schedule = &self->tree.schedule;

@@ -3,26 +3,29 @@
 #define EPIC_RANK_H
 
 #include "circle.h"
+#include "rescue.h"
 #include "side.h"
 #include "stages.h"
 #include "tree.h"
 
-#define RANK_MAX_QUEUES (2 + 2 * CIRCLE_MAX_LINKS)
+#define RANK_MAX_QUEUES (2 + 2 * CIRCLE_MAX_LINKS + RESCUE_MAX_LINKS)
 
 typedef struct epic_rank {
     epic_transport *transport;
     const epic_group *group;
     uint32_t rank;
-    uint64_t timeout_ns;
+    uint64_t timeout_ns, fallback_ns; /* A rank whose `fallback_ns` is 0 or EPIC_NEVER never proposes it. */
     bool busy;
     epic_status failure; /* Final, once set. */
-    uint64_t last_progress, next_question;
+    uint64_t last_progress, next_question, all_present_since;
     uint32_t stall_round; /* The side channel's first round since the last progress. */
     epic_side side;
     epic_tree tree;
     circle_rank everyone, leaders;
+    epic_rescue rescue;
+    epic_task whole;
     epic_stage stages[MAX_STAGES];
-    uint32_t stage, stage_count;
+    uint32_t stage, stage_count; /* No stages yet means that the call waits to hear whether it may use the tree. */
     char error[384];
 } epic_rank;
 
@@ -38,6 +41,9 @@ epic_rank *rank_create(epic_arena *arena, const epic_group *group, uint32_t rank
 
 /* Call this once unless the switches are fresh. Rank 0's random number becomes every rank's session. */
 void rank_share_session(epic_rank *self, uint32_t entropy);
+
+/* The call as it would run now: normalized, and with an algorithm. */
+epic_call rank_resolve(const epic_rank *self, const epic_call *call);
 
 epic_status rank_start(epic_rank *self, const epic_call *call, const void *input, void *output, uint64_t now);
 

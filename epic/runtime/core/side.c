@@ -51,13 +51,16 @@ static void send_position(epic_side *side, uint32_t rank, uint8_t purpose)
     const epic_call *call = &side->own.call;
     uint8_t *message = side->send_buffers[side->sent++ % SEND_DEPTH];
     const uint8_t head[8] = {EPIC_API_VERSION, purpose, call->kind, call->type, call->op,
-                             (uint8_t)call->lane_bits, call->algorithm};
+                             (uint8_t)call->lane_bits, call->algorithm, side->own.busy | side->cut.is_made << 1};
     memcpy(message, head, sizeof head);
     store_be32(message + 8, side->rank);
     store_be32(message + 12, call->root);
     store_be64(message + 16, call->count);
     store_be64(message + 24, side->own.calls_started);
     store_be32(message + 32, side->session);
+    store_be32(message + 36, side->own.progress);
+    store_be64(message + 40, side->cut.calls_started);
+    store_be64(message + 48, side->cut.steps_answered);
     epic_send send = {.data = message, .length = SIDE_MESSAGE_BYTES,
                       .remote_address = side->group->members[rank].address, .remote_qpn = side->group->side_qpn};
     side->transport->post_send(side->transport, side->queue, &send);
@@ -89,7 +92,12 @@ static side_peer *note_position(epic_side *side, const uint8_t *message)
     if (load_be64(message + 24) >= peer->position.calls_started) {
         epic_call call = {(epic_kind)message[2], (epic_type)message[3], (epic_op)message[4], load_be32(message + 12),
                           (epic_algorithm)message[6], message[5], load_be64(message + 16)};
-        peer->position = (side_position){load_be64(message + 24), call};
+        side->peer_progressed |= load_be32(message + 36) != peer->position.progress;
+        peer->position = (side_position){load_be64(message + 24), call, message[7] & 1, load_be32(message + 36)};
+    }
+    if (message[7] & 2 && !peer->cut.is_made) {
+        peer->cut = (side_cut){true, load_be64(message + 40), load_be64(message + 48)};
+        side->cuts_heard++;
     }
     return peer;
 }
@@ -125,6 +133,25 @@ void side_advance(epic_side *side)
             break;
         }
     }
+}
+
+bool side_peer_is_unfinished(const epic_side *side)
+{
+    for (uint32_t rank = 0; rank < side->group->ranks; rank++)
+        if (side->peers[rank].position.busy && side->peers[rank].position.calls_started <= side->own.calls_started)
+            return true;
+    return false;
+}
+
+bool side_heard_all(const epic_side *side, uint32_t first_round)
+{
+    for (uint32_t rank = 0; rank < side->group->ranks; rank++) {
+        const side_peer *peer = &side->peers[rank];
+        bool is_done = peer->position.calls_started >= side->own.calls_started + peer->position.busy;
+        if (rank != side->rank && peer->heard_in_round < first_round && !is_done)
+            return false;
+    }
+    return true;
 }
 
 typedef enum { PRESENT, SILENT, BEHIND } presence;

@@ -8,15 +8,24 @@
 #include "arena.h"
 #include "transport.h"
 
-#define SIDE_MESSAGE_BYTES 36
+#define SIDE_MESSAGE_BYTES 56
 
 typedef struct side_position {
     uint64_t calls_started;
     epic_call call; /* The latest. */
+    bool busy;
+    uint32_t progress; /* Changes whenever a packet of a call has come or gone. */
 } side_position;
+
+/* Where a rank stood when it gave up on the switches. */
+typedef struct side_cut {
+    bool is_made;
+    uint64_t calls_started, steps_answered;
+} side_cut;
 
 typedef struct side_peer {
     side_position position;
+    side_cut cut;
     uint32_t heard_in_round;
     bool owed_reply;
 } side_peer;
@@ -27,6 +36,9 @@ typedef struct epic_side {
     uint32_t queue, rank, receive_depth;
     uint32_t session; /* A number that tells this run from earlier ones; 0 until it is known. */
     side_position own;
+    side_cut cut;
+    uint32_t cuts_heard;
+    bool peer_progressed; /* Since this was last cleared. */
     side_peer *peers;
     uint32_t round;      /* Of questions, counted from 1. */
     uint32_t next_asked; /* Equals the number of ranks between rounds. */
@@ -47,6 +59,10 @@ void side_ask(epic_side *side);
 
 /* Returns the peer that was heard from, if any. */
 const side_peer *side_on_completion(epic_side *side, const epic_completion *completion);
+
+/* Whether some rank had yet to finish this rank's latest call when it last spoke. */
+bool side_peer_is_unfinished(const epic_side *side);
+bool side_heard_all(const epic_side *side, uint32_t first_round);
 
 void side_advance(epic_side *side);
 

@@ -58,10 +58,16 @@ void softrc_complete(softrc *rc, softrc_queue *queue, epic_event event, uint32_t
     rc->completions[at] = (epic_completion){event, queue->index, length, immediate};
 }
 
-void softrc_break(softrc *rc, softrc_queue *queue, uint8_t syndrome)
+static void shut_down(epic_transport *self, uint32_t index)
 {
+    softrc_queue *queue = &((softrc *)self)->queues[index];
     queue->broken = true;
     queue->requester.deadline = EPIC_NEVER;
+}
+
+void softrc_break(softrc *rc, softrc_queue *queue, uint8_t syndrome)
+{
+    shut_down(&rc->transport, queue->index);
     softrc_complete(rc, queue, EPIC_BROKEN, 0, syndrome);
 }
 
@@ -90,7 +96,7 @@ softrc *softrc_create(epic_arena *arena, const softrc_settings *settings, const 
     epic_completion *completions = epic_take(arena, capacity, sizeof *completions);
     if (!rc)
         return NULL;
-    rc->transport = (epic_transport){register_memory, post_send, post_receive, poll_completion};
+    rc->transport = (epic_transport){register_memory, post_send, post_receive, poll_completion, shut_down};
     rc->settings = *settings;
     rc->queues = queues;
     rc->queue_count = count;

@@ -2,7 +2,27 @@
 
 #include "call.h"
 
-static bool is_hybrid(const epic_call *call) { return call->algorithm >= EPIC_HYBRID_RING; }
+#define DOUBLING_BYTES 32768
+
+static bool is_hybrid(const epic_call *call) { return call->algorithm == EPIC_HYBRID_RING || call->algorithm == EPIC_HYBRID_DOUBLING; }
+
+void stages_resolve(const epic_group *group, epic_call *call)
+{
+    bool on_hosts = call->algorithm == EPIC_AUTO_ON_HOSTS;
+    if (call->algorithm != EPIC_AUTO && !on_hosts)
+        return;
+    for (uint32_t i = 0; i < group->rule_count; i++) {
+        const epic_rule *rule = &group->rules[i];
+        if (rule->kind == call->kind && rule->type == call->type && rule->op == call->op && call->count <= rule->up_to &&
+            !(on_hosts && epic_uses_switches(rule->algorithm))) {
+            call->algorithm = rule->algorithm;
+            call->lane_bits = rule->lane_bits;
+            return;
+        }
+    }
+    call->algorithm = call->count << epic_size_log(call->type) <= DOUBLING_BYTES ? EPIC_DOUBLING : EPIC_RING;
+    call->lane_bits = 0;
+}
 
 const char *stages_refusal(const epic_group *group, uint32_t rank, const epic_call *call)
 {

@@ -30,6 +30,12 @@ static inline bool step_is_for(uint32_t immediate, uint32_t first, uint32_t last
     return !(immediate >> 20 & 1) || (first <= receiver && receiver <= last);
 }
 
+static inline uint32_t step_size(uint32_t immediate)
+{
+    uint32_t code = immediate >> 22 & 31;
+    return code > 6 ? (code - 6) * 256 : code ? 2u << code : 0;
+}
+
 static inline uint32_t step_operation(uint32_t immediate) { return immediate >> 29; }
 static inline uint32_t step_lane_log(uint32_t immediate) { return immediate >> 27 & 3; }
 

@@ -49,6 +49,8 @@ struct epic_transport {
     bool (*post_send)(epic_transport *self, uint32_t queue, const epic_send *request);
     bool (*post_receive)(epic_transport *self, uint32_t queue, uint8_t *buffer, uint32_t capacity);
     bool (*poll)(epic_transport *self, epic_completion *completion);
+    /* Abandons a connection. Its buffers are not touched again, and its requests need not complete. */
+    void (*shut_down)(epic_transport *self, uint32_t queue);
 };
 
 #endif

@@ -25,6 +25,7 @@ void tree_layout(epic_tree *tree, epic_arena *arena, const epic_group *group, ui
     tree->window = member->tree.window;
     tree->scale_capacity = 2 * (tree->window + 1) + SCALE_LANES_PER_STEP;
     channel_layout(&tree->channel, arena, &spec, NULL);
+    tree->immediates = epic_take(arena, spec.send_depth, sizeof *tree->immediates);
     tree->infinities = epic_take(arena, 1, tree->payload);
     tree->pending = epic_take(arena, tree->window, sizeof *tree->pending);
     tree->scales = epic_take(arena, tree->scale_capacity, sizeof *tree->scales);
@@ -105,7 +106,11 @@ static pending_step *send_step(epic_tree *tree, step_header header, uint32_t byt
     memset(channel_room(&tree->channel) + used, 0, header.size - used);
     pending_step *pending = &tree->pending[tree->channel.sent % tree->window];
     pending->immediate = step_pack(&header);
-    channel_send(&tree->channel, header.size, pending->immediate);
+    tree->immediates[tree->channel.sent % tree->channel.send_depth] = pending->immediate;
+    if (tree->is_cut_off)
+        tree->channel.acknowledged = ++tree->channel.sent;
+    else
+        channel_send(&tree->channel, header.size, pending->immediate);
     return pending;
 }
 
@@ -165,7 +170,7 @@ static void send_block(epic_tree *tree)
     pending->output = next.output;
 }
 
-static void take_result(epic_tree *tree, const pending_step *step, const uint8_t *lanes)
+static void use_result(epic_tree *tree, const pending_step *step, const uint8_t *lanes)
 {
     tree_schedule *schedule = &tree->schedule;
     if (step->role == STEP_SCALES) {
@@ -184,17 +189,19 @@ static void take_result(epic_tree *tree, const pending_step *step, const uint8_t
 
 static uint64_t unanswered(const epic_tree *tree) { return tree->channel.sent - tree->channel.released; }
 
-static bool take_results(epic_tree *tree)
+bool tree_take_result(epic_tree *tree, const channel_message *result)
 {
-    for (const channel_message *result; (result = channel_peek(&tree->channel)); channel_release(&tree->channel)) {
-        pending_step *step = &tree->pending[tree->channel.released % tree->window];
-        uint32_t needed = step->count << (step->role == STEP_SCALES ? 2 : tree->schedule.format.lane_log);
-        if (!unanswered(tree) || result->immediate != step->immediate || result->length < needed)
-            return false;
-        if (step->count)
-            take_result(tree, step, result->data);
-        memset(step, 0, sizeof *step);
-    }
+    pending_step *step = &tree->pending[tree->channel.released % tree->window];
+    uint32_t needed = step->count << (step->role == STEP_SCALES ? 2 : tree->schedule.format.lane_log);
+    if (!unanswered(tree) || result->immediate != step->immediate || result->length < needed)
+        return false;
+    if (step->count)
+        use_result(tree, step, result->data);
+    memset(step, 0, sizeof *step);
+    if (tree->is_cut_off)
+        tree->channel.released++;
+    else
+        channel_release(&tree->channel);
     return true;
 }
 
@@ -210,8 +217,9 @@ static bool has_greeted(epic_tree *tree)
 task_state tree_advance(epic_tree *tree)
 {
     tree_schedule *schedule = &tree->schedule;
-    if (!take_results(tree))
-        return TASK_FOREIGN_PACKET;
+    for (const channel_message *result; !tree->is_cut_off && (result = channel_peek(&tree->channel));)
+        if (!tree_take_result(tree, result))
+            return TASK_FOREIGN_PACKET;
     if (!has_greeted(tree))
         return TASK_WAITING;
     /* Switches recycle their slots on the strength of this window. */

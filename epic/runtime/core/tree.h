@@ -39,6 +39,8 @@ typedef struct epic_tree {
     bool greets;
     uint32_t session; /* What it greets with, once known. */
     epic_channel channel;
+    bool is_cut_off;      /* From its switch. The channel then only counts steps and holds the latest. */
+    uint32_t *immediates; /* Of the steps in the channel's send buffers. */
     uint8_t *infinities;
     pending_step *pending;
     uint32_t *scales, scale_capacity;
@@ -52,6 +54,9 @@ void tree_layout(epic_tree *tree, epic_arena *arena, const epic_group *group, ui
 /* Why this call cannot travel in the tree's steps, or null. */
 const char *tree_refusal(const epic_tree *tree, const epic_call *call);
 void tree_start(epic_tree *tree, const epic_task *task);
+
+/* Takes the result of the oldest unanswered step, or returns false if it is not that. */
+bool tree_take_result(epic_tree *tree, const channel_message *result);
 
 /* Takes the results that have come, and sends what the window allows. */
 task_state tree_advance(epic_tree *tree);

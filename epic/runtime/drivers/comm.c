@@ -1,7 +1,7 @@
-/* The public interface, on the software transport and a packet socket.
+/* A communicator: a rank, its network, and the threads that drive it.
  *
- * During a call the caller's own thread moves the packets, so no step waits for another thread to wake.
- * Between calls a background thread looks in now and then, to resend and to answer the side channel. */
+ * While a caller waits, its own thread moves the packets, so no step waits for another thread to wake.
+ * Otherwise a background thread does, to finish a started call, to resend, and to answer the side channel. */
 #define _GNU_SOURCE
 #include <poll.h>
 #include <pthread.h>
@@ -9,81 +9,60 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "bytes.h"
-#include "roce_port.h"
-#include "soft_host.h"
+#include "network.h"
+#include "packet_port.h"
 
 #define DEFAULT_TIMEOUT_NS 600000000000u
-#define MAX_TIMEOUT_NS ((uint64_t)1 << 60)
-#define IDLE_INTERVAL_MS 10
-#define MIN_LINGER_NS 500000000u
-#define LINGER_RETRIES 8
-#define FRAMES_PER_TURN 64
+#define DEFAULT_FALLBACK_NS 3000000000u
+#define MAX_WAIT_NS ((uint64_t)1 << 60)
+#define IDLE_INTERVAL_NS 10000000u
 #define SHORTEST_NAP_NS 100000u
 #define LONGEST_NAP_NS 2000000u
+#define MIN_LINGER_NS 500000000u
+#define LONGEST_LINGER_NS 20000000000u
+#define LINGER_RETRIES 8
 
 struct epic_comm {
-    soft_host *host;
-    roce_port port;
-    epic_counters counters;
-    uint64_t linger_ns;
+    epic_network *network; /* Null if it could not be opened. */
     pthread_mutex_t lock;
     pthread_t background;
     int stop_event; /* Negative unless the background thread runs. */
-    char open_error[160];
+    void (*release)(void *);
+    void *resource;
+    char open_error[NETWORK_ERROR_SIZE];
 };
 
-/* Returns whether more frames may be waiting. */
-static bool exchange_frames(epic_comm *comm)
+/* Sleeps until then, or until a descriptor is readable. Returns whether `stop` is. */
+static bool sleep_until(uint64_t deadline, int frames, int stop)
 {
-    packet_port *port = &comm->port.frames;
-    uint64_t now = monotonic_ns();
-    const uint8_t *frame;
-    size_t length;
-    int taken = 0;
-    for (; taken < FRAMES_PER_TURN && (frame = port_peek(port, &length)); taken++) {
-        soft_host_receive(comm->host, frame, length, now);
-        port_release(port);
-    }
-    while ((length = soft_host_transmit(comm->host, port_reserve(port), now)))
-        port_commit(port, length);
-    port_flush(port);
-    return port_peek(port, &length);
+    uint64_t now = monotonic_ns(), wait = smaller(deadline > now ? deadline - now : 0, MAX_WAIT_NS);
+    struct pollfd watched[] = {{frames, POLLIN, 0}, {stop, POLLIN, 0}};
+    ppoll(watched, 2, &(struct timespec){(time_t)(wait / 1000000000u), (long)(wait % 1000000000u)}, NULL);
+    if (watched[0].revents & POLLERR)
+        socket_clear_error(frames);
+    return watched[1].revents;
 }
 
-static void wait_for_frames(epic_comm *comm, uint64_t limit)
-{
-    uint64_t now = monotonic_ns(), deadline = smaller(limit, soft_host_deadline(comm->host));
-    uint64_t wait = deadline > now ? deadline - now : 0;
-    struct pollfd readable = {comm->port.frames.socket, POLLIN, 0};
-    ppoll(&readable, 1, &(struct timespec){(time_t)(wait / 1000000000u), (long)(wait % 1000000000u)}, NULL);
-    if (readable.revents & POLLERR)
-        port_clear_error(&comm->port.frames);
-}
-
-/* Waking for every frame of a long stream on a slow link costs more than handling it. Returns whether any came. */
-static bool let_frames_gather(epic_comm *comm)
-{
-    uint64_t slack = smaller(rank_slack_ns(comm->host->rank), LONGEST_NAP_NS);
-    size_t length;
-    if (slack < SHORTEST_NAP_NS)
-        return false;
-    nanosleep(&(struct timespec){0, (long)slack}, NULL);
-    return port_peek(&comm->port.frames, &length);
-}
-
-static void *serve_between_calls(void *argument)
+static void *serve_in_background(void *argument)
 {
     epic_comm *comm = argument;
-    struct pollfd stop = {comm->stop_event, POLLIN, 0};
-    for (bool backlog = false; poll(&stop, 1, backlog ? 0 : IDLE_INTERVAL_MS) <= 0;) {
-        backlog = false;
-        if (!pthread_mutex_trylock(&comm->lock)) {
-            backlog = exchange_frames(comm);
-            pthread_mutex_unlock(&comm->lock);
-        }
+    epic_network *network = comm->network;
+    int frames = -1;
+    for (uint64_t deadline = 0; !sleep_until(deadline, frames, comm->stop_event);) {
+        /* It only looks in now and then when idle, or it would be woken by every packet of the caller's. */
+        frames = -1;
+        deadline = monotonic_ns() + IDLE_INTERVAL_NS;
+        if (pthread_mutex_trylock(&comm->lock))
+            continue;
+        if (network->exchange(network))
+            deadline = 0;
+        else if (network->rank->busy || network->rank->side.cut.is_made)
+            frames = network->readable;
+        pthread_mutex_unlock(&comm->lock);
     }
     return NULL;
 }
@@ -96,7 +75,7 @@ static bool start_background(epic_comm *comm)
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = pthread_create(&comm->background, NULL, serve_between_calls, comm);
+    int failure = pthread_create(&comm->background, NULL, serve_in_background, comm);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (failure) {
         close(comm->stop_event);
@@ -105,80 +84,178 @@ static bool start_background(epic_comm *comm)
     return !failure;
 }
 
-static epic_status refuse(epic_comm *comm, epic_status status, const char *reason)
+epic_status comm_refuse(epic_status status, const char *reason, epic_comm **opened)
 {
+    epic_comm *comm = *opened = malloc(sizeof *comm);
+    if (!comm)
+        return EPIC_ERROR_SYSTEM;
+    *comm = (epic_comm){.lock = PTHREAD_MUTEX_INITIALIZER, .stop_event = -1};
     snprintf(comm->open_error, sizeof comm->open_error, "%s", reason);
     return status;
 }
 
-epic_status epic_open(const epic_group *group, uint32_t rank, const epic_options *options, epic_comm **opened)
+epic_status comm_open(network_opener *open, void *context, const epic_group *group, uint32_t rank,
+                      const epic_options *options, epic_comm **opened)
 {
     if (!opened)
         return EPIC_ERROR_ARGUMENT;
-    epic_comm *comm = *opened = malloc(sizeof *comm);
-    if (!comm)
-        return EPIC_ERROR_SYSTEM;
-    *comm = (epic_comm){.port = {.frames.socket = -1, .udp_sink = -1}, .lock = PTHREAD_MUTEX_INITIALIZER, .stop_event = -1};
     const char *fault = rank_group_fault(group, rank);
-    if (fault)
-        return refuse(comm, EPIC_ERROR_ARGUMENT, fault);
-    if (!roce_port_open(&comm->port, group, rank, comm->open_error, sizeof comm->open_error))
-        return EPIC_ERROR_SYSTEM;
-
+    epic_status status = comm_refuse(fault ? EPIC_ERROR_ARGUMENT : EPIC_OK, fault ? fault : "", opened);
+    if (status)
+        return status;
+    epic_comm *comm = *opened;
     epic_options chosen = options ? *options : (epic_options){0};
-    chosen.timeout_ns = chosen.timeout_ns ? smaller(chosen.timeout_ns, MAX_TIMEOUT_NS) : DEFAULT_TIMEOUT_NS;
-    uint64_t longest = larger(group->members[rank].tree.retransmit_ns, group->everyone.retransmit_ns);
-    chosen.min_retransmit_ns = port_retransmit_ns(longest, chosen.min_retransmit_ns);
-    comm->linger_ns = larger(MIN_LINGER_NS, LINGER_RETRIES * chosen.min_retransmit_ns);
-    if (!(comm->host = soft_host_create(group, rank, &chosen, &comm->counters)))
-        return refuse(comm, EPIC_ERROR_SYSTEM, "out of memory");
-    if (!chosen.fresh_switches) {
-        uint32_t entropy;
-        if (getentropy(&entropy, sizeof entropy))
-            return refuse(comm, EPIC_ERROR_SYSTEM, "cannot get a random number");
-        rank_share_session(comm->host->rank, entropy);
-        exchange_frames(comm);
-    }
-    return start_background(comm) ? EPIC_OK : refuse(comm, EPIC_ERROR_SYSTEM, "cannot start a thread");
+    chosen.timeout_ns = chosen.timeout_ns ? smaller(chosen.timeout_ns, MAX_WAIT_NS) : DEFAULT_TIMEOUT_NS;
+    chosen.fallback_ns = chosen.fallback_ns ? chosen.fallback_ns : DEFAULT_FALLBACK_NS;
+    if (!(comm->network = open(context, group, rank, &chosen, comm->open_error)))
+        return EPIC_ERROR_SYSTEM;
+    uint32_t entropy;
+    if (getentropy(&entropy, sizeof entropy))
+        rank_fail(comm->network->rank, EPIC_ERROR_SYSTEM, "cannot get a random number");
+    else if (!chosen.fresh_switches)
+        rank_share_session(comm->network->rank, entropy);
+    comm->network->exchange(comm->network);
+    status = comm->network->rank->failure;
+    if (!status && !start_background(comm))
+        rank_fail(comm->network->rank, status = EPIC_ERROR_SYSTEM, "cannot start a thread");
+    return status;
 }
 
-epic_status epic_execute(epic_comm *comm, const epic_call *call, const void *input, void *output)
+epic_status epic_open(const epic_group *group, uint32_t rank, const epic_options *options, epic_comm **comm)
 {
-    if (!comm || *comm->open_error || !call)
-        return EPIC_ERROR_ARGUMENT;
+    return comm_open(soft_network_open, NULL, group, rank, options, comm);
+}
+
+void comm_on_close(epic_comm *comm, void (*release)(void *), void *resource)
+{
+    comm->release = release;
+    comm->resource = resource;
+}
+
+uint32_t comm_ranks(const epic_comm *comm) { return comm && comm->network ? comm->network->rank->group->ranks : 0; }
+
+/* Returns null, without the lock, if the communicator never opened. */
+static epic_rank *lock(epic_comm *comm)
+{
+    if (!comm || !comm->network)
+        return NULL;
     pthread_mutex_lock(&comm->lock);
-    epic_rank *rank = comm->host->rank;
-    epic_status status = rank_start(rank, call, input, output, monotonic_ns());
-    if (status == EPIC_OK) {
-        for (bool backlog = exchange_frames(comm); rank->busy; backlog = exchange_frames(comm))
-            if (!backlog && !let_frames_gather(comm))
-                wait_for_frames(comm, EPIC_NEVER);
-        status = rank->failure;
-    }
+    return comm->network->rank;
+}
+
+static epic_status unlock(epic_comm *comm, epic_status status)
+{
     pthread_mutex_unlock(&comm->lock);
     return status;
 }
 
+static epic_status drive(epic_network *network, uint64_t nanoseconds)
+{
+    uint64_t limit = monotonic_ns() + smaller(nanoseconds, MAX_WAIT_NS);
+    for (bool napped = false;;) {
+        uint32_t before = network->rank->side.own.progress;
+        bool backlog = network->exchange(network);
+        if (!network->rank->busy)
+            return network->rank->failure;
+        if (monotonic_ns() >= limit)
+            return EPIC_PENDING;
+        if (backlog)
+            continue;
+        /* Waking for every frame of a long stream on a slow link costs more than handling it. */
+        uint64_t slack = smaller(rank_slack_ns(network->rank), LONGEST_NAP_NS);
+        napped = slack >= SHORTEST_NAP_NS && (!napped || network->rank->side.own.progress != before);
+        if (napped)
+            sleep_until(monotonic_ns() + slack, -1, -1);
+        else
+            sleep_until(smaller(limit, network->deadline(network)), network->readable, -1);
+    }
+}
+
+static epic_status start_and_drive(epic_comm *comm, const epic_call *call, const void *input, void *output, uint64_t nanoseconds)
+{
+    epic_rank *rank = call ? lock(comm) : NULL;
+    if (!rank)
+        return EPIC_ERROR_ARGUMENT;
+    epic_status status = rank_start(rank, call, input, output, monotonic_ns());
+    return unlock(comm, status ? status : drive(comm->network, nanoseconds));
+}
+
+epic_status epic_execute(epic_comm *comm, const epic_call *call, const void *input, void *output)
+{
+    return start_and_drive(comm, call, input, output, MAX_WAIT_NS);
+}
+
+epic_status epic_start(epic_comm *comm, const epic_call *call, const void *input, void *output)
+{
+    epic_status status = start_and_drive(comm, call, input, output, 0);
+    return status == EPIC_PENDING ? EPIC_OK : status;
+}
+
+epic_status epic_wait(epic_comm *comm, uint64_t nanoseconds)
+{
+    return lock(comm) ? unlock(comm, drive(comm->network, nanoseconds)) : EPIC_ERROR_ARGUMENT;
+}
+
+void epic_abort(epic_comm *comm)
+{
+    epic_rank *rank = lock(comm);
+    if (rank) {
+        rank_fail(rank, EPIC_ERROR_ABORTED, "the communicator was aborted");
+        unlock(comm, EPIC_OK);
+    }
+}
+
+epic_algorithm epic_algorithm_for(epic_comm *comm, const epic_call *call)
+{
+    epic_rank *rank = call ? lock(comm) : NULL;
+    if (!rank)
+        return EPIC_AUTO;
+    epic_algorithm algorithm = rank_resolve(rank, call).algorithm;
+    unlock(comm, EPIC_OK);
+    return algorithm;
+}
+
+void epic_set_timeout(epic_comm *comm, uint64_t nanoseconds)
+{
+    epic_rank *rank = lock(comm);
+    if (rank) {
+        rank->timeout_ns = nanoseconds ? smaller(nanoseconds, MAX_WAIT_NS) : DEFAULT_TIMEOUT_NS;
+        unlock(comm, EPIC_OK);
+    }
+}
+
 const char *epic_error(const epic_comm *comm)
 {
-    return !comm ? "out of memory" : *comm->open_error ? comm->open_error : comm->host->rank->error;
+    return !comm ? "out of memory" : comm->network ? comm->network->rank->error : comm->open_error;
 }
 
 void epic_read_counters(epic_comm *comm, epic_counters *counters)
 {
-    pthread_mutex_lock(&comm->lock);
-    *counters = comm->counters;
-    pthread_mutex_unlock(&comm->lock);
+    *counters = (epic_counters){0};
+    if (lock(comm)) {
+        *counters = comm->network->counters;
+        unlock(comm, EPIC_OK);
+    }
 }
 
-/* Peers may still need a resend, or after a failure, this rank's account of it. */
-static void linger(epic_comm *comm)
+/* Peers may still need a resend, this rank's steps if a switch fails, or after a failure its account of that. */
+static void linger(epic_network *network)
 {
-    uint64_t limit = monotonic_ns() + (comm->host->rank->failure ? MIN_LINGER_NS : comm->linger_ns);
-    for (exchange_frames(comm); monotonic_ns() < limit; exchange_frames(comm)) {
-        if (!comm->host->rank->failure && softrc_is_quiet(comm->host->rc))
-            break;
-        wait_for_frames(comm, limit);
+    epic_rank *rank = network->rank;
+    uint64_t start = monotonic_ns(), patience = larger(MIN_LINGER_NS, LINGER_RETRIES * network->retransmit_ns);
+    uint32_t first_round = rank->side.round + 1;
+    for (uint64_t now = start, next_question = start; now - start < LONGEST_LINGER_NS; now = monotonic_ns()) {
+        if (now >= next_question) {
+            side_ask(&rank->side);
+            next_question = now + 2 * IDLE_INTERVAL_NS + (now - start) / 2;
+        }
+        bool backlog = network->exchange(network);
+        bool is_needed = !rank->failure && side_peer_is_unfinished(&rank->side);
+        bool is_settled = !rank->failure && network->is_quiet(network) && side_heard_all(&rank->side, first_round);
+        if (!is_needed && (is_settled || now - start >= (rank->failure ? MIN_LINGER_NS : patience)))
+            return;
+        if (!backlog)
+            sleep_until(smaller(next_question, network->deadline(network)), network->readable, -1);
     }
 }
 
@@ -190,9 +267,13 @@ void epic_close(epic_comm *comm)
         eventfd_write(comm->stop_event, 1);
         pthread_join(comm->background, NULL);
         close(comm->stop_event);
-        linger(comm);
+        if (comm->network->rank->busy)
+            epic_abort(comm);
+        linger(comm->network);
     }
-    roce_port_close(&comm->port);
-    free(comm->host);
+    if (comm->network)
+        comm->network->close(comm->network);
+    if (comm->release)
+        comm->release(comm->resource);
     free(comm);
 }

@@ -65,8 +65,16 @@ int port_open(packet_port *port, const char *interface, uint32_t max_frame, uint
     return bind(port->socket, (struct sockaddr *)&address, sizeof address) ? errno : 0;
 }
 
+int port_adopt(packet_port *port, int socket, uint32_t max_frame)
+{
+    size_t size = (size_t)PORT_BATCH * max_frame;
+    *port = (packet_port){.socket = socket, .max_frame = max_frame, .inbox = malloc(size), .outbox = malloc(size)};
+    return port->inbox && port->outbox ? 0 : ENOMEM;
+}
+
 void port_close(packet_port *port)
 {
+    free(port->inbox);
     if (port->ring)
         munmap(port->ring, ring_size(port));
     if (port->socket >= 0)
@@ -81,8 +89,37 @@ static struct tpacket2_hdr *current_slot(const packet_port *port)
     return (struct tpacket2_hdr *)(port->ring + block * BLOCK_SIZE + slot * port->slot_size);
 }
 
+static void describe_batch(struct mmsghdr *messages, struct iovec *frames, uint8_t *memory, uint32_t stride,
+                           const uint32_t *lengths, uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        frames[i] = (struct iovec){memory + (size_t)i * stride, lengths ? lengths[i] : stride};
+        messages[i] = (struct mmsghdr){.msg_hdr = {.msg_iov = &frames[i], .msg_iovlen = 1}};
+    }
+}
+
+static const uint8_t *peek_inbox(packet_port *port, size_t *length)
+{
+    if (port->next_slot == port->inbox_count && !port->is_closed) {
+        struct mmsghdr messages[PORT_BATCH];
+        struct iovec frames[PORT_BATCH];
+        describe_batch(messages, frames, port->inbox, port->max_frame, NULL, PORT_BATCH);
+        int got = recvmmsg(port->socket, messages, PORT_BATCH, MSG_DONTWAIT, NULL);
+        port->next_slot = port->inbox_count = 0;
+        for (; (int)port->inbox_count < got && messages[port->inbox_count].msg_len; port->inbox_count++)
+            port->inbox_lengths[port->inbox_count] = messages[port->inbox_count].msg_len;
+        port->is_closed = (int)port->inbox_count < got; /* An empty message is the end of the stream. */
+    }
+    if (port->next_slot == port->inbox_count)
+        return NULL;
+    *length = port->inbox_lengths[port->next_slot];
+    return port->inbox + (size_t)port->next_slot * port->max_frame;
+}
+
 const uint8_t *port_peek(packet_port *port, size_t *length)
 {
+    if (port->inbox)
+        return peek_inbox(port, length);
     for (;; port_release(port)) {
         struct tpacket2_hdr *slot = current_slot(port);
         if (!(__atomic_load_n(&slot->tp_status, __ATOMIC_ACQUIRE) & TP_STATUS_USER))
@@ -96,6 +133,10 @@ const uint8_t *port_peek(packet_port *port, size_t *length)
 
 void port_release(packet_port *port)
 {
+    if (port->inbox) {
+        port->next_slot++;
+        return;
+    }
     __atomic_store_n(&current_slot(port)->tp_status, TP_STATUS_KERNEL, __ATOMIC_RELEASE);
     port->next_slot = (port->next_slot + 1) % port->slots;
 }
@@ -113,22 +154,19 @@ void port_flush(packet_port *port)
 {
     struct mmsghdr messages[PORT_BATCH];
     struct iovec frames[PORT_BATCH];
-    for (uint32_t i = 0; i < port->queued; i++) {
-        frames[i] = (struct iovec){port->outbox + (size_t)i * port->max_frame, port->lengths[i]};
-        messages[i] = (struct mmsghdr){.msg_hdr = {.msg_iov = &frames[i], .msg_iovlen = 1}};
-    }
+    describe_batch(messages, frames, port->outbox, port->max_frame, port->lengths, port->queued);
     for (uint32_t done = 0; done < port->queued;) {
-        int sent = sendmmsg(port->socket, messages + done, port->queued - done, MSG_DONTWAIT);
+        int sent = sendmmsg(port->socket, messages + done, port->queued - done, port->inbox ? MSG_NOSIGNAL : MSG_DONTWAIT);
         done += sent > 0 ? (uint32_t)sent : 1;
     }
     port->queued = 0;
 }
 
-void port_clear_error(packet_port *port)
+void socket_clear_error(int socket)
 {
     int error;
     socklen_t size = sizeof error;
-    getsockopt(port->socket, SOL_SOCKET, SO_ERROR, &error, &size);
+    getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size);
 }
 
 uint64_t port_retransmit_ns(uint64_t planned, uint64_t floor)

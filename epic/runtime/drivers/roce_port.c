@@ -6,12 +6,13 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <stdio.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "bytes.h"
 #include "roce.h"
 
-#define GROUP_QPN_MASK 0xFFE000u /* The bits that all queue pairs of a group share. */
+#define LOCAL_SEND_SECONDS 1
 #define MIN_RING_SLOTS 512
 
 static bool find_interface(uint32_t address, char name[IF_NAMESIZE])
@@ -46,10 +47,32 @@ static int open_udp_sink(uint32_t address)
     return sink;
 }
 
+static int connect_locally(packet_port *port, const char *path, local_greeting greeting)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    if (strlen(path) >= sizeof address.sun_path)
+        return ENAMETOOLONG;
+    strcpy(address.sun_path, path);
+    int link = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    int error = link < 0 ? errno : port_adopt(port, link, ROCE_MAX_FRAME);
+    struct timeval limit = {LOCAL_SEND_SECONDS, 0};
+    if (!error && (connect(link, (struct sockaddr *)&address, sizeof address) ||
+                   setsockopt(link, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) ||
+                   send(link, &greeting, sizeof greeting, MSG_NOSIGNAL) < 0))
+        return errno;
+    return error;
+}
+
 bool roce_port_open(roce_port *port, const epic_group *group, uint32_t rank, char *error, size_t error_size)
 {
     const epic_member *member = &group->members[rank];
     *port = (roce_port){.frames.socket = -1, .udp_sink = -1};
+    if (group->local_fabric) {
+        int failure = connect_locally(&port->frames, group->local_fabric, (local_greeting){member->address, group->side_qpn});
+        if (failure)
+            snprintf(error, error_size, "cannot reach the local fabric at %s: %s", group->local_fabric, strerror(failure));
+        return !failure;
+    }
     char interface[IF_NAMESIZE], address[INET_ADDRSTRLEN];
     if (!find_interface(member->address, interface)) {
         inet_ntop(AF_INET, &(struct in_addr){htonl(member->address)}, address, sizeof address);

@@ -7,6 +7,13 @@
 #include "epic.h"
 #include "packet_port.h"
 
+#define GROUP_QPN_MASK 0xFFE000u /* The bits that all queue pairs of a group share. */
+
+/* The first message to a local fabric: which frames this connection wants. */
+typedef struct local_greeting {
+    uint32_t address, group_qpn;
+} local_greeting;
+
 typedef struct roce_port {
     packet_port frames;
     int udp_sink;

@@ -1,0 +1,14 @@
+/* What a rank does when its call stands still: it asks the others, does without the switches, or gives up. */
+#ifndef EPIC_STALL_H
+#define EPIC_STALL_H
+
+#include "rank.h"
+
+void stall_note_progress(epic_rank *self, uint64_t now);
+
+/* Fails the call if this peer is known to have made another. */
+void stall_compare_calls(epic_rank *self, const side_peer *peer);
+
+void stall_watch(epic_rank *self, uint64_t now);
+
+#endif

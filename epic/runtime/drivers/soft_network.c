@@ -1,0 +1,70 @@
+/* The software transport on a port. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "bytes.h"
+#include "network.h"
+#include "roce_port.h"
+#include "soft_host.h"
+
+#define FRAMES_PER_TURN 64
+
+typedef struct soft_network {
+    epic_network network;
+    soft_host *host;
+    roce_port port;
+} soft_network;
+
+static bool exchange(epic_network *network)
+{
+    soft_network *self = (soft_network *)network;
+    packet_port *port = &self->port.frames;
+    uint64_t now = monotonic_ns();
+    const uint8_t *frame;
+    size_t length;
+    int taken = 0;
+    for (; taken < FRAMES_PER_TURN && (frame = port_peek(port, &length)); taken++) {
+        soft_host_receive(self->host, frame, length, now);
+        port_release(port);
+    }
+    while ((length = soft_host_transmit(self->host, port_reserve(port), now)))
+        port_commit(port, length);
+    port_flush(port);
+    if (port->is_closed) {
+        rank_fail(network->rank, EPIC_ERROR_SYSTEM, "the local fabric has stopped");
+        network->readable = -1;
+    }
+    return port_peek(port, &length);
+}
+
+static uint64_t deadline(epic_network *network) { return soft_host_deadline(((soft_network *)network)->host); }
+static bool is_quiet(epic_network *network) { return softrc_is_quiet(((soft_network *)network)->host->rc); }
+
+static void close_network(epic_network *network)
+{
+    soft_network *self = (soft_network *)network;
+    roce_port_close(&self->port);
+    free(self->host);
+    free(self);
+}
+
+epic_network *soft_network_open(void *context, const epic_group *group, uint32_t rank, const epic_options *options,
+                                char error[NETWORK_ERROR_SIZE])
+{
+    (void)context;
+    epic_options chosen = *options;
+    uint64_t planned = larger(group->members[rank].tree.retransmit_ns, group->everyone.retransmit_ns);
+    chosen.min_retransmit_ns = port_retransmit_ns(planned, options->min_retransmit_ns);
+    snprintf(error, NETWORK_ERROR_SIZE, "out of memory");
+    soft_network *self = calloc(1, sizeof *self);
+    if (!self)
+        return NULL;
+    if (!roce_port_open(&self->port, group, rank, error, NETWORK_ERROR_SIZE) ||
+        !(self->host = soft_host_create(group, rank, &chosen, &self->network.counters))) {
+        close_network(&self->network);
+        return NULL;
+    }
+    self->network = (epic_network){self->host->rank, {0}, chosen.min_retransmit_ns, self->port.frames.socket,
+                                   exchange, deadline, is_quiet, close_network};
+    return &self->network;
+}
