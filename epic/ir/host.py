@@ -39,6 +39,8 @@ class Member:
     position: U32
     leader: U32
     tree: Connection
+    qpn_count: U32 = 0
+    qpns: tuple[U32, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,8 @@ typedef struct epic_member {
     uint32_t position;   /* Among those, depth first. */
     uint32_t leader;     /* The rank that speaks for them in a hybrid. */
     epic_connection tree;
+    uint32_t qpn_count;   /* 0 unless a NIC chose this rank's queue-pair numbers. */
+    const uint32_t *qpns; /* Those, by the planned number less the group's `side_qpn`. */
 } epic_member;
 
 typedef struct epic_seat {

@@ -34,18 +34,36 @@ const char *rank_group_fault(const epic_group *group, uint32_t rank)
         return "the group has a bad window or payload size";
     if (group->everyone.size != group->ranks || is_bad_circle(group, &group->everyone) || is_bad_circle(group, &group->leaders))
         return "the group has a bad circle";
+    for (uint32_t each = 0; each < group->ranks; each++)
+        if (group->members[each].qpn_count && !group->members[each].qpns)
+            return "the group lacks a rank's queue-pair numbers";
     return NULL;
+}
+
+/* For a connection between ranks. A tree's edge comes with its actual numbers, since the switch needs them too. */
+static void renumber(const epic_group *group, uint32_t rank, epic_connection *connection)
+{
+    uint32_t peer = 0;
+    while (group->members[peer].address != connection->peer_address)
+        peer++;
+    connection->qpn = actual_qpn(group, rank, connection->qpn);
+    connection->peer_qpn = actual_qpn(group, peer, connection->peer_qpn);
 }
 
 uint32_t rank_queue_specs(const epic_group *group, uint32_t rank, epic_queue_spec specs[RANK_MAX_QUEUES])
 {
     uint32_t count = 0;
     specs[count++] = side_queue_spec(group);
+    specs[SIDE_QUEUE].connection.qpn = actual_qpn(group, rank, group->side_qpn);
     if (group->members[rank].tree_ranks)
         specs[count++] = tree_queue_spec(group->members[rank].tree, group->first_psn);
+    uint32_t first_to_rank = count;
     count += circle_queue_specs(group, &group->everyone, rank, specs + count);
     count += circle_queue_specs(group, &group->leaders, rank, specs + count);
-    return count + rescue_queue_specs(group, rank, specs + count);
+    count += rescue_queue_specs(group, rank, specs + count);
+    for (uint32_t i = first_to_rank; i < count; i++)
+        renumber(group, rank, &specs[i].connection);
+    return count;
 }
 
 static uint32_t first_circle_queue(const epic_rank *self) { return TREE_QUEUE + (self->tree.ranks > 0); }

@@ -4,7 +4,6 @@
 #include "crc32.h"
 
 enum { ETHERNET = 14, IP = 20, UDP = 8, BTH = 12, ICRC = 4, BASE = IP + UDP + BTH };
-#define DATAGRAM_KEY 0x45504943u /* "EPIC" */
 
 static bool is_message(uint8_t opcode) { return opcode < ROCE_WRITE + ROCE_PLACES; }
 static bool has_reth(uint8_t opcode) { return is_message(opcode) && opcode >= ROCE_WRITE && roce_starts(opcode - ROCE_WRITE); }
@@ -77,7 +76,7 @@ roce_verdict roce_read(const uint8_t *frame, size_t length, roce_packet *packet)
         packet->syndrome = at[0];
         packet->msn = load_be32(at) & ROCE_PSN_MASK;
     } else if (opcode == ROCE_DATAGRAM) {
-        if (load_be32(at) != DATAGRAM_KEY)
+        if (load_be32(at) != ROCE_DATAGRAM_KEY)
             return ROCE_FOREIGN;
         packet->source_qpn = load_be32(at + 4) & ROCE_PSN_MASK;
     }
@@ -98,7 +97,7 @@ static uint8_t *write_extensions(uint8_t *at, const roce_packet *packet)
     else if (packet->opcode == ROCE_ACKNOWLEDGE)
         store_be32(at, (uint32_t)packet->syndrome << 24 | (packet->msn & ROCE_PSN_MASK));
     else if (packet->opcode == ROCE_DATAGRAM)
-        store_be64(at, (uint64_t)DATAGRAM_KEY << 32 | packet->source_qpn);
+        store_be64(at, (uint64_t)ROCE_DATAGRAM_KEY << 32 | packet->source_qpn);
     return end;
 }
 

@@ -62,7 +62,8 @@ static void send_position(epic_side *side, uint32_t rank, uint8_t purpose)
     store_be64(message + 40, side->cut.calls_started);
     store_be64(message + 48, side->cut.steps_answered);
     epic_send send = {.data = message, .length = SIDE_MESSAGE_BYTES,
-                      .remote_address = side->group->members[rank].address, .remote_qpn = side->group->side_qpn};
+                      .remote_address = side->group->members[rank].address,
+                      .remote_qpn = actual_qpn(side->group, rank, side->group->side_qpn)};
     side->transport->post_send(side->transport, side->queue, &send);
 }
 

@@ -19,6 +19,13 @@ typedef struct epic_queue_spec {
     uint32_t reserve;
 } epic_queue_spec;
 
+/* The number that a rank's queue pair really has. */
+static inline uint32_t actual_qpn(const epic_group *group, uint32_t rank, uint32_t planned)
+{
+    const epic_member *member = &group->members[rank];
+    return planned - group->side_qpn < member->qpn_count ? member->qpns[planned - group->side_qpn] : planned;
+}
+
 /* The data must stay as it is until the request completes. Requests complete in order. */
 typedef struct epic_send {
     const uint8_t *data;

@@ -86,6 +86,8 @@ static const epic_group *relocate(uint8_t *image, uint64_t size)
     if (size < sizeof *group)
         return NULL;
     group->members = locate(image, size, group->members, group->ranks * sizeof *group->members);
+    for (epic_member *each = (epic_member *)group->members; each && each < group->members + group->ranks; each++)
+        each->qpns = locate(image, size, each->qpns, each->qpn_count * sizeof *each->qpns);
     group->everyone.seats = locate(image, size, group->everyone.seats, group->everyone.size * sizeof(epic_seat));
     group->leaders.seats = locate(image, size, group->leaders.seats, group->leaders.size * sizeof(epic_seat));
     group->rules = locate(image, size, group->rules, group->rule_count * sizeof *group->rules);
