@@ -17,8 +17,8 @@ from epic.ir.types import DType, Word
 
 def host_files(plan: Plan) -> dict[str, str]:
     runtime = {
-        f"runtime/{path.name}": path.read_text(encoding="utf-8")
-        for directory in ("core", "drivers")
+        f"{place}/{path.name}": path.read_text(encoding="utf-8")
+        for directory, place in (("core", "runtime"), ("drivers", "runtime"), ("verbs", "verbs"))
         for path in sorted((PACKAGE / "runtime" / directory).glob("*.[ch]"))
     }
     topology = Topology(plan.fabric)

@@ -1,0 +1,228 @@
+/* A rank on a NIC's queue pairs: the transport that its collectives see, and the network that its communicator drives. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "bytes.h"
+#include "packet_port.h"
+#include "pair.h"
+
+#define COMPLETION_BATCH 32
+
+typedef struct datagram_peer {
+    uint32_t address;
+    struct ibv_ah *handle;
+} datagram_peer;
+
+typedef struct verbs_network {
+    epic_network network;
+    epic_transport transport;
+    epic_verbs *nic;
+    epic_arena arena; /* Holds every buffer, so that one memory region serves. */
+    struct ibv_mr *region;
+    verbs_pair pairs[RANK_MAX_QUEUES];
+    datagram_peer *peers; /* Sorted. */
+    uint32_t pair_count, peer_count;
+    struct ibv_wc batch[COMPLETION_BATCH];
+    int batch_size, batch_next;
+    bool is_armed; /* The next completion will make `readable` so. */
+} verbs_network;
+
+static verbs_network *owner(epic_transport *transport)
+{
+    return (verbs_network *)((char *)transport - offsetof(verbs_network, transport));
+}
+
+static int by_address(const void *a, const void *b)
+{
+    uint32_t first = ((const datagram_peer *)a)->address, second = ((const datagram_peer *)b)->address;
+    return (first > second) - (first < second);
+}
+
+/* No peer may write here. A write uses PSNs without a completion, and a pair could not find its place again. */
+static uint32_t register_memory(epic_transport *transport, void *memory, size_t length)
+{
+    (void)transport, (void)memory, (void)length;
+    return 0;
+}
+
+static bool post_send(epic_transport *transport, uint32_t queue, const epic_send *send)
+{
+    verbs_network *self = owner(transport);
+    verbs_pair *pair = &self->pairs[queue];
+    pair_request request = {send->data, send->length, send->immediate, send->has_immediate, send->remote_qpn, NULL};
+    if (pair->spec.datagram) {
+        datagram_peer wanted = {(uint32_t)send->remote_address, NULL};
+        const datagram_peer *peer = bsearch(&wanted, self->peers, self->peer_count, sizeof wanted, by_address);
+        if (!peer)
+            return false;
+        request.peer = peer->handle;
+    }
+    return !send->is_write && pair_post(pair, &pair->sends, request);
+}
+
+static bool post_receive(epic_transport *transport, uint32_t queue, uint8_t *buffer, uint32_t capacity)
+{
+    verbs_pair *pair = &owner(transport)->pairs[queue];
+    return pair_post(pair, &pair->receives, (pair_request){.data = buffer, .length = capacity});
+}
+
+static bool poll_completion(epic_transport *transport, epic_completion *completion)
+{
+    verbs_network *self = owner(transport);
+    for (;;) {
+        if (self->batch_next >= self->batch_size) {
+            self->batch_next = 0;
+            self->batch_size = ibv_poll_cq(self->nic->completions, COMPLETION_BATCH, self->batch);
+            if (self->batch_size < 0)
+                rank_fail(self->network.rank, EPIC_ERROR_SYSTEM, "cannot poll the NIC's completion queue");
+            if (self->batch_size <= 0)
+                return false;
+        }
+        const struct ibv_wc *done = &self->batch[self->batch_next++];
+        if (pair_on_completion(&self->pairs[pair_index_of(done)], done, completion))
+            return true;
+    }
+}
+
+static void shut_down(epic_transport *transport, uint32_t queue) { pair_close(&owner(transport)->pairs[queue]); }
+
+static bool exchange(epic_network *network)
+{
+    verbs_network *self = (verbs_network *)network;
+    struct ibv_cq *woken;
+    void *unused;
+    if (!ibv_get_cq_event(self->nic->events, &woken, &unused)) {
+        ibv_ack_cq_events(woken, 1);
+        self->is_armed = false;
+    }
+    /* Before polling, or a completion in between would wake nobody. */
+    if (!self->is_armed && !(self->is_armed = !ibv_req_notify_cq(self->nic->completions, 0)))
+        rank_fail(network->rank, EPIC_ERROR_SYSTEM, "the NIC will not report completions");
+    rank_progress(network->rank, monotonic_ns());
+    for (const verbs_pair *pair = self->pairs; pair < self->pairs + self->pair_count; pair++)
+        if (pair->fault)
+            rank_fail(network->rank, EPIC_ERROR_TRANSPORT, "queue pair 0x%x broke: %s", pair->qp->qp_num, pair->fault);
+    return false;
+}
+
+static uint64_t deadline(epic_network *network) { return rank_deadline(network->rank); }
+
+static bool is_quiet(epic_network *network)
+{
+    const verbs_network *self = (verbs_network *)network;
+    for (const verbs_pair *pair = self->pairs; pair < self->pairs + self->pair_count; pair++)
+        if (pair->state != PAIR_CLOSED && pair->sends.completed != pair->sends.posted)
+            return false;
+    return true;
+}
+
+static void close_network(epic_network *network)
+{
+    verbs_network *self = (verbs_network *)network;
+    for (uint32_t i = 0; i < self->pair_count; i++)
+        pair_close(&self->pairs[i]);
+    for (uint32_t i = 0; i < self->peer_count; i++)
+        ibv_destroy_ah(self->peers[i].handle);
+    if (self->region)
+        ibv_dereg_mr(self->region);
+    free(self->arena.base);
+    free(self);
+}
+
+static bool choose_pairs(verbs_network *self, const epic_group *group, uint32_t rank, uint64_t floor_ns, char *error)
+{
+    epic_queue_spec specs[RANK_MAX_QUEUES];
+    const epic_member *member = &group->members[rank];
+    uint32_t count = rank_queue_specs(group, rank, specs);
+    for (uint32_t i = 0; i < count; i++) {
+        verbs_pair *pair = &self->pairs[self->pair_count++];
+        *pair = (verbs_pair){specs[i], self->nic, nic_find_pair(self->nic, specs[i].connection.qpn), i,
+                             .counters = &self->network.counters, .state = PAIR_CLOSED};
+        pair->sends = (pair_ring){.depth = specs[i].send_depth, .psn = specs[i].first_psn};
+        pair->receives = (pair_ring){.depth = specs[i].receive_depth, .psn = specs[i].first_psn};
+        pair->spec.connection.retransmit_ns = port_retransmit_ns(specs[i].connection.retransmit_ns, floor_ns);
+        self->network.retransmit_ns = larger(self->network.retransmit_ns, 2 * pair->spec.connection.retransmit_ns);
+        if (!pair->qp || !member->qpn_count || member->address != self->nic->address) {
+            snprintf(error, NETWORK_ERROR_SIZE, "the group was not made with this address and these queue pairs for rank %u", rank);
+            return false;
+        }
+        if (pair_path_mtu(pair) > self->nic->mtu) {
+            snprintf(error, NETWORK_ERROR_SIZE, "the group needs a path MTU of %u bytes, but the NIC's is %u",
+                     pair_path_mtu(pair), self->nic->mtu);
+            return false;
+        }
+    }
+    return true;
+}
+
+/* The rank's first receives wait in the pairs, which are still closed. */
+static void lay_out(verbs_network *self, const epic_group *group, uint32_t rank, const epic_options *options)
+{
+    self->peers = epic_take(&self->arena, group->ranks, sizeof *self->peers);
+    for (verbs_pair *pair = self->pairs; pair < self->pairs + self->pair_count; pair++) {
+        pair->sends.requests = epic_take(&self->arena, pair->sends.depth, sizeof(pair_request));
+        pair->receives.requests = epic_take(&self->arena, pair->receives.depth, sizeof(pair_request));
+        pair->header = epic_take(&self->arena, pair->spec.datagram, PAIR_GRH_BYTES);
+    }
+    self->network.rank = rank_create(&self->arena, group, rank, options, &self->transport);
+}
+
+/* Returns what could not be done, with errno set, or null. */
+static const char *start(verbs_network *self, const epic_group *group, uint32_t rank, const epic_options *options)
+{
+    lay_out(self, group, rank, options);
+    self->arena = (epic_arena){calloc(1, self->arena.used), 0};
+    if (!self->arena.base)
+        return "allocate the rank's buffers";
+    lay_out(self, group, rank, options);
+    if (!(self->region = ibv_reg_mr(self->nic->domain, self->arena.base, self->arena.used, IBV_ACCESS_LOCAL_WRITE)))
+        return "register the rank's buffers (see `ulimit -l`)";
+    for (uint32_t other = 0; other < group->ranks; other++) {
+        if (other == rank)
+            continue;
+        uint32_t address = group->members[other].address;
+        struct ibv_ah_attr path = nic_path_to(self->nic, address, side_queue_spec(group).connection.source_port);
+        struct ibv_ah *handle = ibv_create_ah(self->nic->domain, &path);
+        if (!handle)
+            return "find a route to every rank";
+        self->peers[self->peer_count++] = (datagram_peer){address, handle};
+    }
+    qsort(self->peers, self->peer_count, sizeof *self->peers, by_address);
+    for (verbs_pair *pair = self->pairs; pair < self->pairs + self->pair_count; pair++) {
+        pair->memory_key = self->region->lkey;
+        if ((errno = pair_connect(pair)))
+            return "connect a queue pair";
+    }
+    return NULL;
+}
+
+static epic_network *open_network(void *context, const epic_group *group, uint32_t rank, const epic_options *options,
+                                  char error[NETWORK_ERROR_SIZE])
+{
+    snprintf(error, NETWORK_ERROR_SIZE, "out of memory");
+    verbs_network *self = calloc(1, sizeof *self);
+    if (!self)
+        return NULL;
+    self->nic = context;
+    self->transport = (epic_transport){register_memory, post_send, post_receive, poll_completion, shut_down};
+    self->network = (epic_network){.readable = self->nic->events->fd, .exchange = exchange, .deadline = deadline,
+                                   .is_quiet = is_quiet, .close = close_network};
+    if (choose_pairs(self, group, rank, options->min_retransmit_ns, error)) {
+        self->nic->is_spent = true;
+        const char *undone = start(self, group, rank, options);
+        if (!undone)
+            return &self->network;
+        snprintf(error, NETWORK_ERROR_SIZE, "cannot %s: %s", undone, strerror(errno));
+    }
+    close_network(&self->network);
+    return NULL;
+}
+
+epic_status epic_verbs_open(epic_verbs *verbs, const epic_group *group, uint32_t rank, const epic_options *options,
+                            epic_comm **comm)
+{
+    if (comm && (!verbs || verbs->is_spent))
+        return comm_refuse(EPIC_ERROR_ARGUMENT, "these queue pairs could not be made, or have been used", comm);
+    return comm_open(open_network, verbs, group, rank, options, comm);
+}
