@@ -10,6 +10,9 @@ demo: $(VENV)/.core
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
 
+verbs: $(VENV)/.test
+	$(BIN)/python -m pytest -n 4 verbs_tests $(ARGS)
+
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -26,4 +29,4 @@ $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[$*]'
 	touch $@
 
-.PHONY: demo test lint
+.PHONY: demo test verbs lint
