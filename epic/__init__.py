@@ -9,12 +9,19 @@ from epic.errors import CollectiveError, EpicError, InputError, SourceError, Too
 
 if TYPE_CHECKING:
     from epic.compiler import compile
+    from epic.control.client import connect
     from epic.emit.bundle import Bundle
+    from epic.runtime.communicator import Communicator
 
-__all__ = ["Bundle", "CollectiveError", "EpicError", "InputError", "SourceError", "ToolError", "compile"]
+__all__ = ["Bundle", "CollectiveError", "Communicator", "EpicError", "InputError", "SourceError", "ToolError", "compile", "connect"]
 
 # Imported on first use, so that a rank does not load the compiler.
-_HOMES = {"Bundle": "epic.emit.bundle", "compile": "epic.compiler"}
+_HOMES = {
+    "Bundle": "epic.emit.bundle",
+    "Communicator": "epic.runtime.communicator",
+    "compile": "epic.compiler",
+    "connect": "epic.control.client",
+}
 
 
 def __getattr__(name: str) -> Any:

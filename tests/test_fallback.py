@@ -12,7 +12,9 @@ from epic.lab.simulator import Simulator
 from epic.lab.workload import make_jobs
 from tests.support import compile_text
 
-FABRIC = "fabric f = clos(leaves = 2, hosts = 3, spines = 1) { memory = 256KiB }\ngroup g = host[*] { payload = 256, window = 8 }\n"
+FABRIC = """fabric f = clos(leaves = 2, hosts = 3, spines = 1) { memory = 256KiB }
+group g = host[*] { payload = 256, window = 8 }
+"""
 CALLS = """collective a = allreduce(sum) of float32[3000] over g
 collective b = allreduce(max) of int16[100] over g
 collective c = broadcast of uint8[5000] over g from 4

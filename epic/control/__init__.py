@@ -1,1 +1,1 @@
-"""Programming switches."""
+"""Programming switches, and sharing them among jobs: the manager, its agents and its client."""

@@ -62,12 +62,18 @@ class P4RuntimeSwitch:
             self._info = self._client.get_p4info()
 
     def install(self, entries: SwitchEntries) -> None:
+        self._write(entries, p4runtime_pb2.Update.INSERT, "install the entries")
+
+    def remove(self, entries: SwitchEntries) -> None:
+        self._write(entries, p4runtime_pb2.Update.DELETE, "remove the entries")
+
+    def _write(self, entries: SwitchEntries, change: int, action: str) -> None:
         entities = [*map(self._table_entity, entries.tables), *map(self._multicast_entity, entries.multicast)]
         for start in range(0, len(entities), _UPDATES_PER_WRITE):
             request = p4runtime_pb2.WriteRequest()
             for entity in entities[start : start + _UPDATES_PER_WRITE]:
-                request.updates.add(type=p4runtime_pb2.Update.INSERT, entity=entity)
-            with _reporting("install the entries"):
+                request.updates.add(type=change, entity=entity)
+            with _reporting(action):
                 self._client.write(request)
 
     def _table_entity(self, entry: TableEntry) -> Any:

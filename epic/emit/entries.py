@@ -162,3 +162,15 @@ class _TreeWriter:
             "is_augmented": int(is_augmented),
             "first_psn": self._group.first_psn,
         }
+
+
+def tree_entries(plan: Plan, topology: Topology, group: GroupPlan, tree_ids: dict[str, int]) -> dict[str, SwitchEntries]:
+    """What one group adds to each of its v1model switches, under the tree id that it has there."""
+    entries = {}
+    for tree in group.trees:
+        writer = _TreeWriter(plan, topology, group, tree)
+        for node in tree.aggregators:
+            entries[node.switch] = SwitchEntries()
+            if node.mode is not Mode.TERMINATED:
+                writer.write(node, tree_ids[node.switch], entries[node.switch])
+    return entries

@@ -53,6 +53,9 @@ class ProcessorConfig:
         return max(self.generator.period_ns, max(timeouts, default=0))
 
 
+IDLE = ProcessorConfig(GeneratorConfig(0, 0, 0, 0, 0, ()), 0, ())
+
+
 def processor_configs(plan: Plan, topology: Topology) -> dict[str, ProcessorConfig]:
     """For each switch that has an augmented or a terminated tree."""
     engines: dict[str, list[EngineConfig]] = {}

@@ -97,6 +97,9 @@ class Algorithm(Word):
     DOUBLING = "doubling"
     HYBRID_RING = "hybrid_ring"
     HYBRID_DOUBLING = "hybrid_doubling"
+    # Only in a call, never in a plan: what the group's rules say, with or without the switches.
+    AUTO = "auto"
+    AUTO_ON_HOSTS = "auto_on_hosts"
 
     @property
     def is_hybrid(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import select
 import shutil
 import subprocess
 import tempfile
@@ -66,8 +67,20 @@ class Bmv2Switch:
         except ToolError as error:
             raise self._failure(str(error)) from None
 
-    def run(self) -> None:
-        raise self._failure(f"it ended with status {self._process.wait()}")
+    def install(self, entries: SwitchEntries) -> None:
+        self._client.install(entries)
+
+    def remove(self, entries: SwitchEntries) -> None:
+        self._client.remove(entries)
+
+    def hits(self, _: SwitchEntries) -> int:
+        """The program has no counters, which would slow BMv2 down."""
+        return 0
+
+    def work_until(self, control: int) -> None:
+        while not select.select([control], [], [], 1)[0]:
+            if self._process.poll() is not None:
+                raise self._failure(f"it ended with status {self._process.returncode}")
 
     def _failure(self, what: str) -> ToolError:
         self._log.seek(0)

@@ -78,7 +78,7 @@ class _Wires:
         self._losses = [link.wire.loss for link in links for _ in range(2)]
         self._ports = open_ports(range(len(self._losses)), max(link.wire.mtu for link in links))
 
-    def run(self) -> None:
+    def work_until(self, _: int) -> None:
         losses = (ctypes.c_double * len(self._losses))(*self._losses)
         pcap = self._settings.pcap and os.fsencode(self._settings.pcap)
         library().serve_wires(self._ports, ctypes.byref(to_c(self._settings.faults)), losses, pcap)
@@ -126,10 +126,8 @@ class Network:
             native.run_tool(["mnexec", "-a", str(self.pid(node)), "ethtool", "-K", f"eth{port.number}", *features])
 
     def start_services(self, remotes: Sequence[Remote]) -> None:
-        """Waits until each is ready, then has it `run`."""
+        """Waits until each is ready, and from then on watches for its failure."""
         gather(remotes, START_SECONDS, self.services)
-        for remote in remotes:
-            remote.ask("run")
         self.services += remotes
 
     def mac(self, node: str) -> str:

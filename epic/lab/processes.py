@@ -19,7 +19,10 @@ START_SECONDS = 120
 
 
 def serve(connection: Connection, make: Callable[[], Any]) -> None:
-    """Makes an object, then calls its methods as asked. Each of these has one reply."""
+    """Makes an object, then calls its methods as asked. Each of these has one reply.
+
+    In between, an object that has the method `work_until` works until the descriptor that it is given is readable.
+    """
 
     def attempt(action: Callable[..., Any], *arguments: Any) -> Any:
         try:
@@ -30,6 +33,8 @@ def serve(connection: Connection, make: Callable[[], Any]) -> None:
     target = attempt(make)
     connection.send(target if isinstance(target, EpicError) else None)
     while True:
+        if hasattr(target, "work_until") and (failure := attempt(target.work_until, connection.fileno())):
+            connection.send(failure)
         method, arguments = connection.recv()
         connection.send(attempt(getattr(target, method), *arguments))
 
@@ -78,6 +83,10 @@ class Remote:
             self.connection.send((method, arguments))
         except OSError:
             raise ToolError(f"{self.name} has died") from None
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        self.ask(method, *arguments)
+        return gather([self], START_SECONDS)[0]
 
     def reply(self) -> Any:
         try:

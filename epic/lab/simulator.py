@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ from epic.emit.bundle import Bundle
 from epic.errors import ToolError
 from epic.ir import timing
 from epic.ir.host import U32, U64, Call, Counters, Options, group_config
-from epic.ir.processor import processor_configs
+from epic.ir.processor import IDLE, processor_configs
 from epic.ir.topology import Topology
 from epic.lab.library import library
 from epic.lab.settings import Faults, Settings
@@ -85,10 +86,10 @@ def _allocated(result: T) -> T:
 
 
 class Simulator:
-    def __init__(self, bundle: Bundle, settings: Settings | None = None) -> None:
+    def __init__(self, bundle: Bundle, settings: Settings | None = None, idle_processors: Iterable[str] = ()) -> None:
         self._plan, self._settings, self._lab = bundle.plan, settings or Settings(), library()
         self._topology = Topology(bundle.plan.fabric)
-        processors = processor_configs(bundle.plan, self._topology)
+        processors = dict.fromkeys(idle_processors, IDLE) | processor_configs(bundle.plan, self._topology)
         wiring = Topology(with_processors(self._topology, processors))
         self._nodes = {name: index for index, name in enumerate(wiring.ports)}
         self._processors = {switch: to_c(config) for switch, config in processors.items()}

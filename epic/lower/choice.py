@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from epic.errors import SourceError
 from epic.ir import memory
+from epic.ir.capabilities import native_lane_bits
 from epic.ir.memory import Footprint
 from epic.ir.plan import Alternative, Choice, CollectivePlan, GroupPlan, Plan
 from epic.ir.program import MAX_LENGTH, Collective, Group
@@ -42,7 +43,7 @@ def choose_algorithms(plan: Plan, context: Context) -> Plan:
     groups = []
     collectives: dict[str, CollectivePlan] = {}
     for group, wishes in zip(plan.groups, context.program.groups, strict=True):
-        chooser = _GroupChooser(plan, group, wishes, context, used)
+        chooser = GroupChooser(plan, group, wishes, context, used)
         groups.append(replace(group, trees=chooser.layout.trees, leaders=chooser.layout.leaders))
         collectives |= {spec.name: chooser.plan(spec) for spec in chooser.specs}
         for tree in chooser.layout.trees:
@@ -52,11 +53,12 @@ def choose_algorithms(plan: Plan, context: Context) -> Plan:
     )
 
 
-class _GroupChooser:
+class GroupChooser:
     def __init__(
         self, plan: Plan, group: GroupPlan, wishes: Group, context: Context, used: dict[str, Footprint]
     ) -> None:
         self._context, self._ranks, self._cost = context, len(group.hosts), CostModel(plan, group, context.topology)
+        self._known: dict[object, tuple[Choice, ...]] = {}
         self._is_forced = context.mode not in (Mode.AUTO, Mode.HOST)
         self.specs = [each.spec for each in plan.collectives if each.spec.group == group.name]
         wanted = self.specs and context.mode is not Mode.HOST
@@ -84,6 +86,18 @@ class _GroupChooser:
         )
         seconds = self._seconds(spec, chosen, length)
         return CollectivePlan(spec, choices, seconds, tuple(self._alternatives(spec, chosen, seconds)))
+
+    def choices(self, spec: Collective, *, on_hosts: bool) -> tuple[Choice, ...]:
+        """For every length, of a collective that the layout was not chosen for. None if the switches cannot do it."""
+        try:
+            options = self._own_options(spec, _ON_HOSTS) if on_hosts else self._options(spec, self.layout)
+        except Infeasible:
+            return ()
+        # The cost model sees no more of a collective than this.
+        shape = spec.kind, spec.dtype.bits, native_lane_bits(spec), tuple(option.choice for option in options)
+        if shape not in self._known:
+            self._known[shape] = tuple(self._by_length(spec, options))
+        return self._known[shape]
 
     def _unmet(self, spec: Collective, refusal: Infeasible) -> SourceError:
         message = f"'{spec.name}' cannot run in {self._context.mode} mode: {refusal.reason}"

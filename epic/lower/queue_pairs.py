@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections.abc import Callable
+from itertools import count
 from dataclasses import replace
 
 from epic.ir import wire
-from epic.ir.plan import Edge, Plan
+from epic.ir.plan import Edge, GroupPlan, Plan
 from epic.lower.context import Context
 
 GROUP_QPN_SHIFT = 13
@@ -14,22 +15,24 @@ GROUP_QPN_SHIFT = 13
 _CIRCLE_QPNS = 32
 
 
+def number_group(group: GroupPlan, number: int, next_edge: Callable[[str], int]) -> GroupPlan:
+    """`number` is unique among the groups of each host, and `next_edge` gives a switch's next free edge id."""
+    side_qpn, hosts = number << GROUP_QPN_SHIFT, set(group.hosts)
+
+    def numbered(edge: Edge) -> Edge:
+        child_qpn = side_qpn + 1 if edge.child in hosts else wire.SWITCH_QPN_BIT | next_edge(edge.child)
+        return replace(edge, child_qpn=child_qpn, parent_qpn=wire.SWITCH_QPN_BIT | next_edge(edge.parent))
+
+    return replace(
+        group,
+        side_qpn=side_qpn,
+        trees=tuple(replace(tree, edges=tuple(map(numbered, tree.edges))) for tree in group.trees),
+        everyone=replace(group.everyone, first_qpn=side_qpn + _CIRCLE_QPNS),
+        leaders=replace(group.leaders, first_qpn=side_qpn + 2 * _CIRCLE_QPNS),
+    )
+
+
 def number_queue_pairs(plan: Plan, context: Context) -> Plan:
-    taken: Counter[str] = Counter()
-
-    def on_switch(switch: str) -> int:
-        taken[switch] += 1
-        return wire.SWITCH_QPN_BIT | taken[switch]
-
-    def number(edge: Edge, side_qpn: int) -> Edge:
-        child_qpn = on_switch(edge.child) if edge.child in context.topology.switches else side_qpn + 1
-        return replace(edge, child_qpn=child_qpn, parent_qpn=on_switch(edge.parent))
-
-    groups = []
-    for index, group in enumerate(plan.groups, start=1):
-        side_qpn = index << GROUP_QPN_SHIFT
-        trees = (replace(tree, edges=tuple(number(edge, side_qpn) for edge in tree.edges)) for tree in group.trees)
-        everyone = replace(group.everyone, first_qpn=side_qpn + _CIRCLE_QPNS)
-        leaders = replace(group.leaders, first_qpn=side_qpn + 2 * _CIRCLE_QPNS)
-        groups.append(replace(group, side_qpn=side_qpn, trees=tuple(trees), everyone=everyone, leaders=leaders))
+    edges = {switch: count(1) for switch in context.topology.switches}
+    groups = (number_group(group, n, lambda switch: next(edges[switch])) for n, group in enumerate(plan.groups, start=1))
     return replace(plan, groups=tuple(groups))

@@ -1,4 +1,4 @@
-"""An `epic_comm` of the C library: one rank of one group, on this host's network interface."""
+"""An `epic_comm` of the C library: one rank of one group."""
 
 from __future__ import annotations
 
@@ -7,8 +7,11 @@ from functools import lru_cache
 
 from epic.errors import EpicError
 from epic.ir.host import Call, Counters, GroupConfig, Options
+from epic.ir.types import Algorithm
 from epic.runtime import binding
 
+_PENDING = 7
+_WAIT_NS = 100_000_000  # Between waits, Python sees Ctrl-C.
 _c_call = lru_cache(maxsize=1024)(binding.to_c)
 
 
@@ -26,19 +29,34 @@ class Comm:
 
     def execute(self, call: Call, input_address: int, output_address: int) -> None:
         """Returns when this rank has its result. Other Python threads run meanwhile."""
-        status = self._library.epic_execute(self._handle, ctypes.byref(_c_call(call)), input_address, output_address)
+        try:
+            status = self._library.epic_start(self._handle, ctypes.byref(_c_call(call)), input_address, output_address)
+            if not status:
+                while (status := self._library.epic_wait(self._handle, _WAIT_NS)) == _PENDING:
+                    pass
+        except BaseException:
+            self.abort()  # The buffers may be freed once this returns.
+            raise
         if status:
             raise self._failure(status)
 
+    def algorithm_for(self, call: Call) -> Algorithm:
+        return list(Algorithm)[int(self._library.epic_algorithm_for(self._handle, ctypes.byref(_c_call(call))))]
+
+    def set_timeout(self, seconds: float) -> None:
+        self._library.epic_set_timeout(self._handle, max(1, round(seconds * 1e9)))
+
     def counters(self) -> Counters:
         struct = binding.to_c(Counters())
-        if self._handle:
-            self._library.epic_read_counters(self._handle, ctypes.byref(struct))
+        self._library.epic_read_counters(self._handle, ctypes.byref(struct))
         return Counters(**binding.as_dict(struct))
 
+    def abort(self) -> None:
+        self._library.epic_abort(self._handle)
+
     def close(self) -> None:
-        self._library.epic_close(self._handle)
-        self._handle = binding.POINTER()
+        handle, self._handle = self._handle, binding.POINTER()
+        self._library.epic_close(handle)
 
     def _failure(self, status: int) -> EpicError:
         message = self._library.epic_error(self._handle).decode() if self._handle else "the communicator is closed"

@@ -50,11 +50,13 @@ void ports_flush(port_set *set)
         port_flush(&set->ports[i]);
 }
 
-void ports_wait(port_set *set, uint64_t nanoseconds)
+bool ports_wait(port_set *set, uint64_t nanoseconds, int control)
 {
+    set->readable[set->count] = (struct pollfd){control, POLLIN, 0};
     struct timespec limit = {(time_t)(nanoseconds / 1000000000u), (long)(nanoseconds % 1000000000u)};
-    ppoll(set->readable, set->count, &limit, NULL);
+    ppoll(set->readable, set->count + 1, &limit, NULL);
     for (uint32_t i = 0; i < set->count; i++)
         if (set->readable[i].revents & POLLERR)
             socket_clear_error(set->ports[i].socket);
+    return set->readable[set->count].revents;
 }

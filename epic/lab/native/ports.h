@@ -22,7 +22,7 @@ port_set *ports_open(const uint32_t *numbers, uint32_t count, uint32_t max_frame
 void ports_send(void *set, uint32_t number, const uint8_t *frame, size_t length);
 void ports_flush(port_set *set);
 
-/* Sleeps until a frame arrives, or for so long. */
-void ports_wait(port_set *set, uint64_t nanoseconds);
+/* Sleeps until a frame arrives, or for so long. Returns whether `control`, which may be negative, is readable. */
+bool ports_wait(port_set *set, uint64_t nanoseconds, int control);
 
 #endif

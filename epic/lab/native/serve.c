@@ -1,4 +1,4 @@
-/* The processes that forward frames in Mininet. All run until the lab ends. */
+/* The processes that forward frames in Mininet. Each returns when `control` has a message for it. */
 #include <stdlib.h>
 #include <time.h>
 
@@ -9,12 +9,13 @@
 #include "ports.h"
 #include "processor.h"
 
+#define TURNS_BETWEEN_LOOKS 64
 #define IDLE_NS 1000000000u
 #define LONGEST_HOLD_NS 2000000u
 
-void serve_switch(port_set *set, p4_switch *sw)
+void serve_switch(port_set *set, p4_switch *sw, int control)
 {
-    for (;;) {
+    for (unsigned turn = 0;; turn++) {
         uint64_t now = monotonic_ns();
         bool idle = true;
         for (uint32_t i = 0; i < set->count; i++) {
@@ -27,16 +28,15 @@ void serve_switch(port_set *set, p4_switch *sw)
             }
         }
         ports_flush(set);
-        if (idle)
-            ports_wait(set, IDLE_NS);
+        if ((idle || turn % TURNS_BETWEEN_LOOKS == 0) && ports_wait(set, idle ? IDLE_NS : 0, control))
+            return;
     }
 }
 
-/* On port 1. Returns only if it cannot start. */
-void serve_processor(port_set *set, const processor_config *config, uint64_t planned_ns, uint64_t floor_ns)
+/* On port 1. */
+void serve_processor(port_set *set, epic_processor *processor, int control)
 {
-    epic_processor *processor = processor_create(config, port_retransmit_ns(planned_ns, floor_ns));
-    for (packet_port *port = set->ports; processor;) {
+    for (packet_port *port = set->ports;;) {
         uint64_t now = monotonic_ns();
         const uint8_t *frame;
         size_t length;
@@ -47,7 +47,8 @@ void serve_processor(port_set *set, const processor_config *config, uint64_t pla
         while ((length = processor_transmit(processor, port_reserve(port), now)))
             port_commit(port, length);
         port_flush(port);
-        ports_wait(set, smaller(larger(processor_deadline(processor), now) - now, IDLE_NS));
+        if (ports_wait(set, smaller(larger(processor_deadline(processor), now) - now, IDLE_NS), control))
+            return;
     }
 }
 
@@ -88,6 +89,6 @@ void serve_wires(port_set *set, const lab_faults *faults, const double *losses, 
             free(event.frame);
         }
         ports_flush(set);
-        ports_wait(set, smaller(events_next_time(&held) - now, IDLE_NS));
+        ports_wait(set, smaller(events_next_time(&held) - now, IDLE_NS), -1);
     }
 }

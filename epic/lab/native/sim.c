@@ -35,6 +35,7 @@ void sim_destroy(sim *self)
     }
     if (self->capture)
         fclose(self->capture);
+    sim_sockets_free(self);
     events_free(&self->events);
     free(self->nodes);
     free(self);
@@ -117,18 +118,30 @@ static void dispatch(sim *self, const lab_event *event)
                           &(egress){self, node});
     else if (node->processor)
         sim_processor_on_event(self, event);
+    else if (self->sockets)
+        sim_sockets_deliver(self, event);
     else
         sim_host_on_event(self, event);
 }
 
+static void run_event(sim *self)
+{
+    lab_event event = events_pop(&self->events);
+    self->now = event.time;
+    dispatch(self, &event);
+    free(event.frame);
+}
+
+void sim_run_until(sim *self, uint64_t time)
+{
+    while (events_next_time(&self->events) <= time)
+        run_event(self);
+}
+
 sim_state sim_run(sim *self, uint64_t events)
 {
-    for (; events && self->unfinished && self->events.count && !self->events.out_of_memory; events--) {
-        lab_event event = events_pop(&self->events);
-        self->now = event.time;
-        dispatch(self, &event);
-        free(event.frame);
-    }
+    for (; events && self->unfinished && self->events.count && !self->events.out_of_memory; events--)
+        run_event(self);
     if (self->events.out_of_memory)
         return SIM_OUT_OF_MEMORY;
     if (self->capture && (fflush(self->capture) || ferror(self->capture)))

@@ -72,6 +72,7 @@ typedef struct sim {
     event_queue events;
     uint64_t now, unfinished, overflows;
     FILE *capture;
+    struct sim_sockets *sockets; /* Set if the hosts are real processes, and the clock the real one. */
 } sim;
 
 typedef enum { SIM_FINISHED, SIM_RUNNING, SIM_OUT_OF_MEMORY, SIM_CANNOT_CAPTURE } sim_state;
@@ -88,11 +89,21 @@ void sim_enqueue(sim *self, sim_rank *rank, sim_operation *operation);
 /* Runs until every operation has finished, or for so many events. */
 sim_state sim_run(sim *self, uint64_t events);
 
+epic_processor *sim_processor(const sim *self, uint32_t node);
+
+/* The local fabric: serves ranks that connect to `listener`, and returns when `control` is readable.
+ * `addresses` has one for each node, which is 0 unless it is a host. */
+bool sim_listen(sim *self, int listener, const uint32_t *addresses);
+void sim_serve(sim *self, int control);
+
 const char *sim_rank_error(const sim_rank *rank);
 const epic_counters *sim_rank_counters(const sim_rank *rank);
 uint64_t sim_overflows(const sim *self);
 
 /* Between sim.c, which moves frames, and the files that run hosts and processors. */
+void sim_run_until(sim *self, uint64_t time);
+void sim_sockets_deliver(sim *self, const lab_event *event);
+void sim_sockets_free(sim *self);
 void sim_wake(sim *self, uint32_t node, uint64_t time);
 void sim_processor_on_event(sim *self, const lab_event *event);
 void sim_processor_note_traffic(sim *self, sim_node *node);

@@ -14,9 +14,11 @@ void generator_start(epic_generator *generator, const generator_config *config, 
 void generator_receive(epic_generator *generator, const uint8_t *frame, size_t length)
 {
     roce_packet packet;
-    if (generator->config->count && generator->request_count < GENERATOR_BACKLOG &&
-        roce_read(frame, length, &packet) == ROCE_GOOD)
-        generator->requests[(generator->first_request + generator->request_count++) % GENERATOR_BACKLOG] = packet.qpn;
+    if (!generator->config->count || roce_read(frame, length, &packet) != ROCE_GOOD)
+        return;
+    for (uint32_t i = 0; i < generator->config->count && generator->request_count < GENERATOR_BACKLOG; i++)
+        if (generator->config->qpns[i] == packet.qpn)
+            generator->requests[(generator->first_request + generator->request_count++) % GENERATOR_BACKLOG] = packet.qpn;
 }
 
 static size_t write_frame(const generator_config *config, uint8_t *frame, uint32_t qpn, uint32_t size, uint32_t psn)

@@ -28,11 +28,26 @@ void processor_destroy(epic_processor *processor)
     free(processor);
 }
 
+void processor_attach(epic_processor *first, epic_processor *other)
+{
+    other->next = first->next;
+    first->next = other;
+}
+
+void processor_detach(epic_processor *first, epic_processor *other)
+{
+    while (first->next != other)
+        first = first->next;
+    first->next = other->next;
+}
+
 void processor_receive(epic_processor *processor, const uint8_t *frame, size_t length, uint64_t now)
 {
     generator_receive(&processor->generator, frame, length);
     for (uint32_t i = 0; i < processor->engine_count; i++)
         engine_receive(processor->engines[i], frame, length, now);
+    if (processor->next)
+        processor_receive(processor->next, frame, length, now);
 }
 
 size_t processor_transmit(epic_processor *processor, uint8_t *frame, uint64_t now)
@@ -42,7 +57,7 @@ size_t processor_transmit(epic_processor *processor, uint8_t *frame, uint64_t no
         processor->turn = (processor->turn + 1) % processor->engine_count;
         length = softrc_transmit(processor->engines[processor->turn]->rc, frame, now);
     }
-    return length;
+    return length || !processor->next ? length : processor_transmit(processor->next, frame, now);
 }
 
 uint64_t processor_deadline(const epic_processor *processor)
@@ -50,5 +65,5 @@ uint64_t processor_deadline(const epic_processor *processor)
     uint64_t deadline = processor->generator.next_tick;
     for (uint32_t i = 0; i < processor->engine_count; i++)
         deadline = smaller(deadline, softrc_deadline(processor->engines[i]->rc));
-    return deadline;
+    return processor->next ? smaller(deadline, processor_deadline(processor->next)) : deadline;
 }

@@ -15,6 +15,7 @@ typedef struct processor_config {
 typedef struct epic_processor {
     epic_generator generator;
     epic_counters counters;
+    struct epic_processor *next; /* A manager adds one for each group. The functions below serve them all. */
     uint32_t engine_count, turn;
     epic_engine *engines[];
 } epic_processor;
@@ -22,6 +23,9 @@ typedef struct epic_processor {
 /* Returns null if memory ran out. The config must outlive it. */
 epic_processor *processor_create(const processor_config *config, uint64_t min_timeout_ns);
 void processor_destroy(epic_processor *processor);
+
+void processor_attach(epic_processor *first, epic_processor *other);
+void processor_detach(epic_processor *first, epic_processor *other);
 
 /* As for a soft_host. */
 void processor_receive(epic_processor *processor, const uint8_t *frame, size_t length, uint64_t now);

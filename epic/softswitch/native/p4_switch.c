@@ -86,7 +86,7 @@ bool p4_add_entry(p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS]
         return false;
     p4_entry **bucket = find_bucket(set, key);
     if (!*bucket) {
-        if (!(*bucket = malloc(sizeof **bucket)))
+        if (!(*bucket = calloc(1, sizeof **bucket)))
             return false;
         set->count++;
     }
@@ -99,14 +99,59 @@ bool p4_add_entry(p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS]
     return true;
 }
 
+static p4_bucket_set *find_set(p4_switch *sw, uint32_t table, const uint64_t *mask)
+{
+    p4_bucket_set *set = sw->tables[table];
+    while (set && memcmp(set->mask, mask, KEY_BYTES))
+        set = set->next;
+    return set && set->count ? set : NULL;
+}
+
+uint64_t p4_entry_hits(p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS], const uint64_t mask[P4_MAX_KEYS])
+{
+    p4_bucket_set *set = find_set(sw, table, mask);
+    p4_entry *entry = set ? *find_bucket(set, key) : NULL;
+    return entry ? entry->hits : 0;
+}
+
+void p4_remove_entry(p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS], const uint64_t mask[P4_MAX_KEYS])
+{
+    p4_bucket_set *set = find_set(sw, table, mask);
+    p4_entry **bucket = set ? find_bucket(set, key) : NULL;
+    if (!bucket || !*bucket)
+        return;
+    free(*bucket);
+    *bucket = NULL;
+    set->count--;
+    /* The entries that probed past it are placed again. */
+    for (size_t at = (size_t)(bucket - set->buckets); set->buckets[at = (at + 1) & (set->capacity - 1)];) {
+        p4_entry *entry = set->buckets[at];
+        set->buckets[at] = NULL;
+        *find_bucket(set, entry->key) = entry;
+    }
+}
+
+uint64_t p4_entry_count(const p4_switch *sw)
+{
+    uint64_t count = 0;
+    for (uint32_t table = 0; table < sw->table_count; table++)
+        for (const p4_bucket_set *set = sw->tables[table]; set; set = set->next)
+            count += set->count;
+    for (uint32_t group = 0; group < sw->group_count; group++)
+        count += sw->groups[group].count > 0;
+    return count;
+}
+
 const p4_entry *p4_lookup(const p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS])
 {
-    const p4_entry *best = NULL;
+    p4_entry *best = NULL;
     for (const p4_bucket_set *set = sw->tables[table]; set; set = set->next) {
-        const p4_entry *entry = set->count ? *find_bucket(set, key) : NULL;
+        p4_entry *entry = set->count ? *find_bucket(set, key) : NULL;
         if (entry && (!best || entry->priority > best->priority))
             best = entry;
     }
+    if (best)
+        best->hits++;
     return best;
 }
 

@@ -19,6 +19,7 @@ typedef struct p4_entry {
     uint64_t key[P4_MAX_KEYS];
     uint32_t action, priority;
     uint64_t parameters[P4_MAX_PARAMETERS];
+    uint64_t hits;
 } p4_entry;
 
 /* The entries of a table that share a mask, hashed with linear probing. */
@@ -62,5 +63,12 @@ bool p4_set_multicast(p4_switch *sw, uint32_t group, const p4_replica *replicas,
 
 /* The matching entry of highest priority, or null. */
 const p4_entry *p4_lookup(const p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS]);
+
+/* Of the entry with this key and mask, if there is one. */
+uint64_t p4_entry_hits(p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS], const uint64_t mask[P4_MAX_KEYS]);
+void p4_remove_entry(p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS], const uint64_t mask[P4_MAX_KEYS]);
+
+/* In all tables, plus the multicast groups that have replicas. */
+uint64_t p4_entry_count(const p4_switch *sw);
 
 #endif

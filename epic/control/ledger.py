@@ -1,0 +1,170 @@
+"""The groups of a fabric: planning them, and giving and taking their places in the switches."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import count
+
+from epic.control.agents import AgentService
+from epic.control.messages import Share
+from epic.control.policies import Policy, Refused, admit
+from epic.control.state import EPOCHS, GroupRecord, Holding, State
+from epic.emit.entries import tree_entries
+from epic.errors import ToolError
+from epic.ir import memory, wire
+from epic.ir.plan import GroupPlan, Plan
+from epic.ir.processor import processor_configs
+from epic.ir.program import DEFAULT_TOLERANCE, MAX_GROUPS, Group
+from epic.ir.topology import Topology
+from epic.ir.types import Mode, SwitchKind
+from epic.lower.dynamic import DynamicGroup, plan_group, plan_on_hosts
+from epic.lower.queue_pairs import GROUP_QPN_SHIFT, number_group
+
+_TREES_TRIED = 4
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a manager offers every group."""
+
+    policy: Policy = Policy.SPATIAL
+    mode: Mode = Mode.AUTO
+    tolerance: float = DEFAULT_TOLERANCE
+    payload: int | None = None
+    window: int | None = None
+
+
+class Ledger:
+    """Every change is saved before the switches hear of it, so a restart can always finish or undo it."""
+
+    def __init__(self, base: Plan, terms: Terms, agents: AgentService, state: State, save: Callable[[State], None]) -> None:
+        self.base, self.terms, self.state, self.topology = base, terms, state, Topology(base.fabric)
+        self._agents, self._save = agents, save
+        self._plan = lru_cache(maxsize=64)(self._plan_group)
+        managed = (SwitchKind.BMV2, SwitchKind.ENGINE)
+        self._unmanaged = frozenset(each.name for each in base.fabric.switches if each.kind not in managed)
+
+    def save(self) -> None:
+        self._save(self.state)
+
+    def reconcile(self) -> None:
+        """Makes the switches hold what the state says, and nothing else."""
+        wanted = {(share.switch, share.epoch): share for holding in self._holdings() for share in self._shares(holding)}
+        for switch, epochs in self._agents.inventory(None).packets.items():
+            for epoch in (epoch for epoch in epochs if (switch, epoch) not in wanted):
+                self._agents.remove(Share(switch, epoch))
+        for share in wanted.values():
+            self._agents.install(share)
+
+    def create(self, key: str, hosts: tuple[str, ...], members: dict[int, str], wants_switches: bool, can_take_turns: bool) -> None:
+        takes_turns = can_take_turns and self.terms.policy is Policy.TEMPORAL
+        planned = self._choose(hosts, takes_turns) if wants_switches else self._on_hosts(hosts, "it asked for none")
+        try:
+            group = self._number(planned.group)
+        except Refused as refusal:
+            planned = self._on_hosts(hosts, str(refusal))
+            group = self._number(planned.group)
+        record = GroupRecord(group, planned.rules, members, planned.reason, takes_turns and bool(group.trees))
+        self.state.groups[key] = record
+        try:
+            if group.trees and not takes_turns:
+                self.hold(record)
+            else:
+                self.save()
+        except Exception:
+            del self.state.groups[key]
+            raise
+
+    def destroy(self, key: str) -> None:
+        self.release(self.state.groups[key])
+        del self.state.groups[key]
+        self.save()
+
+    def hold(self, record: GroupRecord, after: Sequence[GroupRecord] = ()) -> None:
+        """Gives a group its place, unless that would leave none for those to be served first. May raise Refused."""
+        holders = [holding.group for holding in self._holdings()]
+        for other in after:
+            with suppress(Refused):
+                holders.append(admit(self.terms.policy, other.plan, holders, self.topology))
+        placed = admit(self.terms.policy, record.plan, holders, self.topology)
+        epoch = self.state.last_epoch = self.state.last_epoch % EPOCHS + 1
+        switches = (switch for tree in placed.trees for switch in tree.modes)
+        ids = {name: next(_free({each.tree_ids.get(name) for each in self._holdings()})) for name in switches}
+        record.holding = Holding(replace(placed, trees=tuple(replace(tree, epoch=epoch) for tree in placed.trees)), ids)
+        self.save()
+        for share in self._shares(record.holding):
+            self._agents.install(share)
+
+    def release(self, record: GroupRecord) -> None:
+        """The switches forget it first, so that its place is never given out while it is still in use."""
+        if record.holding:
+            for switch in record.holding.tree_ids:
+                self._agents.remove(Share(switch, record.holding.epoch))
+            record.holding = None
+
+    def _holdings(self) -> list[Holding]:
+        return [record.holding for record in self.state.groups.values() if record.holding]
+
+    def _shares(self, holding: Holding) -> list[Share]:
+        processors = processor_configs(replace(self.base, groups=(holding.group,)), self.topology)
+        entries = tree_entries(self.base, self.topology, holding.group, holding.tree_ids)
+        return [Share(switch, holding.epoch, each, processors.get(switch)) for switch, each in entries.items()]
+
+    def _wishes(self, hosts: tuple[str, ...]) -> Group:
+        return Group("ranks", hosts, self.terms.payload, self.terms.window)
+
+    def _on_hosts(self, hosts: tuple[str, ...], reason: str) -> DynamicGroup:
+        return plan_on_hosts(self.base, self.topology, self._wishes(hosts), reason)
+
+    def _plan_group(self, hosts: tuple[str, ...], mode: Mode, avoid: frozenset[str]) -> DynamicGroup:
+        return plan_group(self.base, self.topology, self._wishes(hosts), mode, self.terms.tolerance, avoid)
+
+    def _choose(self, hosts: tuple[str, ...], takes_turns: bool) -> DynamicGroup:
+        """The best layout that the policy admits, going round the switches that refuse."""
+        best = self._plan(hosts, self.terms.mode, self._unmanaged)
+        if takes_turns and best.group.trees:
+            # Only a translated switch has no connection state to lose between turns.
+            return self._plan(hosts, Mode.TRANSLATED, self._unmanaged)
+        planned, avoid, reason = best, self._unmanaged, best.reason
+        for _ in range(_TREES_TRIED):
+            if not planned.group.trees:
+                break
+            try:
+                admit(self.terms.policy, planned.group, [holding.group for holding in self._holdings()], self.topology)
+                return planned
+            except Refused as refusal:
+                avoid, reason = avoid | refusal.switches, reason or str(refusal)
+                planned = self._plan(hosts, self.terms.mode, avoid)
+        on_hosts = self._plan(hosts, Mode.HOST, self._unmanaged)
+        return replace(on_hosts, reason=reason)
+
+    def _number(self, group: GroupPlan) -> GroupPlan:
+        others = [record.plan for record in self.state.groups.values()]
+        taken = {other.side_qpn >> GROUP_QPN_SHIFT for other in others if set(other.hosts).intersection(group.hosts)}
+        # Numbers go round, and PSNs start anywhere, so that a packet of a group that has just ended fits no new one.
+        numbers = ((self.state.last_number + step) % MAX_GROUPS + 1 for step in range(MAX_GROUPS))
+        self.state.last_number = next((number for number in numbers if number not in taken), 0)
+        if not self.state.last_number:
+            raise ToolError(f"these hosts are already in {MAX_GROUPS} groups")
+        ends = [
+            end
+            for edge in (edge for other in others for tree in other.trees for edge in tree.edges)
+            for end in ((edge.child, edge.child_qpn), (edge.parent, edge.parent_qpn))
+        ]
+        switches = (switch for tree in group.trees for switch in tree.modes)
+        free = {name: _free({qpn ^ wire.SWITCH_QPN_BIT for node, qpn in ends if node == name}) for name in switches}
+
+        def next_edge(switch: str) -> int:
+            if (edge := next(free[switch])) > memory.capacity(self.topology.switches[switch]).edges:
+                raise Refused(f"{switch} has no more connections", [switch])
+            return edge
+
+        return replace(number_group(group, self.state.last_number, next_edge), first_psn=secrets.randbelow(wire.PSN_MODULUS))
+
+
+def _free(taken: set[int] | set[int | None]) -> Iterator[int]:
+    return (number for number in count(1) if number not in taken)

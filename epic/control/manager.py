@@ -1,0 +1,219 @@
+"""The manager's service: ranks gather into groups, take turns, renew their leases and leave."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from epic.control.agents import AgentService, fingerprint
+from epic.control.ledger import Ledger, Terms
+from epic.control.messages import SERVICE, GroupStatus, Join, Seat, Status, SwitchStatus, Turn, Welcome
+from epic.control.policies import Policy, Refused
+from epic.control.rpc import Security, serve
+from epic.control.state import GroupRecord, State, StateFile, TurnRecord
+from epic.errors import EpicError, InputError, suggest
+from epic.ir import memory
+from epic.ir.host import group_config
+from epic.ir.plan import Plan
+from epic.ir.program import MAX_RANKS
+from epic.ir.types import Mode
+
+DEFAULT_LEASE_SECONDS = 30.0
+_POLL_SECONDS = 0.25
+_HUNGER_SECONDS = 2.0
+_MAX_KEY_LENGTH = 256
+
+
+class Manager:
+    def __init__(
+        self,
+        base: Plan,
+        hosts: Sequence[str],
+        terms: Terms,
+        agents: AgentService,
+        state_path: Path | None = None,
+        lease_seconds: float = DEFAULT_LEASE_SECONDS,
+    ) -> None:
+        """`hosts` are for the ranks that name none, by their place in their job."""
+        if terms.policy is Policy.TEMPORAL and terms.mode in (Mode.AUGMENTED, Mode.TERMINATED):
+            raise InputError(f"the temporal policy needs translated mode, not {terms.mode}")
+        self._hosts, self._agents, self._lease = hosts, agents, lease_seconds
+        self._fabric = agents.inventory(None)
+        if self._fabric.fingerprint != fingerprint(base):
+            raise InputError("the agents serve another fabric: give both the same spec and --target")
+        file = state_path and StateFile(state_path)
+        state = file.load(self._fabric.fingerprint) if file else State(self._fabric.fingerprint)
+        self._ledger = Ledger(base, terms, agents, state, file.save if file else lambda _: None)
+        self._ledger.reconcile()
+        self._groups = state.groups
+        self._gathering: dict[str, dict[int, Join]] = {}
+        self._hungry: dict[str, float] = {}
+        """When each group was last refused a turn, in the order in which they began to wait."""
+        # Leases start afresh, since nobody could renew while there was no manager.
+        self._heard = {process: time.monotonic() for group in self._groups.values() for process in group.members.values()}
+        self._changed = threading.Condition()
+
+    def serve(self, address: str, security: Security) -> tuple[Any, str]:
+        methods = (self.join, self.leave, self.renew, self.begin_turn, self.end_turn, self.status)
+        server = serve(SERVICE, methods, address, security)
+        threading.Thread(target=self._reap_forever, daemon=True).start()
+        return server
+
+    def join(self, request: Join) -> Welcome:
+        seat = request.seat
+        if not 0 <= seat.rank < request.ranks <= MAX_RANKS or len(seat.group) > _MAX_KEY_LENGTH:
+            raise InputError(f"rank {seat.rank} of {request.ranks} is impossible, or its group's name is too long")
+        with self._changed:
+            self._heard[seat.process] = time.monotonic()
+            if seat.group not in self._groups:
+                self._gather(request)
+                self._changed.wait_for(lambda: seat.group in self._groups, _POLL_SECONDS)
+            if seat.group not in self._groups:
+                present = self._gathering.get(seat.group, {})
+                return Welcome(tuple(rank for rank in range(request.ranks) if rank not in present))
+            record = self._record(seat)
+        config = group_config(self._ledger.base, record.plan, self._ledger.topology)
+        config = replace(config, rule_count=len(record.rules), rules=record.rules, local_fabric=self._fabric.local_fabric)
+        return Welcome((), config, record.takes_turns, self._fabric.min_retransmit_ns, self._lease)
+
+    def leave(self, seat: Seat) -> None:
+        with self._changed:
+            self._drop(seat)
+
+    def renew(self, process: str) -> None:
+        with self._changed:
+            self._heard[process] = time.monotonic()
+
+    def begin_turn(self, turn: Turn) -> bool:
+        """Whether the group may use the switches for this collective. All its ranks get the same answer."""
+        with self._changed:
+            record = self._record(turn.seat)
+            if turn.number not in record.turns:
+                granted = self._grant(turn.seat.group, record)
+                record.turns[turn.number] = TurnRecord(granted, set(record.members))
+                record.turns_granted += granted
+                record.turns_refused += not granted
+                self._ledger.save()
+            return record.turns[turn.number].granted
+
+    def end_turn(self, turn: Turn) -> None:
+        with self._changed:
+            record = self._record(turn.seat)
+            if turn.number in record.turns:
+                record.turns[turn.number].waiting_for.discard(turn.seat.rank)
+                self._settle_turns(record)
+
+    def status(self, _: None) -> Status:
+        with self._changed:
+            inventory, groups = self._agents.inventory(None), []
+            used: dict[str, list[int]] = {name: [] for name in self._ledger.topology.switches}
+            for key, record in self._groups.items():
+                trees = record.holding.group.trees if record.holding else ()
+                sizes = {name: need.size for tree in trees for name, need in memory.footprints(tree).items()}
+                for name, size in sizes.items():
+                    used[name].append(size)
+                modes = {name: str(mode) for tree in trees for name, mode in tree.modes.items()}
+                packets = sum(inventory.packets[name].get(trees[0].epoch, 0) for name in modes)
+                turns = record.turns_granted, record.turns_refused
+                groups.append(GroupStatus(key, record.plan.hosts, modes, sum(sizes.values()), packets, *turns, record.reason))
+        switches = {}
+        for name, switch in self._ledger.topology.switches.items():
+            packets = sum(inventory.packets[name].values()) + inventory.past_packets.get(name, 0)
+            switches[name] = SwitchStatus(switch.memory, sum(used[name]), len(used[name]), packets)
+        return Status(str(self._ledger.terms.policy), groups, switches)
+
+    def reap(self) -> None:
+        """Treats each process whose lease has lapsed as having left."""
+        with self._changed:
+            lapsed = {process for process, heard in self._heard.items() if time.monotonic() - heard > self._lease}
+            seats = [Seat(key, *member) for key, record in self._groups.items() for member in record.members.items()]
+            seats += (join.seat for joins in self._gathering.values() for join in joins.values())
+            for seat in (seat for seat in seats if seat.process in lapsed):
+                self._drop(seat)
+            for process in lapsed:
+                del self._heard[process]
+
+    def _reap_forever(self) -> None:
+        while True:
+            time.sleep(self._lease / 4)
+            with suppress(EpicError):  # The agents may be back by the next round.
+                self.reap()
+
+    def _record(self, seat: Seat) -> GroupRecord:
+        record = self._groups.get(seat.group)
+        if record is None or record.members.get(seat.rank) != seat.process:
+            raise InputError(f"this process is not rank {seat.rank} of '{seat.group}': another is, or its lease lapsed")
+        return record
+
+    def _host_of(self, request: Join) -> str:
+        if isinstance(request.host, int):
+            if not 0 <= request.host < len(self._hosts):
+                raise InputError(f"the fabric has {len(self._hosts)} hosts, and none for rank {request.host}")
+            return self._hosts[request.host]
+        if request.host not in self._hosts:
+            raise InputError(f"the fabric has no host '{request.host}': {suggest(request.host, self._hosts)}")
+        return request.host
+
+    def _gather(self, request: Join) -> None:
+        seat, host = request.seat, self._host_of(request)
+        joins = self._gathering.get(seat.group, {})
+        for other in (other for other in joins.values() if other != request):
+            if other.ranks != request.ranks:
+                raise InputError(f"rank {other.seat.rank} says that the group has {other.ranks} ranks, not {request.ranks}")
+            if other.seat.rank == seat.rank or self._host_of(other) == host:
+                raise InputError(f"rank {other.seat.rank} has already joined from {self._host_of(other)}")
+        joins = self._gathering[seat.group] = joins | {seat.rank: request}
+        if len(joins) == request.ranks:
+            hosts = tuple(self._host_of(joins[rank]) for rank in sorted(joins))
+            wishes = all(each.wants_switches for each in joins.values()), all(each.can_take_turns for each in joins.values())
+            self._ledger.create(seat.group, hosts, {rank: each.seat.process for rank, each in joins.items()}, *wishes)
+            del self._gathering[seat.group]
+            self._changed.notify_all()
+
+    def _drop(self, seat: Seat) -> None:
+        joins, record = self._gathering.get(seat.group, {}), self._groups.get(seat.group)
+        if seat.rank in joins and joins[seat.rank].seat == seat:
+            del joins[seat.rank]
+            if not joins:
+                del self._gathering[seat.group]
+        if record is None or record.members.get(seat.rank) != seat.process:
+            return
+        if len(record.members) == 1:
+            self._ledger.destroy(seat.group)
+            self._hungry.pop(seat.group, None)
+            return
+        del record.members[seat.rank]
+        for turn in record.turns.values():
+            turn.waiting_for.discard(seat.rank)
+        self._settle_turns(record)
+        self._ledger.save()
+
+    def _settle_turns(self, record: GroupRecord) -> None:
+        if any(not turn.waiting_for for turn in record.turns.values()):
+            record.turns = {number: turn for number, turn in record.turns.items() if turn.waiting_for}
+            if not any(turn.granted for turn in record.turns.values()):
+                self._ledger.release(record)
+        self._ledger.save()
+
+    def _grant(self, key: str, record: GroupRecord) -> bool:
+        """Groups that were refused a moment ago go first, so that a busy one cannot keep the memory for ever."""
+        now, first = time.monotonic(), []
+        for other, refused in self._hungry.items():
+            if other == key:
+                break
+            first += [self._groups[other]] * (now - refused < _HUNGER_SECONDS)
+        try:
+            if not record.holding:
+                self._ledger.hold(record, first)
+            elif any(record.holding.tree_ids.keys() & tree.modes.keys() for each in first for tree in each.plan.trees):
+                raise Refused("others are waiting", ())
+        except Refused:
+            self._hungry[key] = now
+            return False
+        self._hungry.pop(key, None)
+        return True

@@ -1,0 +1,68 @@
+"""Users' buffers as the contiguous memory that the runtime needs: NumPy arrays, CPU tensors, and any other buffer."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from epic.errors import InputError
+from epic.ir.types import DType
+from epic.runtime.arrays import Array
+
+_TYPES = {each.value: each for each in DType}
+
+
+class View(NamedTuple):
+    array: Array
+    """Shares the buffer's memory."""
+    type_name: str
+
+    @property
+    def dtype(self) -> DType | None:
+        return _TYPES.get(self.type_name)
+
+    def staged(self) -> Array:
+        """The array itself if the runtime can use its memory, else a copy that it can."""
+        if self.array.flags.c_contiguous and self.array.dtype.isnative:
+            return self.array
+        return np.array(self.array, self.array.dtype.newbyteorder("="), order="C")
+
+
+def _is_tensor(buffer: Any) -> bool:
+    return "torch" in sys.modules and isinstance(buffer, sys.modules["torch"].Tensor)
+
+
+def view_of(buffer: Any, *, writable: bool) -> View:
+    view = _view_of_tensor(buffer) if _is_tensor(buffer) else _view_of_memory(buffer)
+    if view.array.dtype.hasobject:
+        raise InputError("an array of Python objects cannot be sent")
+    if writable and not view.array.flags.writeable:
+        raise InputError("the result cannot be written to a read-only buffer: pass a writable one, or out=")
+    return view
+
+
+def _view_of_memory(buffer: Any) -> View:
+    try:
+        array = buffer if isinstance(buffer, np.ndarray) else np.asarray(memoryview(buffer))
+    except TypeError:
+        raise InputError(f"a {type(buffer).__name__} is not a buffer: pass a NumPy array or a CPU tensor") from None
+    return View(array, array.dtype.name)
+
+
+def _view_of_tensor(tensor: Any) -> View:
+    torch = sys.modules["torch"]
+    if tensor.device.type != "cpu":
+        raise InputError(f"epic works on CPU tensors only, but this one is on {tensor.device}: move it with .cpu()")
+    if tensor.layout != torch.strided:
+        raise InputError(f"epic works on dense tensors only, but this one is {tensor.layout}")
+    name = str(tensor.dtype).removeprefix("torch.")
+    # NumPy lacks the narrow floats, so they are seen as their bits.
+    is_foreign = tensor.dtype.is_floating_point and name not in ("float16", "float32", "float64")
+    plain = tensor.detach().view({1: torch.int8, 2: torch.int16}[tensor.element_size()]) if is_foreign else tensor.detach()
+    return View(plain.numpy(), name)
+
+
+def empty_like(buffer: Any, shape: tuple[int, ...]) -> Any:
+    return buffer.new_empty(shape) if _is_tensor(buffer) else np.empty(shape, _view_of_memory(buffer).array.dtype)

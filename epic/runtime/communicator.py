@@ -1,0 +1,188 @@
+"""The Python communicator."""
+
+from __future__ import annotations
+
+import atexit
+import hashlib
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
+
+import numpy as np
+
+from epic.errors import InputError, suggest
+from epic.ir.host import Call, Counters
+from epic.ir.types import Algorithm, DType, Kind, Operator
+from epic.runtime.arrays import Array, address_of
+from epic.runtime.buffers import View, empty_like, view_of
+from epic.runtime.comm import Comm
+
+if TYPE_CHECKING:
+    from epic.control.client import Membership
+
+B = TypeVar("B")
+T = TypeVar("T")
+P = ParamSpec("P")
+Op = Literal["sum", "avg", "min", "max", "prod", "and", "or", "xor"]
+_ON_BOOLEANS = {Operator.SUM: Operator.OR, Operator.PROD: Operator.AND, Operator.AVG: None}
+_LONGEST_TIMEOUT = 1e9
+
+
+def checked_timeout(seconds: float) -> float:
+    if not seconds > 0:
+        raise InputError(f"a timeout must be positive, not {seconds}")
+    return min(seconds, _LONGEST_TIMEOUT)
+
+
+class Communicator:
+    """One rank of a group, from `epic.connect()`. Every rank makes the same calls in the same order.
+
+    A buffer is a NumPy array, a CPU tensor, or anything with the buffer protocol, of any shape and strides.
+    A call works in place unless it is given `out`, and returns the buffer that holds the result. `timeout` is how
+    many seconds it may go without progress. A CollectiveError ends the communicator; an InputError does not.
+    """
+
+    def __init__(self, membership: Membership) -> None:
+        self.rank, self.size = membership.seat.rank, membership.config.ranks
+        self._membership, self._timeout = membership, membership.options.timeout_ns / 1e9
+        try:
+            self._comm = Comm(membership.config, self.rank, membership.options)
+        except BaseException:
+            membership.leave()
+            raise
+        self._worker = ThreadPoolExecutor(1, "epic", self._mark_worker)
+        self._worker_id = 0
+        self._latest: Future[Any] | None = None
+        self._lock, self._is_closed = threading.Lock(), False
+        self._subgroups: dict[tuple[int, ...], int] = {}
+        atexit.register(self.close)
+
+    def allreduce(self, data: B, op: Op = "sum", *, out: B | None = None, timeout: float | None = None) -> B:
+        return self._run(Kind.ALLREDUCE, data, data if out is None else out, op, 0, timeout)
+
+    def reduce(self, data: B, op: Op = "sum", root: int = 0, *, out: B | None = None, timeout: float | None = None) -> B:
+        """Only the root's buffer changes."""
+        return self._run(Kind.REDUCE, data, data if out is None else out, op, root, timeout)
+
+    def broadcast(self, data: B, root: int = 0, *, out: B | None = None, timeout: float | None = None) -> B:
+        return self._run(Kind.BROADCAST, data, data if out is None else out, "sum", root, timeout)
+
+    def reduce_scatter(self, data: B, op: Op = "sum", *, out: B | None = None, timeout: float | None = None) -> B:
+        """Rank r gets the r-th of equal parts. Without `out` it is a new array, split along the first axis if it can be."""
+        if out is None:
+            array = view_of(data, writable=False).array
+            shape = array.shape if array.ndim and array.shape[0] % self.size == 0 else (array.size,)
+            out = empty_like(data, (shape[0] // self.size, *shape[1:]))
+        return self._run(Kind.REDUCE_SCATTER, data, out, op, 0, timeout)
+
+    def allgather(self, data: B, *, out: B | None = None, timeout: float | None = None) -> B:
+        """All ranks' data in rank order. Without `out` it is a new array, joined along the first axis."""
+        if out is None:
+            shape = view_of(data, writable=False).array.shape or (1,)
+            out = empty_like(data, (shape[0] * self.size, *shape[1:]))
+        return self._run(Kind.ALLGATHER, data, out, "sum", 0, timeout)
+
+    def barrier(self, *, timeout: float | None = None) -> None:
+        self._run(Kind.BARRIER, bytearray(), bytearray(), "sum", 0, timeout)
+
+    def submit(self, function: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs) -> Future[T]:
+        """Makes calls in the background, in order: `comm.submit(comm.allreduce, array)`. Blocking calls wait their turn."""
+        if self._is_closed:
+            raise InputError("the communicator is closed")
+        self._latest = future = self._worker.submit(function, *arguments, **keywords)
+        return future
+
+    def subgroup(self, ranks: Sequence[int], *, use_switches: bool = True) -> Communicator:
+        """A communicator of these ranks, in this order. They all call it, and no other rank does."""
+        members = tuple(ranks)
+        if self.rank not in members or len(set(members)) < len(members) or not set(members) <= set(range(self.size)):
+            raise InputError(f"a subgroup needs distinct ranks below {self.size}, among them this one, {self.rank}")
+        count = self._subgroups[members] = self._subgroups.get(members, 0) + 1
+        name = f"{hashlib.sha256(repr(members).encode()).hexdigest()[:12]}.{count}"
+        return Communicator(self._membership.subgroup(name, members.index(self.rank), len(members), use_switches))
+
+    @property
+    def counters(self) -> Counters:
+        with self._lock:
+            return self._comm.counters()
+
+    def abort(self) -> None:
+        """Makes the current call and all later ones fail. Any thread may call it."""
+        if not self._is_closed:
+            self._comm.abort()
+
+    def close(self) -> None:
+        """Waits for submitted calls, and leaves the group."""
+        if not self._is_closed:
+            self._is_closed = True
+            atexit.unregister(self.close)
+            self._worker.shutdown()
+            with self._lock:
+                self._comm.close()
+            self._membership.leave()
+
+    def __enter__(self) -> Communicator:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type and self._latest and not self._latest.done():
+            self.abort()
+        self.close()
+
+    def _mark_worker(self) -> None:
+        self._worker_id = threading.get_ident()
+
+    def _run(self, kind: Kind, data: Any, out: B, op: str, root: int, timeout: float | None) -> B:
+        if self._latest and threading.get_ident() != self._worker_id:
+            wait([self._latest])
+        gets_result = kind is not Kind.REDUCE or self.rank == root
+        is_untouched = kind is Kind.BROADCAST and self.rank == root and out is data
+        source, target = view_of(data, writable=False), view_of(out, writable=gets_result and not is_untouched)
+        call = self._describe(kind, source, target, op, root)
+        input = source.staged()
+        output = input if out is data or is_untouched else target.staged()
+        if is_untouched and not output.flags.writeable:
+            output = output.copy()
+        elif output is not input and not self._is_in_place(kind, input, output):
+            input = input.copy() if np.may_share_memory(input, output) else input
+        with self._lock:
+            self._comm.set_timeout(self._timeout if timeout is None else checked_timeout(timeout))
+            with self._turn(call) as has_switches:
+                chosen = call if has_switches else replace(call, algorithm=Algorithm.AUTO_ON_HOSTS)
+                self._comm.execute(chosen, address_of(input), address_of(output))
+        if output is not target.array and gets_result and not is_untouched:
+            target.array[...] = output
+        return out
+
+    def _turn(self, call: Call) -> AbstractContextManager[bool]:
+        asks = self._membership.takes_turns and self._comm.algorithm_for(call).uses_switches
+        return self._membership.turn() if asks else nullcontext(True)
+
+    def _is_in_place(self, kind: Kind, input: Array, output: Array) -> bool:
+        part, whole = (input, output) if kind is Kind.ALLGATHER else (output, input)
+        offset = self.rank * part.nbytes if kind in (Kind.ALLGATHER, Kind.REDUCE_SCATTER) else 0
+        return address_of(part) == address_of(whole) + offset
+
+    def _describe(self, kind: Kind, source: View, target: View, op: str, root: int) -> Call:
+        length, dtype = source.array.size, source.dtype
+        if kind is Kind.REDUCE_SCATTER and length % self.size:
+            raise InputError(f"{length} elements cannot be split among {self.size} ranks")
+        if (target.type_name, target.array.size) != (source.type_name, kind.output_length(length, self.size)):
+            needed = f"{source.type_name}[{kind.output_length(length, self.size)}]"
+            raise InputError(f"the output is {target.type_name}[{target.array.size}], but {kind} gives {needed}")
+        if not 0 <= root < self.size:
+            raise InputError(f"there is no rank {root} to be the root: the group has {self.size}")
+        try:
+            operator: Operator | None = Operator(op)
+        except ValueError:
+            raise InputError(f"unknown operator {op!r}: {suggest(str(op), map(str, Operator))}") from None
+        if dtype is None and not kind.reduces:
+            dtype, length = DType.UINT8, source.array.nbytes
+        elif source.type_name == "bool":
+            dtype, operator = DType.UINT8, _ON_BOOLEANS.get(Operator(op), operator)
+        if dtype is None or operator is None:
+            raise InputError(f"{op} is not defined on {source.type_name}")
+        return Call(kind, dtype, operator, root, Algorithm.AUTO, 0, length)
