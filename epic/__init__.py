@@ -13,7 +13,17 @@ if TYPE_CHECKING:
     from epic.emit.bundle import Bundle
     from epic.runtime.communicator import Communicator
 
-__all__ = ["Bundle", "CollectiveError", "Communicator", "EpicError", "InputError", "SourceError", "ToolError", "compile", "connect"]
+__all__ = [
+    "Bundle",
+    "CollectiveError",
+    "Communicator",
+    "EpicError",
+    "InputError",
+    "SourceError",
+    "ToolError",
+    "compile",
+    "connect",
+]
 
 # Imported on first use, so that a rank does not load the compiler.
 _HOMES = {

@@ -33,6 +33,11 @@ def compile(
     return Bundle.from_plan(plan_source(Source.read(Path(spec)), target=target, fabric=fabric, mode=mode, rate=rate))
 
 
+def ranks_source(ranks: int) -> Source:
+    """The spec that `--ranks` stands for."""
+    return Source("--ranks", f"group workers = {ranks} ranks\ncollective start = barrier over workers")
+
+
 def plan_source(
     source: Source,
     *,

@@ -41,6 +41,7 @@ def _timeout(text: str) -> float:
 
 
 SIZE = Parsed("size", units.parse_size)
+DURATION = Parsed("time", _timeout)
 CHANCE = Parsed("chance", units.parse_fraction)
 
 
@@ -69,7 +70,7 @@ spec_options = combined(
     ),
     click.option("--mode", type=word_choice(Mode), help="How collectives are carried out.  [default: auto]"),
 )
-lab_options = combined(
+link_options = combined(
     click.option("--rate", type=Parsed("rate", units.parse_rate), help="The rate of every link, such as 200Mbps."),
     click.option("--loss", type=CHANCE, default=0.0, help="The chance that a link loses a frame."),
     click.option("--reorder", type=CHANCE, default=0.0, help="The chance that a link holds a frame back."),
@@ -77,10 +78,11 @@ lab_options = combined(
     click.option(
         "--seed", type=click.IntRange(0, 2**64 - 1), metavar="N", default=0, help="For faults and random data."
     ),
-    click.option(
-        "--timeout", type=Parsed("time", _timeout), default="30s", help="How long a call may make no progress."
-    ),
     click.option("--buffer", type=SIZE, default="2MiB", help="Bytes that may wait at each switch port."),
+)
+lab_options = combined(
+    link_options,
+    click.option("--timeout", type=DURATION, default="30s", help="How long a call may make no progress."),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
 

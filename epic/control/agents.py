@@ -72,7 +72,10 @@ class Agents:
 
     def inventory(self, _: None) -> Inventory:
         with self._lock:
-            packets = {name: {epoch: self._packets(each) for epoch, each in held.items()} for name, held in self._shares.items()}
+            packets = {
+                name: {epoch: self._packets(each) for epoch, each in held.items()}
+                for name, held in self._shares.items()
+            }
             return Inventory(packets, dict(self._past_packets), *self._facts)
 
     def serve(self, address: str) -> Any:

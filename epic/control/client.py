@@ -101,8 +101,12 @@ class Membership:
         deadline, patience = time.monotonic() + self._timeout, min(self._timeout + 1, _FIRST_CONTACT_SECONDS)
         while not (welcome := self._call("join", request, Welcome, patience)).config:
             if time.monotonic() > deadline:
-                named = ", ".join(map(str, welcome.missing[:_RANKS_NAMED])) + ", ..." * (len(welcome.missing) > _RANKS_NAMED)
-                raise CollectiveError(f"rank{'s' * (len(welcome.missing) > 1)} {named} did not join within {self._timeout:g} s")
+                named = ", ".join(map(str, welcome.missing[:_RANKS_NAMED])) + ", ..." * (
+                    len(welcome.missing) > _RANKS_NAMED
+                )
+                raise CollectiveError(
+                    f"rank{'s' * (len(welcome.missing) > 1)} {named} did not join within {self._timeout:g} s"
+                )
         return welcome.config, welcome
 
     def _call(self, method: str, request: Any, shape: Any, seconds: float) -> Any:
@@ -125,7 +129,15 @@ class Membership:
 
     def subgroup(self, name: str, rank: int, ranks: int, wants_switches: bool) -> Membership:
         key = f"{self.seat.group}/{name}"
-        return Membership(key, rank, ranks, place=self._place, manager=self._address, timeout=self._timeout, wants_switches=wants_switches)
+        return Membership(
+            key,
+            rank,
+            ranks,
+            place=self._place,
+            manager=self._address,
+            timeout=self._timeout,
+            wants_switches=wants_switches,
+        )
 
     def leave(self) -> None:
         with suppress(EpicError):  # Then the lease does it.

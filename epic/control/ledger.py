@@ -41,7 +41,9 @@ class Terms:
 class Ledger:
     """Every change is saved before the switches hear of it, so a restart can always finish or undo it."""
 
-    def __init__(self, base: Plan, terms: Terms, agents: AgentService, state: State, save: Callable[[State], None]) -> None:
+    def __init__(
+        self, base: Plan, terms: Terms, agents: AgentService, state: State, save: Callable[[State], None]
+    ) -> None:
         self.base, self.terms, self.state, self.topology = base, terms, state, Topology(base.fabric)
         self._agents, self._save = agents, save
         self._plan = lru_cache(maxsize=64)(self._plan_group)
@@ -60,7 +62,9 @@ class Ledger:
         for share in wanted.values():
             self._agents.install(share)
 
-    def create(self, key: str, hosts: tuple[str, ...], members: dict[int, str], wants_switches: bool, can_take_turns: bool) -> None:
+    def create(
+        self, key: str, hosts: tuple[str, ...], members: dict[int, str], wants_switches: bool, can_take_turns: bool
+    ) -> None:
         takes_turns = can_take_turns and self.terms.policy is Policy.TEMPORAL
         planned = self._choose(hosts, takes_turns) if wants_switches else self._on_hosts(hosts, "it asked for none")
         try:
@@ -163,7 +167,9 @@ class Ledger:
                 raise Refused(f"{switch} has no more connections", [switch])
             return edge
 
-        return replace(number_group(group, self.state.last_number, next_edge), first_psn=secrets.randbelow(wire.PSN_MODULUS))
+        return replace(
+            number_group(group, self.state.last_number, next_edge), first_psn=secrets.randbelow(wire.PSN_MODULUS)
+        )
 
 
 def _free(taken: set[int] | set[int | None]) -> Iterator[int]:

@@ -55,7 +55,9 @@ class Manager:
         self._hungry: dict[str, float] = {}
         """When each group was last refused a turn, in the order in which they began to wait."""
         # Leases start afresh, since nobody could renew while there was no manager.
-        self._heard = {process: time.monotonic() for group in self._groups.values() for process in group.members.values()}
+        self._heard = {
+            process: time.monotonic() for group in self._groups.values() for process in group.members.values()
+        }
         self._changed = threading.Condition()
 
     def serve(self, address: str, security: Security) -> tuple[Any, str]:
@@ -78,7 +80,9 @@ class Manager:
                 return Welcome(tuple(rank for rank in range(request.ranks) if rank not in present))
             record = self._record(seat)
         config = group_config(self._ledger.base, record.plan, self._ledger.topology)
-        config = replace(config, rule_count=len(record.rules), rules=record.rules, local_fabric=self._fabric.local_fabric)
+        config = replace(
+            config, rule_count=len(record.rules), rules=record.rules, local_fabric=self._fabric.local_fabric
+        )
         return Welcome((), config, record.takes_turns, self._fabric.min_retransmit_ns, self._lease)
 
     def leave(self, seat: Seat) -> None:
@@ -120,7 +124,9 @@ class Manager:
                 modes = {name: str(mode) for tree in trees for name, mode in tree.modes.items()}
                 packets = sum(inventory.packets[name].get(trees[0].epoch, 0) for name in modes)
                 turns = record.turns_granted, record.turns_refused
-                groups.append(GroupStatus(key, record.plan.hosts, modes, sum(sizes.values()), packets, *turns, record.reason))
+                groups.append(
+                    GroupStatus(key, record.plan.hosts, modes, sum(sizes.values()), packets, *turns, record.reason)
+                )
         switches = {}
         for name, switch in self._ledger.topology.switches.items():
             packets = sum(inventory.packets[name].values()) + inventory.past_packets.get(name, 0)
@@ -164,13 +170,18 @@ class Manager:
         joins = self._gathering.get(seat.group, {})
         for other in (other for other in joins.values() if other != request):
             if other.ranks != request.ranks:
-                raise InputError(f"rank {other.seat.rank} says that the group has {other.ranks} ranks, not {request.ranks}")
+                raise InputError(
+                    f"rank {other.seat.rank} says that the group has {other.ranks} ranks, not {request.ranks}"
+                )
             if other.seat.rank == seat.rank or self._host_of(other) == host:
                 raise InputError(f"rank {other.seat.rank} has already joined from {self._host_of(other)}")
         joins = self._gathering[seat.group] = joins | {seat.rank: request}
         if len(joins) == request.ranks:
             hosts = tuple(self._host_of(joins[rank]) for rank in sorted(joins))
-            wishes = all(each.wants_switches for each in joins.values()), all(each.can_take_turns for each in joins.values())
+            wishes = (
+                all(each.wants_switches for each in joins.values()),
+                all(each.can_take_turns for each in joins.values()),
+            )
             self._ledger.create(seat.group, hosts, {rank: each.seat.process for rank, each in joins.items()}, *wishes)
             del self._gathering[seat.group]
             self._changed.notify_all()

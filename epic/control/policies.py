@@ -46,11 +46,15 @@ def _place(tree: Tree, held: Sequence[Tree], topology: Topology) -> Tree:
     for other in (other for other in held if taken.keys() & other.modes.keys()):
         sizes = memory.footprints(other)
         for node in (node for node in other.aggregators if node.switch in taken):
-            taken[node.switch].append((memory.Footprint(node.first_slot, node.first_cell, node.first_arrival), sizes[node.switch]))
+            taken[node.switch].append(
+                (memory.Footprint(node.first_slot, node.first_cell, node.first_arrival), sizes[node.switch])
+            )
     needs, placed = memory.footprints(tree), []
     for node in tree.aggregators:
         need, others = needs[node.switch], taken[node.switch]
-        starts = [_first_gap(need[array], [(start[array], size[array]) for start, size in others]) for array in range(3)]
+        starts = [
+            _first_gap(need[array], [(start[array], size[array]) for start, size in others]) for array in range(3)
+        ]
         counts = (sum(size.edges for _, size in others), len(others))
         if not memory.Footprint(*starts, *counts).plus(need).fits(memory.capacity(topology.switches[node.switch])):
             raise Refused(f"{node.switch} has no room", [node.switch])

@@ -32,7 +32,12 @@ class Security:
     key: Path | None = None
 
 
-def is_local(address: str) -> bool:
+def require_protection(address: str, security: Security) -> None:
+    if not _is_local(address) and not security.token:
+        raise InputError(f"{address} is not a loopback address, so it needs a token: give --token-file")
+
+
+def _is_local(address: str) -> bool:
     host = address.rpartition(":")[0].strip("[]")
     try:
         return address.startswith("unix:") or host == "localhost" or ipaddress.ip_address(host).is_loopback
@@ -42,10 +47,11 @@ def is_local(address: str) -> bool:
 
 def serve(service: str, methods: Iterable[Callable[[Any], Any]], address: str, security: Security) -> tuple[Any, str]:
     """Starts a server of these one-argument methods. Returns it, and its address with any port 0 filled in."""
-    if not is_local(address) and not security.token:
-        raise InputError(f"{address} is not a loopback address, so it needs a token: give --token-file")
+    require_protection(address, security)
     handlers = {each.__name__: grpc.unary_unary_rpc_method_handler(_handler(each, security.token)) for each in methods}
-    server = grpc.server(ThreadPoolExecutor(_THREADS), [grpc.method_handlers_generic_handler(service, handlers)], options=_OPTIONS)
+    server = grpc.server(
+        ThreadPoolExecutor(_THREADS), [grpc.method_handlers_generic_handler(service, handlers)], options=_OPTIONS
+    )
     try:
         if security.certificate and security.key:
             pair = read_text(security.key).encode(), read_text(security.certificate).encode()
@@ -96,7 +102,11 @@ class Client:
             answer = stub(msgspec.json.encode(request), timeout=seconds, metadata=self._metadata, wait_for_ready=True)
         except grpc.RpcError as error:
             name = f"the {self._service.rpartition('.')[2].lower()} at {self.address}"
-            if error.code() in (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+            if error.code() in (
+                grpc.StatusCode.DEADLINE_EXCEEDED,
+                grpc.StatusCode.UNAVAILABLE,
+                grpc.StatusCode.CANCELLED,
+            ):
                 raise Unreachable(f"no answer from {name}") from None
             kind = InputError if error.code() == grpc.StatusCode.INVALID_ARGUMENT else ToolError
             raise kind(f"{name} refused: {error.details()}") from None

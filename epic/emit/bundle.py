@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -21,9 +21,8 @@ from epic.files import read_text
 from epic.ir.check import InvalidPlan, check_complete
 from epic.ir.entries import ENTRIES_VERSION, SwitchEntries
 from epic.ir.plan import PLAN_VERSION, Plan
+from epic.stored import MAX_FILE_BYTES, parse_versioned
 
-T = TypeVar("T")
-_MAX_FILE_BYTES = 1 << 30
 _OWN_NAMES = ("plan.json", "switch", "host")
 
 
@@ -49,8 +48,8 @@ class Bundle:
         root = Path(directory)
         if not (root / "plan.json").is_file():
             raise InputError(f"{root} is not a compiled directory: it has no plan.json")
-        files = {"plan.json": read_text(root / "plan.json", _MAX_FILE_BYTES)}
-        plan = _from_json(files["plan.json"], Plan, PLAN_VERSION, str(root / "plan.json"))
+        files = {"plan.json": read_text(root / "plan.json", MAX_FILE_BYTES)}
+        plan = parse_versioned(files["plan.json"], Plan, PLAN_VERSION, str(root / "plan.json"))
         try:
             check_complete(plan)
         except InvalidPlan as error:
@@ -60,14 +59,14 @@ class Bundle:
             path for path in sorted(root.glob("host/**/*")) if path.suffix in (".c", ".h") or path.name == "Makefile"
         )
         names += (path.relative_to(root).as_posix() for path in sources)
-        return cls(plan, files | {name: read_text(root / name, _MAX_FILE_BYTES) for name in names})
+        return cls(plan, files | {name: read_text(root / name, MAX_FILE_BYTES) for name in names})
 
     def program(self, switch: str) -> str:
         return self.files[f"switch/{switch}.p4"]
 
     def entries(self, switch: str) -> SwitchEntries:
         name = f"switch/{switch}.entries.json"
-        return _from_json(self.files[name], SwitchEntries, ENTRIES_VERSION, name)
+        return parse_versioned(self.files[name], SwitchEntries, ENTRIES_VERSION, name)
 
     def with_rate(self, rate: float) -> Bundle:
         """The same programs on a fabric whose links all have this rate."""
@@ -124,17 +123,3 @@ def _uninterrupted() -> Iterator[None]:
 
 def _to_json(document: Any) -> str:
     return msgspec.json.format(msgspec.json.encode(document), indent=2).decode() + "\n"
-
-
-class _Versioned(msgspec.Struct):
-    version: int
-
-
-def _from_json(text: str, shape: type[T], version: int, name: str) -> T:
-    try:
-        found = msgspec.json.decode(text, type=_Versioned).version
-        if found != version:
-            raise InputError(f"{name} has format version {found}, but this epicc reads {version}: upgrade epicc")
-        return msgspec.json.decode(text, type=shape)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"{name} is damaged: {error}") from None

@@ -164,7 +164,9 @@ class _TreeWriter:
         }
 
 
-def tree_entries(plan: Plan, topology: Topology, group: GroupPlan, tree_ids: dict[str, int]) -> dict[str, SwitchEntries]:
+def tree_entries(
+    plan: Plan, topology: Topology, group: GroupPlan, tree_ids: dict[str, int]
+) -> dict[str, SwitchEntries]:
     """What one group adds to each of its v1model switches, under the tree id that it has there."""
     entries = {}
     for tree in group.trees:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from epic.compiler import plan_source
+from epic.compiler import plan_source, ranks_source
 from epic.emit.bundle import Bundle
 from epic.errors import CollectiveError, InputError
 from epic.ir.host import call_for
@@ -66,10 +66,7 @@ class Timing:
 
 def sweep_bundle(spec: Path | int, dtype: DType, **choices: Any) -> Bundle:
     """Compiles a sum of any length over a spec's first group, or over so many ranks. `choices` are compile's."""
-    if isinstance(spec, int):
-        source = Source("--ranks", f"group workers = {spec} ranks\ncollective sweep = barrier over workers")
-    else:
-        source = Source.read(spec)
+    source = ranks_source(spec) if isinstance(spec, int) else Source.read(spec)
 
     def only_the_sweep(program: Program) -> Program:
         group = program.groups[0]

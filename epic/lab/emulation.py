@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import ctypes
 import socket
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 from epic.emit.bundle import Bundle
-from epic.errors import ToolError
 from epic.ir import wire
 from epic.ir.host import NEVER, Options, group_config
-from epic.ir.processor import ProcessorConfig, processor_configs
+from epic.ir.processor import IDLE, ProcessorConfig, processor_configs
 from epic.ir.topology import Topology
 from epic.lab import bmv2
 from epic.lab.library import library
 from epic.lab.network import Network, open_ports, require_mininet
 from epic.lab.processes import Remote, cpu_seconds, gather, visiting_network
+from epic.lab.processors import Processors
 from epic.lab.settings import Settings
 from epic.lab.switches import build_programs
 from epic.lab.wiring import processor_of
@@ -25,6 +26,7 @@ from epic.runtime.comm import Comm
 from epic.softswitch.switch import EmbeddedSwitch, Program
 
 _BMV2_MIN_RETRANSMIT_NS = 250_000_000  # BMv2 can take this long to work through every rank's window.
+_MANAGED_SLOTS = 1024  # For a bundle without groups, to which a manager will add some.
 
 
 def min_retransmit_ns(on: str) -> int:
@@ -45,7 +47,9 @@ def prepare(bundle: Bundle, on: str) -> None:
 def _ring_slots(bundle: Bundle) -> int:
     """Enough for what the children of one switch may have in flight, since they can all share a port."""
     trees = (tree for group in bundle.plan.groups for tree in group.trees)
-    return max((tree.window * (2 + len(edges)) for tree in trees for edges in tree.children().values()), default=0)
+    return max(
+        (tree.window * (2 + len(edges)) for tree in trees for edges in tree.children().values()), default=_MANAGED_SLOTS
+    )
 
 
 def _roce_sink(host_pid: int) -> socket.socket:
@@ -57,34 +61,34 @@ def _roce_sink(host_pid: int) -> socket.socket:
     return sink
 
 
-class _Processor:
+class _ProcessorNode(Processors):
     def __init__(self, config: ProcessorConfig, slots: int, min_timeout_ns: int) -> None:
-        self._config, self._min_timeout_ns = config, min_timeout_ns
+        self._idle = to_c(IDLE)
+        super().__init__(library().processor_create(ctypes.byref(self._idle), 0), min_timeout_ns)
+        self.attach(0, config)
         self._ports = open_ports([1], wire.packet_bytes(max(wire.PATH_MTUS)), slots)
 
-    def run(self) -> None:
-        config = ctypes.byref(to_c(self._config))
-        library().serve_processor(self._ports, config, self._config.longest_timeout_ns, self._min_timeout_ns)
-        raise ToolError("there is not enough memory for a switch's processor")
+    def work_until(self, control: int) -> None:
+        library().serve_processor(self._ports, self.first, control)
 
 
-class _Embedded:
+class _Embedded(EmbeddedSwitch):
     def __init__(self, network: Network, bundle: Bundle, name: str, program: Program) -> None:
-        self._switch = EmbeddedSwitch(program)
-        self._switch.install(bundle.entries(name))
+        super().__init__(program)
+        self.install(bundle.entries(name))
         ports = network.topology.ports[name]
         mtu = max((port.wire.mtu for port in ports), default=0)
         self._ports = open_ports([port.number for port in ports], mtu, _ring_slots(bundle))
 
-    def run(self) -> None:
-        library().serve_switch(self._ports, self._switch.handle)
+    def work_until(self, control: int) -> None:
+        library().serve_switch(self._ports, self.handle, control)
 
 
 class Emulation:
     """Make one only under `isolated`, after `prepare`."""
 
-    def __init__(self, bundle: Bundle, on: str, settings: Settings) -> None:
-        processors = processor_configs(bundle.plan, Topology(bundle.plan.fabric))
+    def __init__(self, bundle: Bundle, on: str, settings: Settings, idle_processors: Iterable[str] = ()) -> None:
+        processors = dict.fromkeys(idle_processors, IDLE) | processor_configs(bundle.plan, Topology(bundle.plan.fabric))
         self.network = network = Network(bundle.plan, settings, processors)
         # Without falling back, which would hide a switch that does not work.
         self._options = Options(round(settings.timeout * 1e9), min_retransmit_ns(on), fallback_ns=NEVER)
@@ -106,7 +110,7 @@ class Emulation:
             network.start_services(remotes)
             self._switch_pids = [remote.pid for remote in remotes]
         for switch, config in processors.items():
-            make = partial(_Processor, config, _ring_slots(bundle), self._options.min_retransmit_ns)
+            make = partial(_ProcessorNode, config, _ring_slots(bundle), self._options.min_retransmit_ns)
             network.start_services([Remote.fork(f"the processor of {switch}", network.pid(processor_of(switch)), make)])
             self._switch_pids.append(network.services[-1].pid)
 
@@ -114,6 +118,12 @@ class Emulation:
         """Call this in the rank's own process."""
         plan = self.network.plan
         return Comm(group_config(plan, plan.group(group), self.network.topology), rank, self._options)
+
+    def switch(self, name: str) -> Remote:
+        return next(remote for remote in self.network.services if remote.name == f"switch {name}")
+
+    def processor(self, switch: str) -> Remote:
+        return next(remote for remote in self.network.services if remote.name == f"the processor of {switch}")
 
     def gather(self, remotes: list[Remote], seconds: float | None = None) -> list[Any]:
         return gather(remotes, seconds, self.network.services)

@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -35,14 +35,15 @@ def python_command(module: str) -> list[str]:
     return [sys.executable, "-c", start, str(PACKAGE.parent)]
 
 
-def isolated(function: Callable[..., T], *arguments: Any) -> T:
-    """The function, its arguments and its result must be picklable."""
+def isolated(function: Callable[..., T], *arguments: Any, descriptors: Sequence[int] = ()) -> T:
+    """The function, its arguments and its result must be picklable. It inherits `descriptors`."""
     with tempfile.TemporaryDirectory(prefix="epicc-") as scratch:
         process = subprocess.Popen(
             [*_UNSHARE, *python_command(__name__), scratch],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
+            pass_fds=descriptors,
             start_new_session=True,  # Ctrl-C is for us to handle.
         )
         try:

@@ -33,6 +33,7 @@ def library() -> ctypes.CDLL:
     declare(lab.sim_listen, ctypes.c_bool, POINTER, ctypes.c_int, POINTER)
     declare(lab.sim_serve, None, POINTER, ctypes.c_int)
     declare(lab.processor_create, POINTER, POINTER, _U64)
+    declare(lab.processor_packets, _U64, POINTER)
     declare(lab.processor_destroy, None, POINTER)
     declare(lab.processor_attach, None, POINTER, POINTER)
     declare(lab.processor_detach, None, POINTER, POINTER)

@@ -38,10 +38,14 @@ def plan_on_hosts(base: Plan, topology: Topology, wishes: Group, reason: str) ->
     return DynamicGroup(plan.groups[0], reason=reason)
 
 
-def plan_group(base: Plan, topology: Topology, wishes: Group, mode: Mode, tolerance: float, avoid: Set[str]) -> DynamicGroup:
+def plan_group(
+    base: Plan, topology: Topology, wishes: Group, mode: Mode, tolerance: float, avoid: Set[str]
+) -> DynamicGroup:
     """Lays the group out for a large float32 allreduce, as if the switches were empty but for those to `avoid`."""
     plan, context = _seated(base, topology, wishes, mode, tolerance)
-    used = {name: memory.capacity(each) if name in avoid else memory.Footprint() for name, each in topology.switches.items()}
+    used = {
+        name: memory.capacity(each) if name in avoid else memory.Footprint() for name, each in topology.switches.items()
+    }
     try:
         chooser = GroupChooser(plan, plan.groups[0], wishes, context, used)
     except SourceError as error:
@@ -53,16 +57,22 @@ def plan_group(base: Plan, topology: Topology, wishes: Group, mode: Mode, tolera
 
 
 def _seated(base: Plan, topology: Topology, wishes: Group, mode: Mode, tolerance: float) -> tuple[Plan, Context]:
-    typical = Collective("allreduce", Kind.ALLREDUCE, wishes.name, DType.FLOAT32, length=_TYPICAL_LENGTH, tolerance=tolerance)
+    typical = Collective(
+        "allreduce", Kind.ALLREDUCE, wishes.name, DType.FLOAT32, length=_TYPICAL_LENGTH, tolerance=tolerance
+    )
     nowhere = Span(f"<group {wishes.name}>", 1, 1)
-    context = Context(Program(base.fabric, (wishes,), (typical,), {wishes.name: nowhere}, {typical.name: nowhere}), topology, mode)
+    context = Context(
+        Program(base.fabric, (wishes,), (typical,), {wishes.name: nowhere}, {typical.name: nowhere}), topology, mode
+    )
     plan = replace(base, groups=(GroupPlan(wishes.name, wishes.hosts),), collectives=(CollectivePlan(typical),))
     return seat_groups(plan, context), context
 
 
 def _rules(chooser: GroupChooser, tolerance: float, on_hosts: bool) -> Iterator[Rule]:
     for kind, dtype, operator in product(Kind, DType, Operator):
-        is_ignored = (not kind.reduces and operator is not Operator.SUM) or (kind is Kind.BARRIER and dtype is not DType.UINT8)
+        is_ignored = (not kind.reduces and operator is not Operator.SUM) or (
+            kind is Kind.BARRIER and dtype is not DType.UINT8
+        )
         if is_ignored or (operator.is_bitwise and dtype.is_float):
             continue
         spec = Collective("", kind, "", dtype, operator, None, tolerance=tolerance)

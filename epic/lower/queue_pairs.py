@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import count
 from dataclasses import replace
+from itertools import count
 
 from epic.ir import wire
 from epic.ir.plan import Edge, GroupPlan, Plan
@@ -34,5 +34,7 @@ def number_group(group: GroupPlan, number: int, next_edge: Callable[[str], int])
 
 def number_queue_pairs(plan: Plan, context: Context) -> Plan:
     edges = {switch: count(1) for switch in context.topology.switches}
-    groups = (number_group(group, n, lambda switch: next(edges[switch])) for n, group in enumerate(plan.groups, start=1))
+    groups = (
+        number_group(group, n, lambda switch: next(edges[switch])) for n, group in enumerate(plan.groups, start=1)
+    )
     return replace(plan, groups=tuple(groups))

@@ -60,7 +60,9 @@ def _view_of_tensor(tensor: Any) -> View:
     name = str(tensor.dtype).removeprefix("torch.")
     # NumPy lacks the narrow floats, so they are seen as their bits.
     is_foreign = tensor.dtype.is_floating_point and name not in ("float16", "float32", "float64")
-    plain = tensor.detach().view({1: torch.int8, 2: torch.int16}[tensor.element_size()]) if is_foreign else tensor.detach()
+    plain = (
+        tensor.detach().view({1: torch.int8, 2: torch.int16}[tensor.element_size()]) if is_foreign else tensor.detach()
+    )
     return View(plain.numpy(), name)
 
 

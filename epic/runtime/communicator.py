@@ -63,7 +63,9 @@ class Communicator:
     def allreduce(self, data: B, op: Op = "sum", *, out: B | None = None, timeout: float | None = None) -> B:
         return self._run(Kind.ALLREDUCE, data, data if out is None else out, op, 0, timeout)
 
-    def reduce(self, data: B, op: Op = "sum", root: int = 0, *, out: B | None = None, timeout: float | None = None) -> B:
+    def reduce(
+        self, data: B, op: Op = "sum", root: int = 0, *, out: B | None = None, timeout: float | None = None
+    ) -> B:
         """Only the root's buffer changes."""
         return self._run(Kind.REDUCE, data, data if out is None else out, op, root, timeout)
 

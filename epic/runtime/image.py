@@ -31,7 +31,9 @@ def _append_pointees(image: bytearray, start: int, value: Any, native: Any) -> N
         if is_dataclass(member):
             _append_pointees(image, at, member, getattr(native, name))
         elif isinstance(member, tuple) or type(member) is str:
-            data = b"".join(bytes(to_c(each)) for each in member) if isinstance(member, tuple) else getattr(native, name)
+            data = (
+                b"".join(bytes(to_c(each)) for each in member) if isinstance(member, tuple) else getattr(native, name)
+            )
             image += bytes(-len(image) % 8)
             struct.pack_into("P", image, at, len(image) if data else 0)
             image += data + b"\0"

@@ -23,6 +23,8 @@ def preload_path() -> Path:
 
     def build(output: Path) -> None:
         sources = map(str, native.c_sources([_PMPI]))
-        native.run_tool([*native.compiler(), "-shared", "-o", str(output / "libepicmpi.so"), *sources, *flags, *c_flags()])
+        native.run_tool(
+            [*native.compiler(), "-shared", "-o", str(output / "libepicmpi.so"), *sources, *flags, *c_flags()]
+        )
 
     return native.cached("pmpi", [*flags, *c_flags(), *native.toolchain_inputs([_PMPI])], build) / "libepicmpi.so"

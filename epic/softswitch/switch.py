@@ -51,6 +51,9 @@ def load_program(name: str, text: str) -> Program:
 def _open(directory: Path) -> Program:
     library = ctypes.CDLL(str(directory / "program.so"))
     library.p4_create.restype = _POINTER
+    library.p4_remove_entry.argtypes = library.p4_entry_hits.argtypes = [_POINTER, _U32, _POINTER, _POINTER]
+    library.p4_entry_count.argtypes = [_POINTER]
+    library.p4_entry_hits.restype = library.p4_entry_count.restype = _U64
     library.p4_destroy.argtypes = [_POINTER]
     library.p4_add_entry.argtypes = [_POINTER, _U32, _POINTER, _POINTER, _U32, _U32, _POINTER]
     library.p4_set_multicast.argtypes = [_POINTER, _U32, _POINTER, _U32]
@@ -95,6 +98,21 @@ class EmbeddedSwitch:
             self._table_numbers[name] = found[0]
         return self._table_numbers[name]
 
+    def _key(self, number: int, entry: TableEntry) -> tuple[Any, Any, int]:
+        """Its values, its masks and its priority."""
+        values, masks, priority = [], [], 0
+        for key in self._program.tables[number].keys:
+            value, prefix = fitted(entry.match[key.name], key.width, key.name)
+            length = key.width if prefix is None or key.match != "lpm" else prefix
+            values.append(value)
+            masks.append((1 << key.width) - (1 << key.width - length))
+            priority += length
+        return _words(values, 8), _words(masks, 8), priority
+
+    def _locate(self, entry: TableEntry) -> tuple[Any, ...]:
+        number = self._table_number(entry.table)
+        return self.handle, number, *self._key(number, entry)[:2]
+
     def _add_entry(self, entry: TableEntry) -> None:
         number = self._table_number(entry.table)
         table = self._program.tables[number]
@@ -103,15 +121,8 @@ class EmbeddedSwitch:
             raise InputError(f"table '{entry.table}' has no action '{entry.action}'")
         widths = table.actions[action].parameters
         entry.require_names((key.name for key in table.keys), widths)
-        values, masks, priority = [], [], 0
-        for key in table.keys:
-            value, prefix = fitted(entry.match[key.name], key.width, key.name)
-            length = key.width if prefix is None or key.match != "lpm" else prefix
-            values.append(value)
-            masks.append((1 << key.width) - (1 << key.width - length))
-            priority += length
+        *arrays, priority = self._key(number, entry)
         parameters = [fitted(entry.parameters[name], width, name)[0] for name, width in widths.items()]
-        arrays = _words(values, 8), _words(masks, 8)
         if not self._program.library.p4_add_entry(
             self.handle, number, *arrays, priority, action, _words(parameters, 16)
         ):
@@ -122,3 +133,16 @@ class EmbeddedSwitch:
         pairs = (_U32 * (2 * len(replicas)))(*(number for replica in replicas for number in replica))
         if not self._program.library.p4_set_multicast(self.handle, identifier, pairs, len(replicas)):
             raise ToolError("there is not enough memory for the switch's multicast groups")
+
+    def remove(self, entries: SwitchEntries) -> None:
+        for entry in entries.tables:
+            self._program.library.p4_remove_entry(*self._locate(entry))
+        for group in entries.multicast:
+            self._set_multicast(MulticastGroup(group.id, []))
+
+    def hits(self, entries: SwitchEntries) -> int:
+        """How many packets have matched these entries."""
+        return sum(self._program.library.p4_entry_hits(*self._locate(entry)) for entry in entries.tables)
+
+    def entry_count(self) -> int:
+        return int(self._program.library.p4_entry_count(self.handle))

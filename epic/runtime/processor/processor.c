@@ -28,6 +28,8 @@ void processor_destroy(epic_processor *processor)
     free(processor);
 }
 
+uint64_t processor_packets(const epic_processor *processor) { return processor->counters.packets_received; }
+
 void processor_attach(epic_processor *first, epic_processor *other)
 {
     other->next = first->next;

@@ -24,6 +24,7 @@ typedef struct epic_processor {
 epic_processor *processor_create(const processor_config *config, uint64_t min_timeout_ns);
 void processor_destroy(epic_processor *processor);
 
+uint64_t processor_packets(const epic_processor *processor);
 void processor_attach(epic_processor *first, epic_processor *other);
 void processor_detach(epic_processor *first, epic_processor *other);
 

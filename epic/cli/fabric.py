@@ -1,0 +1,33 @@
+"""`epicc fabric`."""
+
+from __future__ import annotations
+
+import tempfile
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import click
+
+from epic.cli.labs import lab_settings
+from epic.cli.managing import fabric_options, load_managed, serve_until_stopped, spec_argument
+from epic.cli.options import link_options
+from epic.lab.local import LocalFabric
+
+
+@click.command("fabric")
+@spec_argument
+@link_options
+@fabric_options
+def command(spec: Path | None, **options: Any) -> None:
+    """Emulate a fabric on this machine until stopped, with agents for `epicc manager --agents`."""
+    managed = load_managed(spec, options)
+    with (
+        tempfile.TemporaryDirectory(prefix="epicc-") as scratch,
+        closing(LocalFabric(managed, lab_settings(options), Path(scratch) / "fabric")) as fabric,
+    ):
+        server = fabric.agents.serve(f"unix:{scratch}/agents")
+        try:
+            serve_until_stopped(f"Agents at unix:{scratch}/agents")
+        finally:
+            server.stop(None)

@@ -1,0 +1,50 @@
+"""`epicc launch`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from epic.cli.labs import lab_settings
+from epic.cli.managing import fabric_options, load_managed, policy_option
+from epic.cli.options import DURATION, PATH, link_options
+from epic.errors import InputError
+from epic.files import replacing, require_writable
+from epic.lab.launch import Launch, launch
+
+
+@click.command("launch", options_metavar="[OPTIONS] [SPEC] --")
+@click.argument("words", nargs=-1, required=True, metavar="CMD...")
+@click.option("--on", type=click.Choice(("local", "mininet", "bmv2")), default="local", help="'local' needs no root.")
+@click.option("--once", is_flag=True, help="Run CMD once, for it to start the ranks itself, as mpirun does.")
+@click.option("--grace", type=DURATION, default="10s", help="How long the other ranks may go on after one fails.")
+@click.option(
+    "--report",
+    type=PATH,
+    metavar="FILE",
+    help="Receives the manager's last status, with the switches' counts, as JSON.",
+)
+@policy_option
+@link_options
+@fabric_options
+def command(words: tuple[str, ...], on: str, once: bool, grace: float, report: Path | None, **options: Any) -> None:
+    """Start a fabric and a manager, and run CMD on each rank of SPEC's first group, or on --ranks N."""
+    spec, program = (None, words) if options["ranks"] else (Path(words[0]), words[1:])
+    if not program or (spec and not spec.exists()):
+        raise InputError("give a spec that exists or --ranks N, then -- and the command")
+    if report:
+        require_writable(report)
+    managed = load_managed(spec, options)
+    statuses, status = launch(managed, Launch(program, managed.ranks, on, once, grace), lab_settings(options))
+    if report:
+        with replacing(report) as scratch:
+            scratch.write_bytes(msgspec.json.format(msgspec.json.encode(status)) + b"\n")
+    for rank, code in enumerate(statuses):
+        if code:
+            how = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
+            click.echo(f"error: {'the command' if once else f'rank {rank}'} {how}", err=True)
+    sys.exit(1 if any(statuses) else 0)

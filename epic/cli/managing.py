@@ -1,0 +1,66 @@
+"""What `launch`, `manager` and `fabric` share."""
+
+from __future__ import annotations
+
+import signal
+from pathlib import Path
+from typing import Any
+
+import click
+
+from epic.cli.options import PATH, combined, load_bundle, spec_options, take, word_choice
+from epic.cli.output import print_table
+from epic.compiler import plan_source, ranks_source
+from epic.control.ledger import Terms
+from epic.control.messages import Status
+from epic.control.policies import Policy
+from epic.emit.bundle import Bundle
+from epic.errors import InputError
+from epic.ir.program import MAX_RANKS
+from epic.ir.units import format_size
+from epic.lab.managed import Managed
+
+fabric_options = combined(
+    click.option("--ranks", type=click.IntRange(1, MAX_RANKS), metavar="N", help="Instead of SPEC: so many hosts."),
+    spec_options,
+)
+policy_option = click.option("--policy", type=word_choice(Policy), default="spatial", help="How groups share memory.")
+spec_argument = click.argument("spec", type=PATH, required=False)
+
+
+def load_managed(spec: Path | None, options: dict[str, Any]) -> Managed:
+    if (spec is None) == (options["ranks"] is None):
+        raise InputError("give either SPEC or --ranks")
+    if spec:
+        bundle = load_bundle(spec, options)
+    else:
+        bundle = Bundle.from_plan(
+            plan_source(ranks_source(options["ranks"]), **take(options, "target", "fabric", "mode", "rate"))
+        )
+    return Managed.of(bundle, Terms(Policy(options.get("policy", "spatial"))))
+
+
+def serve_until_stopped(announcement: str) -> None:
+    click.echo(announcement)
+    while True:
+        signal.pause()
+
+
+def print_status(status: Status) -> None:
+    click.echo(f"Policy: {status.policy}\n")
+    rows = []
+    for group in status.groups:
+        place = (
+            ", ".join(f"{name} ({mode})" for name, mode in group.switches.items()) or group.reason or "between turns"
+        )
+        turns = f"{group.turns_granted} of {group.turns_granted + group.turns_refused}" * (status.policy == "temporal")
+        rows.append((ascii(group.key)[1:-1], len(group.hosts), format_size(group.memory), group.packets, turns, place))
+    print_table(("group", ">ranks", ">memory", ">packets", ">turns", "switches"), rows)
+    click.echo()
+    print_table(
+        ("switch", ">trees", ">used", ">memory", ">packets"),
+        (
+            (name, each.trees, format_size(each.used), format_size(each.memory), each.packets)
+            for name, each in status.switches.items()
+        ),
+    )

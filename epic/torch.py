@@ -1,0 +1,243 @@
+"""Importing this registers the `epic` backend of torch.distributed. It takes CPU tensors only."""
+
+from __future__ import annotations
+
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import _create_work_from_future
+
+from epic.control.client import Membership
+from epic.errors import InputError
+from epic.runtime.buffers import view_of
+from epic.runtime.communicator import Communicator, Op, checked_timeout
+
+Tensor = Any
+Work = Any
+_NAME = "epic"
+_OPERATORS: dict[str, Op] = {
+    "SUM": "sum", "AVG": "avg", "MIN": "min", "MAX": "max", "PRODUCT": "prod", "BAND": "and", "BOR": "or", "BXOR": "xor",
+}  # fmt: skip
+
+
+def _operator(options: Any) -> Op:
+    name = (
+        "SUM"
+        if options is None
+        else options.reduceOp.op.name
+        if hasattr(options, "reduceOp")
+        else dist.ReduceOp(options).op.name
+    )
+    if name not in _OPERATORS:
+        raise InputError(f"the epic backend has no {name} operator")
+    return _OPERATORS[name]
+
+
+def _as_work(futures: Sequence[Future[Any]], result: list[Tensor]) -> Work:
+    done, lock, left = torch.futures.Future(), threading.Lock(), set(futures)
+
+    def note(future: Future[Any]) -> None:
+        with lock:
+            left.remove(future)
+            if not left:
+                done.set_result(None)
+
+    def conclude(_: object) -> list[Tensor]:
+        # Only an error that is raised in a callback reaches the C++ side of torch.
+        for future in futures:
+            future.result()
+        return result
+
+    work = _create_work_from_future(done.then(conclude))
+    for future in futures:
+        future.add_done_callback(note)
+    if not futures:
+        done.set_result(None)
+    return work
+
+
+def _flatten(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
+
+
+def _copy(destination: Tensor, source: Tensor) -> None:
+    destination.detach().copy_(source.detach().reshape(destination.shape))
+
+
+class _Pair:
+    """One direction between two ranks: a group of two without a tree, formed when it is first used."""
+
+    def __init__(self, comm: Communicator, sender: int, receiver: int) -> None:
+        self._thread = ThreadPoolExecutor(1, "epic-pair")
+        self._pair = self._thread.submit(comm.subgroup, (sender, receiver), use_switches=False)
+
+    def carry(self, tensor: Tensor) -> Future[Any]:
+        view_of(tensor, writable=False)
+        return self._thread.submit(lambda: self._pair.result().broadcast(tensor))
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        if not self._pair.exception():
+            self._pair.result().close()
+
+
+class ProcessGroupEpic(dist.ProcessGroup):  # type: ignore[misc]
+    """The methods are those that torch.distributed calls. Each returns at once, and works in the background."""
+
+    def __init__(self, comm: Communicator) -> None:
+        super().__init__(comm.rank, comm.size)
+        self._comm, self._name, self._description = comm, "", ""
+        self._pairs: dict[tuple[int, int], _Pair] = {}
+
+    def getBackendName(self) -> str:
+        return _NAME
+
+    def getGroupName(self) -> str:
+        return self._name
+
+    def setGroupName(self, name: str) -> None:
+        self._name = name
+
+    def getGroupDesc(self) -> str:
+        return self._description
+
+    def setGroupDesc(self, description: str) -> None:
+        self._description = description
+
+    def shutdown(self) -> None:
+        for pair in self._pairs.values():
+            pair.close()
+        self._comm.close()
+
+    def abort(self) -> None:
+        self._comm.abort()
+
+    def _submit(self, outputs: list[Tensor], inputs: Sequence[Tensor], action: Callable[[], object]) -> Work:
+        for tensor in (*inputs, *outputs):
+            view_of(tensor, writable=False)  # A tensor that we cannot take is refused at the call.
+        return _as_work([self._comm.submit(action)], outputs)
+
+    def allreduce(self, tensors: list[Tensor], opts: Any = None) -> Work:
+        op = _operator(opts)
+        return self._submit(tensors, (), lambda: [self._comm.allreduce(tensor, op) for tensor in tensors])
+
+    def reduce(self, tensors: list[Tensor], opts: Any) -> Work:
+        op, root = _operator(opts), opts.rootRank
+        return self._submit(tensors, (), lambda: [self._comm.reduce(tensor, op, root) for tensor in tensors])
+
+    def broadcast(self, tensors: list[Tensor], opts: Any) -> Work:
+        root = opts.rootRank
+        return self._submit(tensors, (), lambda: [self._comm.broadcast(tensor, root) for tensor in tensors])
+
+    def barrier(self, opts: Any = None) -> Work:
+        return self._submit([], (), self._comm.barrier)
+
+    def all_gather_single_coalesced(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> Work:
+        pairs = list(zip(inputs, outputs, strict=True))
+        return self._submit(outputs, inputs, lambda: [self._comm.allgather(part, out=out) for part, out in pairs])
+
+    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
+        return self.all_gather_single_coalesced([output], [input])
+
+    def allgather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> Work:
+        def gather() -> None:
+            for parts, own in zip(outputs, inputs, strict=True):
+                if len({part.numel() for part in parts}) > 1:
+                    _copy(parts[self._comm.rank], own)
+                    for root, part in enumerate(parts):
+                        self._comm.broadcast(part, root)
+                    continue
+                for part, row in zip(parts, self._comm.allgather(own.detach().reshape(1, own.numel())), strict=True):
+                    _copy(part, row)
+
+        return self._submit([part for parts in outputs for part in parts], inputs, gather)
+
+    def reduce_scatter_single_coalesced(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> Work:
+        op, pairs = _operator(opts), list(zip(inputs, outputs, strict=True))
+        return self._submit(
+            outputs, inputs, lambda: [self._comm.reduce_scatter(whole, op, out=out) for whole, out in pairs]
+        )
+
+    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
+        return self.reduce_scatter_single_coalesced([output], [input], opts)
+
+    def reduce_scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None) -> Work:
+        if any(len({part.numel() for part in parts}) > 1 for parts in inputs):
+            raise InputError("reduce_scatter on the epic backend needs parts of equal size")
+        return self.reduce_scatter_single_coalesced(outputs, list(map(_flatten, inputs)), opts)
+
+    def _carry(self, tensor: Tensor, sender: int, receiver: int) -> Future[Any]:
+        if (sender, receiver) not in self._pairs:
+            self._pairs[sender, receiver] = _Pair(self._comm, sender, receiver)
+        return self._pairs[sender, receiver].carry(tensor)
+
+    def _exchange(self, sent: dict[int, Tensor], received: dict[int, Tensor]) -> Work:
+        """Both are by the other rank."""
+        rank, outputs = self._comm.rank, list(received.values())
+        if rank in sent and rank in received:
+            _copy(received.pop(rank), sent.pop(rank))
+        futures = [self._carry(tensor, rank, peer) for peer, tensor in sent.items()]
+        return _as_work(futures + [self._carry(tensor, peer, rank) for peer, tensor in received.items()], outputs)
+
+    def send(self, tensors: list[Tensor], destination: int, tag: int = 0) -> Work:
+        return self._exchange({destination: _only(tensors, tag)}, {})
+
+    def recv(self, tensors: list[Tensor], source: int, tag: int = 0) -> Work:
+        return self._exchange({}, {source: _only(tensors, tag)})
+
+    def recv_anysource(self, tensors: list[Tensor], tag: int = 0) -> Work:
+        raise InputError("recv on the epic backend needs a source")
+
+    def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> Work:
+        return self._exchange({opts.rootRank: _only(inputs)}, dict(enumerate(outputs[0] if outputs else ())))
+
+    def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> Work:
+        return self._exchange(dict(enumerate(inputs[0] if inputs else ())), {opts.rootRank: _only(outputs)})
+
+    def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> Work:
+        return self._exchange(dict(enumerate(inputs)), dict(enumerate(outputs)))
+
+    def all_to_all_single(
+        self, output: Tensor, input: Tensor, output_sizes: list[int], input_sizes: list[int], opts: Any = None
+    ) -> Work:
+        def split(tensor: Tensor, sizes: list[int]) -> list[Tensor]:
+            if not sizes and len(tensor) % self._comm.size:
+                raise InputError(f"{len(tensor)} rows cannot be split among {self._comm.size} ranks")
+            return list(tensor.detach().split(sizes or [len(tensor) // self._comm.size] * self._comm.size))
+
+        return self.alltoall(split(output, output_sizes), split(input, input_sizes))
+
+    # The names that other releases of torch, and its C++ side, use.
+    allreduce_coalesced = allreduce
+    _allgather_base = all_gather_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    _reduce_scatter_base = reduce_scatter_single
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+    alltoall_base = all_to_all_single
+
+
+def _only(tensors: list[Tensor], tag: int = 0) -> Tensor:
+    """Messages are matched by their order alone, so a tag could not be honoured."""
+    if len(tensors) != 1 or tag:
+        raise InputError("the epic backend takes one tensor at a time, and no tag but 0")
+    return tensors[0]
+
+
+def _create(options: Any, _: object) -> ProcessGroupEpic:
+    rank, size, ranks = options.group_rank, options.group_size, options.global_ranks_in_group
+    # A restarted job finds its last group's name in the store, so each start counts its way to a new key.
+    key = f"{_NAME}/{(options.store.add(f'{_NAME}/arrivals', 1) - 1) // size}"
+    if rank == 0:
+        options.store.set(key, uuid.uuid4().hex)
+    name, timeout = options.store.get(key).decode(), checked_timeout(options.timeout.total_seconds())
+    return ProcessGroupEpic(
+        Communicator(Membership(name, rank, size, place=ranks[rank] if ranks else rank, timeout=timeout))
+    )
+
+
+dist.Backend.register_backend(_NAME, _create, extended_api=True, devices=["cpu"])

@@ -1,0 +1,218 @@
+import ctypes
+import json
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+
+import numpy as np
+import pytest
+
+import epic
+from epic.control.ledger import Terms
+from epic.control.manager import Manager
+from epic.control.messages import Join, Seat
+from epic.control.policies import Policy
+from epic.control.rpc import Security
+from epic.lab.local import LocalFabric
+from epic.lab.managed import Managed
+from epic.lab.settings import Settings
+from tests.support import EPICC, EXAMPLES, compile_text, epicc, need
+
+# A group's slots take 512 KiB, and 53/64 of the memory holds slots.
+ROOM_FOR_TWO = """fabric f { switch s { memory = 1300KiB } host h[3] link h[*] -- s }
+group g = h[*]
+collective c = barrier over g"""
+
+
+class Cluster:
+    def __init__(self, stack, directory, policy=Policy.SPATIAL, mode="translated", lease=30):
+        managed = Managed.of(compile_text(ROOM_FOR_TWO, mode=mode), Terms(policy))
+        self.fabric = stack.enter_context(closing(LocalFabric(managed, Settings(), directory / "f")))
+        self.manager = Manager(managed.bundle.plan, managed.hosts, managed.terms, self.fabric.agents, None, lease)
+        server, self.address = self.manager.serve("127.0.0.1:0", Security())
+        stack.callback(server.stop, None)
+
+    def entry_count(self):
+        return self.fabric.between_packets(self.fabric.switches["s"].entry_count)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with ExitStack() as stack:
+        yield lambda **choices: Cluster(stack, tmp_path, **choices)
+
+
+def on_ranks(function, items=range(3)):
+    with ThreadPoolExecutor(len(items)) as pool:
+        return list(pool.map(function, items))
+
+
+@contextmanager
+def job(address, name):
+    comms = on_ranks(lambda rank: epic.connect(rank=rank, size=3, group=name, manager=address, timeout=60))
+    try:
+        yield comms
+    finally:
+        on_ranks(lambda comm: comm.close(), comms)
+
+
+def add_rightly(comms, seed, rounds=1, length=20000):
+    rows = np.random.default_rng(seed).integers(0, 1000, (rounds, 3, length), np.int32)
+    sums = on_ranks(lambda comm: [comm.allreduce(each[comm.rank].copy()) for each in rows], comms)
+    assert (np.array(sums) == rows.sum(axis=1)).all()
+
+
+@pytest.mark.parametrize(("policy", "offloaded"), [(Policy.DISJOINT, 1), (Policy.SPATIAL, 2), (Policy.TEMPORAL, 3)])
+def test_three_jobs_share_a_switch_with_room_for_two(cluster, policy, offloaded):
+    site = cluster(policy=policy)
+    with job(site.address, "a") as a, job(site.address, "b") as b, job(site.address, "c") as c:
+        on_ranks(lambda seed: add_rightly((a, b, c)[seed], seed, rounds=20, length=100000))
+        status = site.manager.status(None)
+    assert sum(bool(group.packets or group.turns_granted) for group in status.groups) == offloaded
+    if policy is Policy.TEMPORAL:
+        assert sum(group.turns_refused for group in status.groups) > 0
+        assert status.switches["s"].packets >= 3 * 98 * sum(group.turns_granted for group in status.groups)
+    else:
+        assert status.groups[2].reason.startswith("s has no room" if policy is Policy.SPATIAL else "another tree uses")
+
+
+def test_a_thousand_groups_leak_nothing_and_see_no_old_data(cluster):
+    site = cluster()
+    before = site.entry_count()
+    for number in range(1000):
+        with job(site.address, f"job {number}") as comms:
+            add_rightly(comms, number, length=300)
+    status = site.manager.status(None)
+    assert (status.groups, status.switches["s"].used, site.entry_count()) == ([], 0, before)
+    assert status.switches["s"].packets >= 3000
+
+
+@pytest.mark.parametrize("mode", ["translated", "augmented"])
+def test_a_switch_that_loses_its_state_costs_only_time(cluster, mode):
+    site = cluster(mode=mode)
+    with job(site.address, "a") as comms, ThreadPoolExecutor() as pool:
+        running = pool.submit(add_rightly, comms, 0, 2, 4_000_000)
+        while site.manager.status(None).groups[0].packets < 300:
+            time.sleep(0.001)
+        site.fabric.agents.remove(next(iter(site.fabric.agents._shares["s"].values())))
+        _, registers, size = (ctypes.c_size_t * 3).from_address(site.fabric.switches["s"].handle)
+        site.fabric.between_packets(ctypes.memset, registers, 0, size)
+        assert not running.done()
+        running.result()
+
+
+def test_a_lapsed_lease_gives_everything_back(cluster):
+    site = cluster(lease=1)
+    before = site.entry_count()
+    on_ranks(lambda rank: site.manager.join(Join(Seat("silent", rank, f"process {rank}"), 3, rank)))
+    with job(site.address, "alive"):
+        assert site.manager.status(None).switches["s"].trees == 2
+        time.sleep(3)
+        assert [group.key for group in site.manager.status(None).groups] == ["alive"]
+    assert site.entry_count() == before
+
+
+def test_joining_goes_wrong_plainly(cluster):
+    address = cluster().address
+    with pytest.raises(epic.CollectiveError, match="ranks 0, 2 did not join within 1 s"):
+        epic.connect(rank=1, size=3, group="a", manager=address, timeout=1)
+    with pytest.raises(epic.InputError, match="has 3 hosts, and none for rank 3"):
+        epic.connect(rank=3, size=4, group="a", manager=address)
+
+
+@contextmanager
+def service(*arguments):
+    """Yields the process, and the address that it announces."""
+    with subprocess.Popen([*EPICC, *map(str, arguments)], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process, process.stdout.readline().split()[-1]
+        finally:
+            process.terminate()
+
+
+@pytest.fixture
+def manage(tmp_path):
+    (tmp_path / "f.epic").write_text(ROOM_FOR_TWO)
+    with service("fabric", tmp_path / "f.epic") as (_, agents):
+        common = [
+            "manager",
+            tmp_path / "f.epic",
+            "--mode",
+            "translated",
+            "--agents",
+            agents,
+            "--state",
+            tmp_path / "state",
+        ]
+        yield lambda listen, *more: service(*common, "--listen", listen, *more)
+
+
+def status_of(address, **environment):
+    return json.loads(epicc("manager", "status", "--manager", address, "--json", env=os.environ | environment).stdout)
+
+
+def test_jobs_survive_a_restart_that_gives_none_of_their_slots_away(manage):
+    with manage("127.0.0.1:0") as (first, address), ExitStack() as jobs:
+        a, b = (jobs.enter_context(job(address, name)) for name in "ab")
+        first.kill()
+        first.wait()
+        add_rightly(a, 0)
+        with manage(address):
+            c = jobs.enter_context(job(address, "c"))
+            on_ranks(lambda seed: add_rightly((a, b, c)[seed], seed, rounds=3))
+            assert [(each["key"], each["packets"] > 0) for each in status_of(address)["groups"]] == [
+                ("a", True),
+                ("b", True),
+                ("c", False),
+            ]
+            assert "s has no room" in epicc("manager", "status", "--manager", address).stdout
+            jobs.close()
+            assert status_of(address)["switches"]["s"]["used"] == 0
+
+
+def test_a_token_and_tls(manage, tmp_path):
+    need(tools=["openssl"])
+    assert (
+        "needs a token"
+        in epicc("manager", "--ranks", 2, "--agents", "unix:none", "--listen", "0.0.0.0:0", status=2).stderr
+    )
+    token, key, certificate = (tmp_path / name for name in ("token", "key", "certificate"))
+    token.write_text("sesame\n")
+    request = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-subj",
+        "/CN=test",
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+    ]
+    subprocess.run([*request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    with manage("127.0.0.1:0", "--token-file", token, "--tls-cert", certificate, "--tls-key", key) as (_, address):
+        assert status_of(address, EPIC_TOKEN="sesame", EPIC_MANAGER_CA=str(certificate))["groups"] == []
+        wrong = os.environ | {"EPIC_TOKEN": "barley", "EPIC_MANAGER_CA": str(certificate)}
+        assert (
+            "token is missing or wrong" in epicc("manager", "status", "--manager", address, env=wrong, status=2).stderr
+        )
+
+
+def test_plain_torchrun(manage):
+    need(modules=["torch"])
+    with manage("127.0.0.1:0") as (_, address):
+        torchrun = [
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            "--rdzv-backend=c10d",
+            "--rdzv-endpoint=127.0.0.1:0",
+            "--local-addr=127.0.0.1",
+        ]
+        command = [*torchrun, "--nproc-per-node=2", EXAMPLES / "train_ddp.py", "--steps", "3"]
+        subprocess.run(command, env=os.environ | {"EPIC_MANAGER": address}, check=True)
+        assert status_of(address)["switches"]["s"]["packets"] > 100
