@@ -20,9 +20,8 @@ from epic.runtime.communicator import Communicator, Op, checked_timeout
 Tensor = Any
 Work = Any
 _NAME = "epic"
-_OPERATORS: dict[str, Op] = {
-    "SUM": "sum", "AVG": "avg", "MIN": "min", "MAX": "max", "PRODUCT": "prod", "BAND": "and", "BOR": "or", "BXOR": "xor",
-}  # fmt: skip
+_OPERATORS: dict[str, Op] = {"SUM": "sum", "AVG": "avg", "MIN": "min", "MAX": "max", "PRODUCT": "prod"}
+_OPERATORS |= {"BAND": "and", "BOR": "or", "BXOR": "xor"}
 
 
 def _operator(options: Any) -> Op:

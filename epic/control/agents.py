@@ -1,4 +1,4 @@
-"""An agent for each switch. Agents live with the switches, so they remember what is installed when a manager does not."""
+"""An agent for each switch. They live with the switches, and so remember what is installed when a manager restarts."""
 
 from __future__ import annotations
 

@@ -55,8 +55,12 @@ def _place(tree: Tree, held: Sequence[Tree], topology: Topology) -> Tree:
         starts = [
             _first_gap(need[array], [(start[array], size[array]) for start, size in others]) for array in range(3)
         ]
-        counts = (sum(size.edges for _, size in others), len(others))
-        if not memory.Footprint(*starts, *counts).plus(need).fits(memory.capacity(topology.switches[node.switch])):
+        edges = sum(size.edges for _, size in others)
+        if (
+            not memory.Footprint(starts[0], starts[1], starts[2], edges, len(others))
+            .plus(need)
+            .fits(memory.capacity(topology.switches[node.switch]))
+        ):
             raise Refused(f"{node.switch} has no room", [node.switch])
         placed.append(replace(node, first_slot=starts[0], first_cell=starts[1], first_arrival=starts[2]))
     return replace(tree, aggregators=tuple(placed))

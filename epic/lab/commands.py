@@ -22,7 +22,7 @@ class Command(NamedTuple):
 def run_together(
     commands: Sequence[Command], environment: dict[str, str], outputs: tuple[int, int], grace: float
 ) -> list[int]:
-    """Once one has failed, the others have `grace` seconds to notice and say so. Nothing that they start outlives this."""
+    """Once one has failed, the others have `grace` seconds to notice. Nothing that they start outlives this."""
     processes: list[subprocess.Popen[bytes]] = []
     try:
         for arguments, own in commands:

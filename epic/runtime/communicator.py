@@ -73,7 +73,7 @@ class Communicator:
         return self._run(Kind.BROADCAST, data, data if out is None else out, "sum", root, timeout)
 
     def reduce_scatter(self, data: B, op: Op = "sum", *, out: B | None = None, timeout: float | None = None) -> B:
-        """Rank r gets the r-th of equal parts. Without `out` it is a new array, split along the first axis if it can be."""
+        """Rank r gets the r-th of equal parts. Without `out` it is new, and split along the first axis if it can be."""
         if out is None:
             array = view_of(data, writable=False).array
             shape = array.shape if array.ndim and array.shape[0] % self.size == 0 else (array.size,)
@@ -91,7 +91,7 @@ class Communicator:
         self._run(Kind.BARRIER, bytearray(), bytearray(), "sum", 0, timeout)
 
     def submit(self, function: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs) -> Future[T]:
-        """Makes calls in the background, in order: `comm.submit(comm.allreduce, array)`. Blocking calls wait their turn."""
+        """Makes calls in the background, in order: `comm.submit(comm.allreduce, array)`. Blocking calls queue too."""
         if self._is_closed:
             raise InputError("the communicator is closed")
         self._latest = future = self._worker.submit(function, *arguments, **keywords)
