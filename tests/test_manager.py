@@ -115,6 +115,16 @@ def test_a_lapsed_lease_gives_everything_back(cluster):
     assert site.entry_count() == before
 
 
+def test_a_nics_own_queue_pair_numbers_reach_the_switch_and_the_peers(cluster):
+    site, chosen = cluster(), {0: 17, 1: 18, 32: 19}
+    joins = [Join(Seat("a", rank, str(rank)), 3, rank, queue_pairs=chosen if rank == 1 else {}) for rank in range(3)]
+    on_ranks(site.manager.join, joins)
+    member = site.manager.join(joins[0]).config.members[1]
+    assert (member.tree.qpn, member.qpns[32]) == (18, 19)
+    (share,) = site.fabric.agents._shares["s"].values()
+    assert [entry.parameters.get("peer_qp") for entry in share.entries.tables].count(18) == 1
+
+
 def test_joining_goes_wrong_plainly(cluster):
     address = cluster().address
     with pytest.raises(epic.CollectiveError, match="ranks 0, 2 did not join within 1 s"):

@@ -10,12 +10,14 @@ from functools import lru_cache
 from itertools import count
 
 from epic.control.agents import AgentService
-from epic.control.messages import Share
+from epic.control.messages import Join, Share
 from epic.control.policies import Policy, Refused, admit
 from epic.control.state import EPOCHS, GroupRecord, Holding, State
 from epic.emit.entries import tree_entries
 from epic.errors import ToolError
 from epic.ir import memory, wire
+from epic.ir.host import GroupConfig
+from epic.ir.nic_numbers import with_nic_numbers
 from epic.ir.plan import GroupPlan, Plan
 from epic.ir.processor import processor_configs
 from epic.ir.program import DEFAULT_TOLERANCE, MAX_GROUPS, Group
@@ -62,10 +64,11 @@ class Ledger:
         for share in wanted.values():
             self._agents.install(share)
 
-    def create(
-        self, key: str, hosts: tuple[str, ...], members: dict[int, str], wants_switches: bool, can_take_turns: bool
-    ) -> None:
-        takes_turns = can_take_turns and self.terms.policy is Policy.TEMPORAL
+    def create(self, key: str, joins: dict[str, Join]) -> None:
+        """`joins` is by host, in rank order."""
+        hosts, members = tuple(joins), {join.seat.rank: join.seat.process for join in joins.values()}
+        takes_turns = self.terms.policy is Policy.TEMPORAL and all(join.can_take_turns for join in joins.values())
+        wants_switches = all(join.wants_switches for join in joins.values())
         planned = self._choose(hosts, takes_turns) if wants_switches else self._on_hosts(hosts, "it asked for none")
         try:
             group = self._number(planned.group)
@@ -73,6 +76,7 @@ class Ledger:
             planned = self._on_hosts(hosts, str(refusal))
             group = self._number(planned.group)
         record = GroupRecord(group, planned.rules, members, planned.reason, takes_turns and bool(group.trees))
+        record.queue_pairs = {host: join.queue_pairs for host, join in joins.items() if join.queue_pairs}
         self.state.groups[key] = record
         try:
             if group.trees and not takes_turns:
@@ -82,6 +86,10 @@ class Ledger:
         except Exception:
             del self.state.groups[key]
             raise
+
+    def config(self, record: GroupRecord) -> GroupConfig:
+        config = with_nic_numbers(self.base, record.plan, self.topology, record.queue_pairs).config
+        return replace(config, rule_count=len(record.rules), rules=record.rules)
 
     def destroy(self, key: str) -> None:
         self.release(self.state.groups[key])
@@ -95,6 +103,8 @@ class Ledger:
             with suppress(Refused):
                 holders.append(admit(self.terms.policy, other.plan, holders, self.topology))
         placed = admit(self.terms.policy, record.plan, holders, self.topology)
+        if record.queue_pairs:
+            placed = with_nic_numbers(self.base, placed, self.topology, record.queue_pairs).group
         epoch = self.state.last_epoch = self.state.last_epoch % EPOCHS + 1
         switches = (switch for tree in placed.trees for switch in tree.modes)
         ids = {name: next(_free({each.tree_ids.get(name) for each in self._holdings()})) for name in switches}

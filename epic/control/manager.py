@@ -18,7 +18,6 @@ from epic.control.rpc import Security, serve
 from epic.control.state import GroupRecord, State, StateFile, TurnRecord
 from epic.errors import EpicError, InputError, suggest
 from epic.ir import memory
-from epic.ir.host import group_config
 from epic.ir.plan import Plan
 from epic.ir.program import MAX_RANKS
 from epic.ir.types import Mode
@@ -79,10 +78,7 @@ class Manager:
                 present = self._gathering.get(seat.group, {})
                 return Welcome(tuple(rank for rank in range(request.ranks) if rank not in present))
             record = self._record(seat)
-        config = group_config(self._ledger.base, record.plan, self._ledger.topology)
-        config = replace(
-            config, rule_count=len(record.rules), rules=record.rules, local_fabric=self._fabric.local_fabric
-        )
+        config = replace(self._ledger.config(record), local_fabric=self._fabric.local_fabric)
         return Welcome((), config, record.takes_turns, self._fabric.min_retransmit_ns, self._lease)
 
     def leave(self, seat: Seat) -> None:
@@ -177,12 +173,7 @@ class Manager:
                 raise InputError(f"rank {other.seat.rank} has already joined from {self._host_of(other)}")
         joins = self._gathering[seat.group] = joins | {seat.rank: request}
         if len(joins) == request.ranks:
-            hosts = tuple(self._host_of(joins[rank]) for rank in sorted(joins))
-            wishes = (
-                all(each.wants_switches for each in joins.values()),
-                all(each.can_take_turns for each in joins.values()),
-            )
-            self._ledger.create(seat.group, hosts, {rank: each.seat.process for rank, each in joins.items()}, *wishes)
+            self._ledger.create(seat.group, {self._host_of(joins[rank]): joins[rank] for rank in sorted(joins)})
             del self._gathering[seat.group]
             self._changed.notify_all()
 

@@ -31,6 +31,8 @@ class Join:
     wants_switches: bool = True
     can_take_turns: bool = True
     """Whether it can ask before each collective, as the temporal policy needs."""
+    queue_pairs: dict[int, int] = field(default_factory=dict)
+    """By index, the numbers that its NIC chose. The software transport takes the manager's."""
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,8 @@ class GroupRecord:
     """The process of each rank that has not left."""
     reason: str = ""
     takes_turns: bool = False
+    queue_pairs: dict[str, dict[int, int]] = field(default_factory=dict)
+    """Of the hosts whose NICs chose them. `plan` has the planned numbers, and a holding the real ones."""
     holding: Holding | None = None
     turns: dict[int, TurnRecord] = field(default_factory=dict)
     turns_granted: int = 0

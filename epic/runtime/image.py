@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import struct
 from dataclasses import fields, is_dataclass
 from typing import Any
@@ -25,15 +26,23 @@ def refusal_image(status: int, message: str) -> bytes:
 
 
 def _append_pointees(image: bytearray, start: int, value: Any, native: Any) -> None:
-    """Replaces the pointers of the struct at `start` with offsets. What they point to holds no pointers."""
+    """Appends what the struct at `start` points to, and replaces its pointers with offsets."""
     for name in (field.name for field in fields(value)):
         member, at = getattr(value, name), start + getattr(type(native), name).offset
         if is_dataclass(member):
             _append_pointees(image, at, member, getattr(native, name))
         elif isinstance(member, tuple) or type(member) is str:
-            data = (
-                b"".join(bytes(to_c(each)) for each in member) if isinstance(member, tuple) else getattr(native, name)
-            )
             image += bytes(-len(image) % 8)
-            struct.pack_into("P", image, at, len(image) if data else 0)
-            image += data + b"\0"
+            struct.pack_into("P", image, at, len(image) if member else 0)
+            if isinstance(member, tuple):
+                _append_array(image, member, getattr(native, name))
+            else:
+                image += getattr(native, name) + b"\0"
+
+
+def _append_array(image: bytearray, values: tuple[Any, ...], pointer: Any) -> None:
+    start, size = len(image), ctypes.sizeof(pointer._type_)
+    image += ctypes.string_at(pointer, size * len(values))
+    for index, value in enumerate(values):
+        if is_dataclass(value):
+            _append_pointees(image, start + index * size, value, pointer[index])
