@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import threading
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import _create_work_from_future
 
 from epic.control.client import Membership
 from epic.errors import InputError
@@ -18,7 +17,6 @@ from epic.runtime.buffers import view_of
 from epic.runtime.communicator import Communicator, Op, checked_timeout
 
 Tensor = Any
-Work = Any
 _NAME = "epic"
 _OPERATORS: dict[str, Op] = {"SUM": "sum", "AVG": "avg", "MIN": "min", "MAX": "max", "PRODUCT": "prod"}
 _OPERATORS |= {"BAND": "and", "BOR": "or", "BXOR": "xor"}
@@ -37,27 +35,38 @@ def _operator(options: Any) -> Op:
     return _OPERATORS[name]
 
 
-def _as_work(futures: Sequence[Future[Any]], result: list[Tensor]) -> Work:
-    done, lock, left = torch.futures.Future(), threading.Lock(), set(futures)
+class Work(dist.Work):  # type: ignore[misc]
+    """Not torch's own wrapper of a future, whose `wait` returns quietly after a failure."""
 
-    def note(future: Future[Any]) -> None:
-        with lock:
-            left.remove(future)
-            if not left:
+    def __init__(self, futures: Sequence[Future[Any]], outputs: list[Tensor]) -> None:
+        super().__init__()
+        self._futures, self._outputs = futures, outputs
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        for future in self._futures:
+            future.result(timeout.total_seconds() if timeout else None)
+        return True
+
+    def is_completed(self) -> bool:
+        return all(future.done() for future in self._futures)
+
+    def result(self) -> list[Tensor]:
+        self.wait()
+        return self._outputs
+
+    def get_future(self) -> Any:
+        done, waiting = torch.futures.Future(), iter(self._futures)
+
+        def advance(_: object = None) -> None:
+            if following := next((future for future in waiting if not future.done()), None):
+                following.add_done_callback(advance)
+            else:
                 done.set_result(None)
 
-    def conclude(_: object) -> list[Tensor]:
         # Only an error that is raised in a callback reaches the C++ side of torch.
-        for future in futures:
-            future.result()
-        return result
-
-    work = _create_work_from_future(done.then(conclude))
-    for future in futures:
-        future.add_done_callback(note)
-    if not futures:
-        done.set_result(None)
-    return work
+        concluded = done.then(lambda _: self.result())
+        advance()
+        return concluded
 
 
 def _flatten(tensors: Sequence[Tensor]) -> Tensor:
@@ -119,7 +128,7 @@ class ProcessGroupEpic(dist.ProcessGroup):  # type: ignore[misc]
     def _submit(self, outputs: list[Tensor], inputs: Sequence[Tensor], action: Callable[[], object]) -> Work:
         for tensor in (*inputs, *outputs):
             view_of(tensor, writable=False)  # A tensor that we cannot take is refused at the call.
-        return _as_work([self._comm.submit(action)], outputs)
+        return Work([self._comm.submit(action)], outputs)
 
     def allreduce(self, tensors: list[Tensor], opts: Any = None) -> Work:
         op = _operator(opts)
@@ -181,7 +190,7 @@ class ProcessGroupEpic(dist.ProcessGroup):  # type: ignore[misc]
         if rank in sent and rank in received:
             _copy(received.pop(rank), sent.pop(rank))
         futures = [self._carry(tensor, rank, peer) for peer, tensor in sent.items()]
-        return _as_work(futures + [self._carry(tensor, peer, rank) for peer, tensor in received.items()], outputs)
+        return Work(futures + [self._carry(tensor, peer, rank) for peer, tensor in received.items()], outputs)
 
     def send(self, tensors: list[Tensor], destination: int, tag: int = 0) -> Work:
         return self._exchange({destination: _only(tensors, tag)}, {})

@@ -46,7 +46,7 @@ assert taken.equal(mine * 2)
 with pytest.raises(epic.InputError, match="CPU tensors only, but this one is on meta"):
     dist.all_reduce(torch.empty(1, device="meta"))
 dist.barrier()
-with pytest.raises(RuntimeError, match="ranks disagree"):
+with pytest.raises(epic.CollectiveError, match="ranks disagree"):
     dist.all_reduce(torch.zeros(1 + rank))
 dist.destroy_process_group()
 print("done")
