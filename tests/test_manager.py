@@ -102,6 +102,7 @@ def test_a_switch_that_loses_its_state_costs_only_time(cluster, mode):
         site.fabric.between_packets(ctypes.memset, registers, 0, size)
         assert not running.done()
         running.result()
+        assert not any(comm.uses_switches for comm in comms)
 
 
 def test_a_lapsed_lease_gives_everything_back(cluster):

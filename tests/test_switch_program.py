@@ -12,7 +12,7 @@ from scapy.layers.l2 import Ether
 import epic
 from epic.emit.entries import switch_entries
 from epic.lab.switches import start_switches
-from tests.frames import ADD, MAX, OR, XOR, ethernet, has_valid_icrc, payload_of, peers_of
+from tests.frames import ADD, MAX, OR, XOR, Peer, ethernet, has_valid_icrc, payload_of, peers_of
 from tests.support import EXAMPLES, compile_text
 
 ONE, TWO, THREE = (number.to_bytes(4, "big") for number in (1, 2, 3))
@@ -90,6 +90,18 @@ def test_a_frame_that_does_not_belong_is_not_added(pair, spoil):
     frame = {"icrc": frame[:-5] + b"\x07" + frame[-4:], "truncation": frame[:-1]}.get(spoil, frame)
     assert pair((a.port if spoil == "port" else port, frame)) == []
     assert pair(b.step(0, ONE)) == [(1, TWO), (2, TWO)]
+
+
+def test_another_jobs_frames_never_change_a_result():
+    text = "fabric f { switch s host h[4] link h[*] -- s }\ngroup g = h[0:2]\ngroup other = h[2:4]\n"
+    text += "collective c = barrier over g\ncollective d = barrier over other"
+    bench = Bench(compile_text(text, mode="translated"), "s")
+    a, b = bench.children
+    stranger = bench.bundle.plan.addresses["h2"]
+    bench(a.step(0, ONE))
+    for port, source in ((3, stranger), (3, b.ends[0]), (b.port, stranger), (a.port, a.ends[0])):
+        assert bench(Peer(port, source, b.ends[1], b.qpn).step(0, THREE)) == []
+    assert bench(b.step(0, ONE)) == [(1, TWO), (2, TWO)]
 
 
 @pytest.mark.parametrize("syndrome", [0x1F, 0x60])

@@ -7,7 +7,7 @@ import os
 import queue
 import socket
 import threading
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,9 @@ class LocalFabric(Simulator):
         result: Future[Any] = Future()
         self._work.put((result, function, arguments))
         os.eventfd_write(self._wake, 1)
-        return result.result(_CALL_SECONDS)
+        if not wait([result], _CALL_SECONDS).done:
+            raise ToolError("the local fabric has stopped")
+        return result.result()
 
     def close(self) -> None:
         self._work.put(None)

@@ -111,6 +111,13 @@ class Communicator:
         with self._lock:
             return self._comm.counters()
 
+    @property
+    def uses_switches(self) -> bool:
+        """Whether a large float32 allreduce would now go through switches. Not if they refused the group, or failed."""
+        call = Call(Kind.ALLREDUCE, DType.FLOAT32, Operator.SUM, 0, Algorithm.AUTO, 0, 1 << 20)
+        with self._lock:
+            return not self._is_closed and self._comm.algorithm_for(call).uses_switches
+
     def abort(self) -> None:
         """Makes the current call and all later ones fail. Any thread may call it."""
         if not self._is_closed:
