@@ -43,6 +43,17 @@ def count_wrong(plan: Plan, job: Job, outputs: Array) -> int:
     return alike * _wrong_in_row(plan, job, inputs, outputs[0]) + sum(_differing(row, outputs[0]) for row in unequal)
 
 
+def count_wrong_on_rank(plan: Plan, job: Job, rank: int, output: Array) -> int:
+    """The same for one rank's output, when the others are not known."""
+    spec, inputs = job.spec, job.inputs
+    if not inputs.size or (spec.kind is Kind.REDUCE and rank != spec.root):
+        return 0
+    if not spec.kind.reduces:
+        return count_wrong(plan, job, output)
+    part = np.split(inputs, len(inputs), axis=1)[rank] if spec.kind is Kind.REDUCE_SCATTER else inputs
+    return _wrong_in_row(plan, job, part, output)
+
+
 def _differing(found: Array, expected: Array) -> int:
     bits = f"u{found.itemsize}"
     return int(np.count_nonzero(found.view(bits) != expected.view(bits)))

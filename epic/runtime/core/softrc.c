@@ -181,6 +181,15 @@ uint64_t softrc_deadline(const softrc *rc)
     return deadline;
 }
 
+bool softrc_expire(softrc *rc, uint32_t qpn)
+{
+    softrc_queue *queue = find_queue(rc, qpn);
+    if (!queue || queue->requester.deadline == EPIC_NEVER)
+        return false;
+    queue->requester.deadline = 0;
+    return true;
+}
+
 bool softrc_is_quiet(const softrc *rc)
 {
     for (uint32_t i = 0; i < rc->queue_count; i++) {

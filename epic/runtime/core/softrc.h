@@ -28,6 +28,9 @@ size_t softrc_transmit(softrc *rc, uint8_t *frame, uint64_t now);
 /* When softrc_transmit() next has work even if nothing arrives. */
 uint64_t softrc_deadline(const softrc *rc);
 
+/* Makes a connection's timer due at once, if it is running. For checking and replaying runs without a clock. */
+bool softrc_expire(softrc *rc, uint32_t qpn);
+
 /* Whether everything posted has been acknowledged, and everything received answered. */
 bool softrc_is_quiet(const softrc *rc);
 
