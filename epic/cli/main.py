@@ -11,7 +11,7 @@ import click
 
 from epic.errors import EpicError, SourceError
 
-COMMANDS = ("compile", "explain", "run", "bench", "launch", "manager", "fabric", "flags", "join")
+COMMANDS = ("compile", "explain", "run", "bench", "verify", "launch", "manager", "fabric", "flags", "join")
 
 
 class _Commands(click.Group):

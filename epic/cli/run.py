@@ -13,6 +13,7 @@ import click
 from epic.cli.labs import WHERE, lab_settings
 from epic.cli.options import LABS, PATH, json_option, lab_options, load_bundle, spec_options
 from epic.cli.output import print_json, print_table, progress
+from epic.emit.bundle import Bundle
 from epic.files import replacing, require_writable
 from epic.ir.printer import format_signature
 from epic.ir.units import format_duration
@@ -28,6 +29,7 @@ from epic.lab.workload import Job, make_jobs, read_arrays, write_arrays
 @click.option("--output", type=PATH, metavar="OUT.npz", help="Receives the results, in the same form.")
 @click.option("--pcap", type=PATH, metavar="FILE", help="Receives every frame that is sent on any link.")
 @click.option("--absent", type=click.IntRange(0), multiple=True, metavar="RANK", help="A rank that never starts.")
+@click.option("--replay", type=PATH, metavar="FILE", help="Plays a counterexample from 'epicc verify --pcap'.")
 @lab_options
 @spec_options
 @json_option
@@ -35,11 +37,14 @@ def command(spec: Path, on: str, absent: tuple[int, ...], as_json: bool, **optio
     """Run each collective once and check it against NumPy. SPEC may be a compiled directory."""
     with progress("Running"), ExitStack() as files:
         bundle = load_bundle(spec, options)
-        jobs = make_jobs(bundle.plan, read_arrays(options["input"]) if options["input"] else {}, options["seed"])
-        pcap = options["pcap"] and files.enter_context(replacing(options["pcap"]))
         if options["output"]:
             require_writable(options["output"])
-        outcomes = run(bundle, jobs, on, replace(lab_settings(options), pcap=pcap, absent=frozenset(absent)))
+        if options["replay"]:
+            jobs, outcomes = _replay(bundle, options, on != "sim" or bool(absent))
+        else:
+            jobs = make_jobs(bundle.plan, read_arrays(options["input"]) if options["input"] else {}, options["seed"])
+            pcap = options["pcap"] and files.enter_context(replacing(options["pcap"]))
+            outcomes = run(bundle, jobs, on, replace(lab_settings(options), pcap=pcap, absent=frozenset(absent)))
     completed = not any(outcome.errors for outcome in outcomes)
     if options["output"] and completed:
         with replacing(options["output"]) as scratch:
@@ -55,6 +60,19 @@ def command(spec: Path, on: str, absent: tuple[int, ...], as_json: bool, **optio
         for rank in sorted(outcome.errors, key=lambda rank: rank in absent)[:1]:
             click.echo(f"error: {outcome.name} failed on rank {rank}: {outcome.errors[rank]}", err=True)
     sys.exit(0 if ok else 1)
+
+
+def _replay(bundle: Bundle, options: dict[str, Any], has_other_lab: bool) -> tuple[list[Job], list[Outcome]]:
+    from epic.lab.replay import replay
+    from epic.lab.trace import read_trace
+    from epic.verify.cases import Case
+    from epic.verify.instance import make_instance
+
+    if has_other_lab or any(options[name] for name in ("input", "pcap", "loss", "reorder", "duplicate", "seed")):
+        raise click.UsageError("--replay runs in the simulator, with its own data and faults, and takes no --pcap")
+    case, steps = read_trace(options["replay"], Case)
+    instance = make_instance(bundle, case)
+    return list(instance.jobs), replay(instance.bundle, instance.jobs, steps, options["timeout"])
 
 
 def _as_json(outcome: Outcome) -> dict[str, Any]:
