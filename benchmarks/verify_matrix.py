@@ -155,6 +155,8 @@ def rows() -> Iterator[Row]:
         yield Row(str(mode), ALLREDUCE, Size(2, 1), ALL_FOUR)
         yield Row(str(mode), ALLREDUCE, Size(2, 2), ANY_TWO)
         yield Row(str(mode), ALLREDUCE, Size(4, 1), ANY_TWO)
+        yield Row(str(mode), ALLREDUCE, Size(2, 2), ONE_OF_EACH)
+    yield Row("augmented", ALLREDUCE, Size(2, 4), ANY_ONE)
 
 
 def main() -> None:

@@ -53,7 +53,7 @@ P4_BUGS = {
         "1",
         Flaw.LOST_SLOT,
     ),
-    "adds where it should store": (
+    "adds to what a slot held before": (
         "translated",
         NARROW,
         "if (meta.slot.has_data == 0) {",
