@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from epic.control.client import Membership
-from epic.errors import InputError
+from epic.errors import CollectiveError, InputError
 from epic.runtime.buffers import view_of
 from epic.runtime.communicator import Communicator, Op, checked_timeout
 
@@ -81,12 +81,21 @@ class _Pair:
     """One direction between two ranks: a group of two without a tree, formed when it is first used."""
 
     def __init__(self, comm: Communicator, sender: int, receiver: int) -> None:
-        self._thread = ThreadPoolExecutor(1, "epic-pair")
+        self._name, self._thread = f"a send from rank {sender} to rank {receiver}", ThreadPoolExecutor(1, "epic-pair")
         self._pair = self._thread.submit(comm.subgroup, (sender, receiver), use_switches=False)
 
     def carry(self, tensor: Tensor) -> Future[Any]:
         view_of(tensor, writable=False)
-        return self._thread.submit(lambda: self._pair.result().broadcast(tensor))
+        return self._thread.submit(self._broadcast, tensor)
+
+    def _broadcast(self, tensor: Tensor) -> None:
+        try:
+            self._pair.result().broadcast(tensor)
+        except CollectiveError as error:
+            raise CollectiveError(f"{self._name} failed. In their own group they are ranks 0 and 1: {error}") from None
+
+    def abort(self) -> None:
+        self._pair.add_done_callback(lambda pair: pair.exception() or pair.result().abort())
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -123,6 +132,8 @@ class ProcessGroupEpic(dist.ProcessGroup):  # type: ignore[misc]
         self._comm.close()
 
     def abort(self) -> None:
+        for pair in self._pairs.values():
+            pair.abort()
         self._comm.abort()
 
     def _submit(self, outputs: list[Tensor], inputs: Sequence[Tensor], action: Callable[[], object]) -> Work:

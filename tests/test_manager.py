@@ -105,6 +105,29 @@ def test_a_switch_that_loses_its_state_costs_only_time(cluster, mode):
         assert not any(comm.uses_switches for comm in comms)
 
 
+def test_a_rank_that_aborts_is_named_and_its_turn_ends(cluster):
+    site = cluster(policy=Policy.TEMPORAL)
+    with job(site.address, "a") as comms:
+        comms[2].abort()
+        futures = [comm.submit(comm.allreduce, np.ones(9, np.int32)) for comm in comms]
+        assert ["rank 2 has aborted" in str(future.exception(30)) for future in futures] == [True, True, False]
+        assert site.manager.status(None).switches["s"].used == 0
+
+
+def test_an_installation_that_fails_half_way_leaves_nothing(cluster, monkeypatch):
+    site = cluster()
+    before, install = site.entry_count(), site.fabric.agents.install
+
+    def lose_the_reply(share):
+        install(share)
+        raise epic.ToolError("no answer")
+
+    monkeypatch.setattr(site.fabric.agents, "install", lose_the_reply)
+    with pytest.raises(epic.ToolError, match="no answer"):
+        site.manager.join(Join(Seat("a", 0, "process"), 1, 0))
+    assert (site.entry_count(), site.manager.status(None).groups) == (before, [])
+
+
 def test_a_lapsed_lease_gives_everything_back(cluster):
     site = cluster(lease=1)
     before = site.entry_count()

@@ -116,6 +116,16 @@ def test_ranks_that_disagree_all_get_an_error(choices, other):
     assert all("ranks disagree" in call.error and other in call.error for call in calls)
 
 
+def test_rooted_calls_that_differ_in_two_ways_are_not_combined():
+    """The low 8 bits of these two calls' checks are the same."""
+    text = "group g = 2 ranks\ncollective a = reduce(sum) of int32[262337] over g to 1\n"
+    bundle = compile_text(text + "collective b = reduce(sum) of uint32[262397] over g to 1", mode="translated")
+    simulator, jobs = Simulator(bundle), make_jobs(bundle.plan, {}, 0)
+    calls = [simulator.call("g", rank, job.call, job.inputs[0], job.inputs[0]) for rank, job in enumerate(jobs)]
+    simulator.run()
+    assert all("ranks disagree" in call.error for call in calls)
+
+
 def test_a_slow_link_holds_a_ring_back_without_resends():
     fabric = "fabric f { switch s host h[4] link h[0:3] -- s link h[3] -- s { rate = 10Gbps } }"
     bundle = compile_text(fabric + "group g = h[*]\ncollective c = reduce(sum) of int32[1Mi] over g", mode="host")

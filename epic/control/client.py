@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 DEFAULT_ADDRESS = "127.0.0.1:4790"
 DEFAULT_TIMEOUT = 600.0
 _FIRST_CONTACT_SECONDS = 30.0
-_LEAVE_SECONDS = 2.0
+_LEAVE_SECONDS = _TURN_ATTEMPT_SECONDS = 2.0
 _RANKS_NAMED = 8
 _connections = count()
 
@@ -81,6 +81,7 @@ class Membership:
         can_take_turns: bool = True,
     ) -> None:
         """`place` is the process's rank in its whole job, which picks its host unless EPIC_HOST names it."""
+        self.is_aborted = False
         self._address = setting("EPIC_MANAGER", manager)
         lease = _lease(self._address, os.getpid())
         self._client, self._timeout, self._turns = lease.client, timeout, count()
@@ -114,18 +115,23 @@ class Membership:
         deadline = time.monotonic() + seconds
         while True:
             try:
-                return self._client.call(method, request, shape, max(deadline - time.monotonic(), 0.1))
+                patience = _TURN_ATTEMPT_SECONDS if isinstance(request, Turn) else seconds
+                return self._client.call(method, request, shape, max(min(deadline - time.monotonic(), patience), 0.1))
             except Unreachable:
-                if time.monotonic() >= deadline:
+                if time.monotonic() >= deadline or self.is_aborted:
                     raise
                 time.sleep(0.05)
 
     @contextmanager
-    def turn(self) -> Iterator[bool]:
+    def turn(self, seconds: float) -> Iterator[bool]:
         """Yields whether the group has the switches for one collective."""
         turn = Turn(self.seat, next(self._turns))
-        yield self._call("begin_turn", turn, bool, self._timeout)
-        self._call("end_turn", turn, None, self._timeout)
+        granted = self._call("begin_turn", turn, bool, seconds)
+        try:
+            yield granted
+        finally:
+            with suppress(EpicError):  # The next turn ends it too, and so does leaving.
+                self._call("end_turn", turn, None, min(seconds, _LEAVE_SECONDS))
 
     def subgroup(self, name: str, rank: int, ranks: int, wants_switches: bool) -> Membership:
         key = f"{self.seat.group}/{name}"

@@ -14,7 +14,7 @@ from epic.control.messages import Join, Share
 from epic.control.policies import Policy, Refused, admit
 from epic.control.state import EPOCHS, GroupRecord, Holding, State
 from epic.emit.entries import tree_entries
-from epic.errors import ToolError
+from epic.errors import EpicError, ToolError
 from epic.ir import memory, wire
 from epic.ir.host import GroupConfig
 from epic.ir.nic_numbers import with_nic_numbers
@@ -48,6 +48,7 @@ class Ledger:
     ) -> None:
         self.base, self.terms, self.state, self.topology = base, terms, state, Topology(base.fabric)
         self._agents, self._save = agents, save
+        self._has_strays = False
         self._plan = lru_cache(maxsize=64)(self._plan_group)
         managed = (SwitchKind.BMV2, SwitchKind.ENGINE)
         self._unmanaged = frozenset(each.name for each in base.fabric.switches if each.kind not in managed)
@@ -85,6 +86,7 @@ class Ledger:
                 self.save()
         except Exception:
             del self.state.groups[key]
+            self.save()
             raise
 
     def config(self, record: GroupRecord) -> GroupConfig:
@@ -98,6 +100,7 @@ class Ledger:
 
     def hold(self, record: GroupRecord, after: Sequence[GroupRecord] = ()) -> None:
         """Gives a group its place, unless that would leave none for those to be served first. May raise Refused."""
+        self.clear_strays()
         holders = [holding.group for holding in self._holdings()]
         for other in after:
             with suppress(Refused):
@@ -110,8 +113,21 @@ class Ledger:
         ids = {name: next(_free({each.tree_ids.get(name) for each in self._holdings()})) for name in switches}
         record.holding = Holding(replace(placed, trees=tuple(replace(tree, epoch=epoch) for tree in placed.trees)), ids)
         self.save()
-        for share in self._shares(record.holding):
-            self._agents.install(share)
+        try:
+            for share in self._shares(record.holding):
+                self._agents.install(share)
+        except EpicError:
+            record.holding, self._has_strays = None, True
+            self.save()
+            with suppress(EpicError):
+                self.clear_strays()
+            raise
+
+    def clear_strays(self) -> None:
+        """Removes what a failed installation may have left. No place is given out until this has worked."""
+        if self._has_strays:
+            self.reconcile()
+            self._has_strays = False
 
     def release(self, record: GroupRecord) -> None:
         """The switches forget it first, so that its place is never given out while it is still in use."""

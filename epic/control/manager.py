@@ -93,6 +93,8 @@ class Manager:
         """Whether the group may use the switches for this collective. All its ranks get the same answer."""
         with self._changed:
             record = self._record(turn.seat)
+            if turn.number - 1 in record.turns:
+                self.end_turn(Turn(turn.seat, turn.number - 1))
             if turn.number not in record.turns:
                 granted = self._grant(turn.seat.group, record)
                 record.turns[turn.number] = TurnRecord(granted, set(record.members))
@@ -132,6 +134,7 @@ class Manager:
     def reap(self) -> None:
         """Treats each process whose lease has lapsed as having left."""
         with self._changed:
+            self._ledger.clear_strays()
             lapsed = {process for process, heard in self._heard.items() if time.monotonic() - heard > self._lease}
             seats = [Seat(key, *member) for key, record in self._groups.items() for member in record.members.items()]
             seats += (join.seat for joins in self._gathering.values() for join in joins.values())
@@ -214,7 +217,7 @@ class Manager:
                 self._ledger.hold(record, first)
             elif any(record.holding.tree_ids.keys() & tree.modes.keys() for each in first for tree in each.plan.trees):
                 raise Refused("others are waiting", ())
-        except Refused:
+        except (Refused, EpicError):
             self._hungry[key] = now
             return False
         self._hungry.pop(key, None)

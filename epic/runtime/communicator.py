@@ -7,13 +7,13 @@ import hashlib
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
 import numpy as np
 
-from epic.errors import InputError, suggest
+from epic.errors import CollectiveError, EpicError, InputError, suggest
 from epic.ir.host import Call, Counters
 from epic.ir.types import Algorithm, DType, Kind, Operator
 from epic.runtime.arrays import Array, address_of
@@ -121,6 +121,7 @@ class Communicator:
     def abort(self) -> None:
         """Makes the current call and all later ones fail. Any thread may call it."""
         if not self._is_closed:
+            self._membership.is_aborted = True
             self._comm.abort()
 
     def close(self) -> None:
@@ -158,17 +159,24 @@ class Communicator:
         elif output is not input and not self._is_in_place(kind, input, output):
             input = input.copy() if np.may_share_memory(input, output) else input
         with self._lock:
-            self._comm.set_timeout(self._timeout if timeout is None else checked_timeout(timeout))
-            with self._turn(call) as has_switches:
+            seconds = self._timeout if timeout is None else checked_timeout(timeout)
+            self._comm.set_timeout(seconds)
+            with ExitStack() as turn:
+                has_switches = self._begin_turn(turn, call, seconds)
                 chosen = call if has_switches else replace(call, algorithm=Algorithm.AUTO_ON_HOSTS)
                 self._comm.execute(chosen, address_of(input), address_of(output))
         if output is not target.array and gets_result and not is_untouched:
             target.array[...] = output
         return out
 
-    def _turn(self, call: Call) -> AbstractContextManager[bool]:
-        asks = self._membership.takes_turns and self._comm.algorithm_for(call).uses_switches
-        return self._membership.turn() if asks else nullcontext(True)
+    def _begin_turn(self, turn: ExitStack, call: Call, seconds: float) -> bool:
+        if not self._membership.takes_turns or not self._comm.algorithm_for(call).uses_switches:
+            return True
+        try:
+            return turn.enter_context(self._membership.turn(seconds))
+        except BaseException as error:
+            self.abort()  # This rank no longer knows what the others were told.
+            raise CollectiveError(str(error)) if isinstance(error, EpicError) else error from None
 
     def _is_in_place(self, kind: Kind, input: Array, output: Array) -> bool:
         part, whole = (input, output) if kind is Kind.ALLGATHER else (output, input)

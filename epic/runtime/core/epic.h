@@ -17,7 +17,7 @@ typedef enum epic_status {
     EPIC_ERROR_SYSTEM,    /* The operating system refused something. */
     EPIC_ERROR_TIMEOUT,   /* Nothing moved for the whole timeout. */
     EPIC_ERROR_MISMATCH,  /* Ranks called different collectives. */
-    EPIC_ERROR_TRANSPORT, /* A peer broke the protocol. */
+    EPIC_ERROR_TRANSPORT, /* A peer broke the protocol, or aborted. */
     EPIC_ERROR_ABORTED,
     EPIC_PENDING,
 } epic_status;
@@ -172,7 +172,7 @@ epic_status epic_execute(epic_comm *comm, const epic_call *call, const void *inp
 epic_status epic_start(epic_comm *comm, const epic_call *call, const void *input, void *output);
 epic_status epic_wait(epic_comm *comm, uint64_t nanoseconds);
 
-/* Ends the communicator. It does not touch the current call's buffers afterwards. */
+/* Ends the communicator, from any thread. It does not touch the current call's buffers afterwards. */
 void epic_abort(epic_comm *comm);
 
 /* The algorithm that a call would use now, with EPIC_AUTO resolved. */

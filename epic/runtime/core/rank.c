@@ -103,6 +103,7 @@ void rank_fail(epic_rank *self, epic_status failure, const char *format, ...)
     vsnprintf(self->error, sizeof self->error, format, arguments);
     va_end(arguments);
     self->failure = failure;
+    self->side.own.aborted = failure == EPIC_ERROR_ABORTED;
     self->busy = false; /* The others still hear that it is, so that they do not take the call for finished. */
 }
 

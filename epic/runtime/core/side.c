@@ -51,7 +51,8 @@ static void send_position(epic_side *side, uint32_t rank, uint8_t purpose)
     const epic_call *call = &side->own.call;
     uint8_t *message = side->send_buffers[side->sent++ % SEND_DEPTH];
     const uint8_t head[8] = {EPIC_API_VERSION, purpose, call->kind, call->type, call->op,
-                             (uint8_t)call->lane_bits, call->algorithm, side->own.busy | side->cut.is_made << 1};
+                             (uint8_t)call->lane_bits, call->algorithm,
+                             side->own.busy | side->cut.is_made << 1 | side->own.aborted << 2};
     memcpy(message, head, sizeof head);
     store_be32(message + 8, side->rank);
     store_be32(message + 12, call->root);
@@ -94,7 +95,7 @@ static side_peer *note_position(epic_side *side, const uint8_t *message)
         epic_call call = {(epic_kind)message[2], (epic_type)message[3], (epic_op)message[4], load_be32(message + 12),
                           (epic_algorithm)message[6], message[5], load_be64(message + 16)};
         side->peer_progressed |= load_be32(message + 36) != peer->position.progress;
-        peer->position = (side_position){load_be64(message + 24), call, message[7] & 1, load_be32(message + 36)};
+        peer->position = (side_position){load_be64(message + 24), call, message[7] & 1, message[7] & 4, load_be32(message + 36)};
     }
     if (message[7] & 2 && !peer->cut.is_made) {
         peer->cut = (side_cut){true, load_be64(message + 40), load_be64(message + 48)};

@@ -13,7 +13,7 @@
 typedef struct side_position {
     uint64_t calls_started;
     epic_call call; /* The latest. */
-    bool busy;
+    bool busy, aborted;
     uint32_t progress; /* Changes whenever a packet of a call has come or gone. */
 } side_position;
 

@@ -26,6 +26,9 @@ void stall_note_progress(epic_rank *self, uint64_t now)
 void stall_compare_calls(epic_rank *self, const side_peer *peer)
 {
     const side_position *own = &self->side.own;
+    if (self->busy && peer->position.aborted && peer->position.calls_started < own->calls_started + peer->position.busy)
+        rank_fail(self, EPIC_ERROR_TRANSPORT, "call %" PRIu64 " cannot finish: rank %td has aborted", own->calls_started,
+                  peer - self->side.peers);
     if (!self->busy || peer->position.calls_started != own->calls_started || epic_same_call(&peer->position.call, &own->call))
         return;
     char mine[96], theirs[96];

@@ -6,7 +6,7 @@
 
 void stall_note_progress(epic_rank *self, uint64_t now);
 
-/* Fails the call if this peer is known to have made another. */
+/* Fails the call if this peer is known to have made another, or to have aborted before finishing it. */
 void stall_compare_calls(epic_rank *self, const side_peer *peer);
 
 void stall_watch(epic_rank *self, uint64_t now);

@@ -144,6 +144,8 @@ static void send_block(epic_tree *tree)
     tree_schedule *schedule = &tree->schedule;
     block next = locate_block(tree, schedule->next_block);
     block_scale scale = schedule->fixed ? agreed_scale(tree, schedule->next_block) : (block_scale){0};
+    /* A rooted step has room for little of the check, so a call's first step is never one. */
+    next.rooted &= schedule->next_block > 0;
     /* A copy is the same in lanes of any width, and every switch has 32 bits. */
     step_header header = {.operation = schedule->format.operation, .rooted = next.rooted, .receiver = next.receiver,
                           .lane_log = epic_reduces(schedule->call.kind) ? schedule->format.lane_log : 2,

@@ -20,6 +20,7 @@
 #define DEFAULT_FALLBACK_NS 3000000000u
 #define MAX_WAIT_NS ((uint64_t)1 << 60)
 #define IDLE_INTERVAL_NS 10000000u
+#define ABORT_DELAY_NS 100000000u
 #define SHORTEST_NAP_NS 100000u
 #define LONGEST_NAP_NS 2000000u
 #define MIN_LINGER_NS 500000000u
@@ -29,6 +30,7 @@
 struct epic_comm {
     epic_network *network; /* Null if it could not be opened. */
     pthread_mutex_t lock;
+    _Atomic bool is_aborting; /* Asks a caller that holds the lock to let go. */
     pthread_t background;
     int stop_event; /* Negative unless the background thread runs. */
     void (*release)(void *);
@@ -149,11 +151,16 @@ static epic_status unlock(epic_comm *comm, epic_status status)
     return status;
 }
 
-static epic_status drive(epic_network *network, uint64_t nanoseconds)
+static void abort_rank(epic_rank *rank) { rank_fail(rank, EPIC_ERROR_ABORTED, "the communicator was aborted"); }
+
+static epic_status drive(epic_comm *comm, uint64_t nanoseconds)
 {
+    epic_network *network = comm->network;
     uint64_t limit = monotonic_ns() + smaller(nanoseconds, MAX_WAIT_NS);
     for (bool napped = false;;) {
         uint32_t before = network->rank->side.own.progress;
+        if (comm->is_aborting)
+            abort_rank(network->rank);
         bool backlog = network->exchange(network);
         if (!network->rank->busy)
             return network->rank->failure;
@@ -167,7 +174,7 @@ static epic_status drive(epic_network *network, uint64_t nanoseconds)
         if (napped)
             sleep_until(monotonic_ns() + slack, -1, -1);
         else
-            sleep_until(smaller(limit, network->deadline(network)), network->readable, -1);
+            sleep_until(smaller(smaller(limit, monotonic_ns() + ABORT_DELAY_NS), network->deadline(network)), network->readable, -1);
     }
 }
 
@@ -177,7 +184,7 @@ static epic_status start_and_drive(epic_comm *comm, const epic_call *call, const
     if (!rank)
         return EPIC_ERROR_ARGUMENT;
     epic_status status = rank_start(rank, call, input, output, monotonic_ns());
-    return unlock(comm, status ? status : drive(comm->network, nanoseconds));
+    return unlock(comm, status ? status : drive(comm, nanoseconds));
 }
 
 epic_status epic_execute(epic_comm *comm, const epic_call *call, const void *input, void *output)
@@ -193,14 +200,16 @@ epic_status epic_start(epic_comm *comm, const epic_call *call, const void *input
 
 epic_status epic_wait(epic_comm *comm, uint64_t nanoseconds)
 {
-    return lock(comm) ? unlock(comm, drive(comm->network, nanoseconds)) : EPIC_ERROR_ARGUMENT;
+    return lock(comm) ? unlock(comm, drive(comm, nanoseconds)) : EPIC_ERROR_ARGUMENT;
 }
 
 void epic_abort(epic_comm *comm)
 {
+    if (comm)
+        comm->is_aborting = true;
     epic_rank *rank = lock(comm);
     if (rank) {
-        rank_fail(rank, EPIC_ERROR_ABORTED, "the communicator was aborted");
+        abort_rank(rank);
         unlock(comm, EPIC_OK);
     }
 }
