@@ -95,7 +95,7 @@ class _Pair:
             raise CollectiveError(f"{self._name} failed. In their own group they are ranks 0 and 1: {error}") from None
 
     def abort(self) -> None:
-        self._pair.add_done_callback(lambda pair: pair.exception() or pair.result().abort())
+        self._pair.add_done_callback(lambda pair: None if pair.exception() else pair.result().abort())
 
     def close(self) -> None:
         self._thread.shutdown()
