@@ -44,10 +44,29 @@ class MulticastGroup:
 
 
 @dataclass(frozen=True)
+class PortBinding:
+    """A port of the plan, on a switch whose program numbers its ports otherwise."""
+
+    number: int
+    device_port: int
+    label: str
+    """On the front panel: the cage, a slash and the channel."""
+    gbps: int
+
+
+@dataclass(frozen=True)
 class SwitchEntries:
     version: int = ENTRIES_VERSION
     tables: list[TableEntry] = field(default_factory=list)
     multicast: list[MulticastGroup] = field(default_factory=list)
+    ports: list[PortBinding] = field(default_factory=list)
+    recirculation: list[int] = field(default_factory=list)
+    """Device ports that hand what they send back to ingress."""
+
+
+def matching_names(name: str, known: Iterable[str]) -> list[str]:
+    """Entries leave out the controls around a name."""
+    return [full for full in known if f".{full}".endswith(f".{name}")]
 
 
 def format_mac(mac: int) -> str:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from lark import Token
 
-from epic.softswitch.expressions import data_type, evaluate, evaluate_narrow
-from epic.softswitch.model import BOOL, Constructor, Namespace, Scope, Value
+from epic.softswitch.expressions import data_type, evaluate
+from epic.softswitch.keysets import matches
+from epic.softswitch.model import Constructor, Frame, Namespace, Scope, Value
 from epic.softswitch.routines import Routine, declare_parameters
 from epic.softswitch.statements import declare_constant, translate_statements
 from epic.softswitch.syntax import Node, Unsupported, parts
@@ -33,8 +34,18 @@ def declare_block(node: Node, scope: Scope) -> None:
     scope.define(parts(node)[0], Constructor(instantiate))
 
 
+def instantiate_stage(stage: Node, scope: Scope) -> Routine:
+    """A parser or a control that is given to a package."""
+    name = parts(stage)[0]
+    constructor = scope.find(name) if stage.data == "constructor" else None
+    block = constructor.instantiate(stage, str(name), scope) if isinstance(constructor, Constructor) else None
+    if not isinstance(block, Block):
+        raise Unsupported(stage, "expected a parser or a control")
+    return block.routine
+
+
 def declare_instance(node: Node, path: str, scope: Scope) -> None:
-    type_node, _, name = parts(node)
+    type_node, _, name, _ = parts(node)
     constructor = scope.find(parts(type_node)[0])
     if not isinstance(constructor, Constructor):
         raise Unsupported(type_node, "this type cannot be instantiated")
@@ -48,6 +59,7 @@ def _translate_block(node: Node, path: str, scope: Scope) -> Routine:
     frame = f"struct {function}_frame"
     parameters = declare_parameters(parameter_list, scope, "s->")
     members = [parameter.declaration for parameter in parameters]
+    scope.frame = Frame(frame, members)
     start = [f"s->p_{parameter.name} = p_{parameter.name};" for parameter in parameters]
     for local in parts(local_list):
         if local.data == "variable":
@@ -114,25 +126,6 @@ def _states(states: list[Node], scope: Scope) -> Iterator[str]:
         else:
             selectors, *cases = parts(target)
             for keyset, following in map(parts, cases):
-                yield f"if ({_matches(parts(selectors), keyset, inner)}) {jump(following)}"
+                yield f"if ({matches(parts(selectors), keyset, inner)}) {jump(following)}"
             yield "pkt->error = P4_NO_MATCH; return;"
         yield "}"
-
-
-def _matches(selectors: list[Node], keyset: Node, scope: Scope) -> str:
-    keys = parts(keyset)
-    if len(keys) == 1 and isinstance(keys[0], Token):
-        return "1"
-    if len(keys) != len(selectors):
-        raise Unsupported(keyset, f"expected {len(selectors)} values")
-    tests = []
-    for selector_node, key in zip(selectors, keys, strict=True):
-        if isinstance(key, Token):
-            continue
-        selector = evaluate(selector_node, scope)
-        selector = selector if selector.type == BOOL else evaluate_narrow(selector_node, scope)
-        value, *mask = (
-            evaluate(each, scope, selector.type).code for each in (parts(key) if key.data == "masked" else [key])
-        )
-        tests.append(f"!(({selector.code} ^ {value}) & {mask[0]})" if mask else f"{selector.code} == {value}")
-    return " && ".join(tests) or "1"

@@ -33,7 +33,10 @@ def resolve_type(node: Node | Token, scope: Scope) -> Type:
         raise Unsupported(node, "a type is needed here")
     name = parts(node)[0]
     if name.type == "BITS":
-        return scope.unit.bits(int(re.sub(r"\D", "", name)), name)
+        type = scope.unit.bits(int(re.sub(r"\D", "", name)), name)
+        if name.startswith("int") and type.is_wide:
+            raise Unsupported(name, "a signed integer has at most 64 bits")
+        return Bits(type.width, signed=name.startswith("int"))
     found = BOOL if name.type == "BOOL" else scope.find(name)
     if not isinstance(found, Bits | Opaque | Record):
         raise Unsupported(name, f"'{name}' is not a type of data")
@@ -98,6 +101,11 @@ def resolve(node: Node, scope: Scope) -> Any:
             if not isinstance(function, Function):
                 raise Unsupported(node, "this cannot be called")
             return function.translate(Call(node, parts(children[1]), scope))
+        case "lookahead":
+            method = _member(
+                resolve(children[0], scope), Token.new_borrow_pos("NAME", "lookahead", parts(children[1])[0])
+            )
+            return method.translate(Call(node, children[1:], scope))
         case "list":
             return Value(LIST, items=tuple(evaluate(item, scope) for item in parts(children[0])))
         case "slice":

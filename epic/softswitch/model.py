@@ -19,6 +19,7 @@ class Bits:
     """Up to 64 bits are a C integer. More are a struct of big-endian bytes, which is how packets hold them."""
 
     width: int
+    signed: bool = False
 
     @property
     def is_wide(self) -> bool:
@@ -33,7 +34,7 @@ class Bits:
         return (1 << self.width) - 1
 
     def __str__(self) -> str:
-        return f"bit<{self.width}>"
+        return f"{'int' if self.signed else 'bit'}<{self.width}>"
 
 
 @dataclass(frozen=True)
@@ -109,14 +110,28 @@ class Constructor:
 VOID = Opaque("void")
 
 
+@dataclass(frozen=True)
+class Frame:
+    """The C struct that holds the variables of a control or a parser."""
+
+    c: str
+    members: list[str]
+
+
 @dataclass
 class Scope:
     unit: Unit
     parent: Scope | None = None
     symbols: dict[str, Any] = field(default_factory=dict)
+    frame: Frame | None = None
 
     def child(self) -> Scope:
-        return Scope(self.unit, self)
+        return Scope(self.unit, self, frame=self.frame)
+
+    def enclosing_frame(self, at: Node) -> Frame:
+        if self.frame is None:
+            raise Unsupported(at, "this must be declared inside a control or a parser")
+        return self.frame
 
     def define(self, name: Token, symbol: Any) -> None:
         if name in self.symbols:
@@ -153,11 +168,24 @@ class TableInfo:
 
 
 @dataclass
+class ArrayInfo:
+    """A register or a counter."""
+
+    name: str
+    size: int
+    pipes: int
+    width: int
+
+
+@dataclass
 class Unit:
     """The C translation unit."""
 
     declarations: list[str] = field(default_factory=list)
     registers: list[str] = field(default_factory=list)
+    counters: list[str] = field(default_factory=list)
+    arrays: list[ArrayInfo] = field(default_factory=list)
+    array_readers: list[str] = field(default_factory=list)
     functions: list[str] = field(default_factory=list)
     tables: list[TableInfo] = field(default_factory=list)
     _wide: set[int] = field(default_factory=set)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 
 from epic.softswitch.model import BOOL, INTEGER, MAX_WIDTH, Bits, Type, Unit, Value
 from epic.softswitch.syntax import Node, Unsupported
@@ -50,6 +51,8 @@ def cast(unit: Unit, value: Value, type: Type, at: Node) -> Value:
         return Value(BOOL, value.code, value.constant)
     if not isinstance(type, Bits) or (value.type == BOOL and type.width != 1):
         raise Unsupported(at, f"cannot cast {value.type} to {type}")
+    if isinstance(value.type, Bits) and value.type.signed and type.width > value.type.width:
+        raise Unsupported(at, "widening a signed integer is not supported")
     if value.constant is not None:
         return unit.constant(type, value.constant)
     source = Bits(1) if value.type == BOOL else bits_of(value, at)
@@ -63,6 +66,7 @@ def cast(unit: Unit, value: Value, type: Type, at: Node) -> Value:
 def slice_bits(unit: Unit, value: Value, high: int, low: int, at: Node) -> Value:
     if not 0 <= low <= high < bits_of(value, at).width:
         raise Unsupported(at, f"[{high}:{low}] is not within {value.type}")
+    value = replace(value, type=Bits(bits_of(value, at).width))
     shifted = binary(unit, ">>", value, unit.constant(INTEGER, low), at) if low else value
     return cast(unit, shifted, unit.bits(high - low + 1, at), at)
 
@@ -89,6 +93,13 @@ def binary(unit: Unit, symbol: str, left: Value, right: Value, at: Node) -> Valu
         left = convert(unit, left, right.type, at)
     else:
         right = convert(unit, right, left.type, at)
+    if isinstance(left.type, Bits) and left.type.signed:
+        if symbol in (">>", "/", "%"):
+            raise Unsupported(at, f"'{symbol}' on a signed integer is not supported")
+        if symbol in _COMPARISONS:
+            # With their sign bits flipped, signed integers are in the order of unsigned ones.
+            sign = f"UINT64_C({1 << left.type.width - 1:#x})"
+            return Value(BOOL, f"(({left.code} ^ {sign}) {symbol} ({right.code} ^ {sign}))")
     if left.constant is not None and right.constant is not None and left.type != BOOL:
         return _fold(unit, symbol, left.type, left.constant, right.constant, at)
     type = bits_of(left, at)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from epic.softswitch.expressions import arguments, evaluate, evaluate_target, statement
+from epic.softswitch.expressions import arguments, evaluate, evaluate_constant, evaluate_target, resolve_type, statement
 from epic.softswitch.model import LIST, Bits, Call, Function, Namespace, Opaque, Record, Scope, Value
 from epic.softswitch.operators import bits_of
 from epic.softswitch.syntax import Node, Unsupported
@@ -20,7 +20,7 @@ def header_functions(header: Record, at: Node) -> str:
             raise Unsupported(at, f"header field '{name}' has more than 64 bits but does not start on a byte")
         wide_read = f"memcpy(&h->f_{name}, from + {offset // 8}, {type.width // 8});"
         reads.append(wide_read if type.is_wide else f"h->f_{name} = p4_read_bits(from, {offset}, {type.width});")
-        writes.append(_put(Value(type, f"h->f_{name}")))
+        writes.append(put(Value(type, f"h->f_{name}")))
         offset += type.width
     if offset % 8:
         raise Unsupported(at, f"header '{header.name}' is not a whole number of bytes")
@@ -39,19 +39,32 @@ pkt->output_length += {offset // 8};
 }}"""
 
 
-def _put(value: Value) -> str:
+def put(value: Value) -> str:
+    """The C that appends a field to the writer `w`."""
     assert isinstance(value.type, Bits)
     if value.type.is_wide:
         return f"{{ const {value.type.c} wide = {value.code}; p4_put_bytes(&w, &wide, sizeof wide); }}"
     return f"p4_put_bits(&w, {value.code}, {value.type.width});"
 
 
-def digest(node: Node, scope: Scope, function: str, *, only_valid: bool) -> str:
-    """A C expression that applies `function(bytes, length)` to a list of fields."""
-    fields = evaluate(node, scope, LIST).items
+def flattened(value: Value) -> Iterator[Value]:
+    """The fields of a list, a header or a struct, in order."""
+    if isinstance(value.type, Record):
+        for name, type in value.type.fields.items():
+            yield from flattened(Value(type, f"{value.code}.f_{name}"))
+    elif value.type == LIST:
+        for item in value.items:
+            yield from flattened(item)
+    else:
+        yield value
+
+
+def digest(node: Node, scope: Scope, function: str, *, only_valid: bool = False) -> str:
+    """A C expression that applies `function(bytes, length)` to some fields."""
+    fields = list(flattened(evaluate(node, scope)))
     size = sum(bits_of(field, node).width for field in fields) // 8 + 8
     body = "\n".join(
-        f"if ({each.header}.valid) {_put(each)}" if only_valid and each.header else _put(each) for each in fields
+        f"if ({each.header}.valid) {put(each)}" if only_valid and each.header else put(each) for each in fields
     )
     start = f"uint8_t bytes[{size}]; p4_writer w = {{.at = bytes}};"
     return f"({{ {start}\n{body}\n{function}(bytes, p4_finish(&w, bytes)); }})"
@@ -63,6 +76,22 @@ def _extract(call: Call) -> Value:
     if not (isinstance(target.type, Record) and target.type.is_header):
         raise Unsupported(node, "only a header can be extracted")
     return statement(f"({{ if (!extract_{target.type.name}(pkt, &{target.code})) return; }})")
+
+
+def _advance(call: Call) -> Value:
+    (node,) = arguments(call, 1)
+    bits = evaluate_constant(node, call.scope)
+    if bits % 8 or not 0 <= bits < 1 << 32:
+        raise Unsupported(node, "a parser advances by whole bytes")
+    return statement(f"({{ if (!p4_consume(pkt, {bits // 8})) return; }})")
+
+
+def _lookahead(call: Call) -> Value:
+    type = resolve_type(call.arguments[0], call.scope) if call.node.data == "lookahead" else None
+    if not isinstance(type, Bits) or type.is_wide:
+        raise Unsupported(call.node, "a parser looks ahead at up to 64 bits")
+    check = f"if (pkt->input_length * 8 < {type.width}) {{ pkt->error = P4_PACKET_TOO_SHORT; return; }}"
+    return Value(type, f"({{ {check} p4_read_bits(pkt->input, 0, {type.width}); }})")
 
 
 def _emits(value: Value, at: Node) -> Iterator[str]:
@@ -81,6 +110,8 @@ def _emit(call: Call) -> Value:
 
 
 PACKET_TYPES = {
-    Opaque("packet_in"): Namespace({"extract": Function(_extract)}),
+    Opaque("packet_in"): Namespace(
+        {"extract": Function(_extract), "advance": Function(_advance), "lookahead": Function(_lookahead)}
+    ),
     Opaque("packet_out"): Namespace({"emit": Function(_emit)}),
 }

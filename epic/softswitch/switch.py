@@ -15,8 +15,8 @@ import msgspec
 from epic import native
 from epic.errors import InputError, ToolError, suggest
 from epic.files import data_directory
-from epic.ir.entries import MulticastGroup, SwitchEntries, TableEntry, fitted
-from epic.softswitch.model import TableInfo
+from epic.ir.entries import MulticastGroup, SwitchEntries, TableEntry, fitted, matching_names
+from epic.softswitch.model import ArrayInfo, TableInfo
 
 NATIVE = Path(__file__).parent / "native"
 _UNUSED_IS_FINE = ("-Wno-unused", "-Wno-unused-parameter", "-Wno-type-limits", "-Wno-missing-braces")
@@ -28,6 +28,7 @@ _Emit = ctypes.CFUNCTYPE(None, _POINTER, _U32, _POINTER, ctypes.c_size_t)
 class Program:
     library: ctypes.CDLL
     tables: list[TableInfo]
+    arrays: list[ArrayInfo]
 
 
 def load_program(name: str, text: str) -> Program:
@@ -38,7 +39,7 @@ def load_program(name: str, text: str) -> Program:
 
         translation = translate(name, text)
         (directory / "program.c").write_text(translation.c_source)
-        (directory / "tables.json").write_bytes(msgspec.json.encode(translation.tables))
+        (directory / "interface.json").write_bytes(msgspec.json.encode((translation.tables, translation.arrays)))
         sources = [directory / "program.c", NATIVE / "p4_switch.c", native.CORE / "crc32.c"]
         native.link_library(directory / "program.so", sources, [NATIVE, native.CORE], _UNUSED_IS_FINE)
 
@@ -59,7 +60,18 @@ def _open(directory: Path) -> Program:
     library.p4_set_multicast.argtypes = [_POINTER, _U32, _POINTER, _U32]
     library.p4_process.argtypes = [_POINTER, _U32, ctypes.c_char_p, ctypes.c_size_t, _U64, _Emit, _POINTER]
     library.p4_add_entry.restype = library.p4_set_multicast.restype = ctypes.c_bool
-    return Program(library, msgspec.json.decode((directory / "tables.json").read_bytes(), type=list[TableInfo]))
+    library.p4_bind_port.argtypes = [_POINTER, _U32, _U32]
+    library.p4_loop_port.argtypes = [_POINTER, _U32]
+    library.p4_read_array.argtypes = [_POINTER, _U32, _U32, _U64, _POINTER]
+    interface = (directory / "interface.json").read_bytes()
+    return Program(library, *msgspec.json.decode(interface, type=tuple[list[TableInfo], list[ArrayInfo]]))
+
+
+def _find(name: str, names: list[str], what: str) -> int:
+    found = matching_names(name, names)
+    if len(found) != 1:
+        raise InputError(f"the P4 program has no single {what} '{name}': {suggest(name, names)}")
+    return names.index(found[0])
 
 
 def _words(values: Sequence[int], capacity: int) -> Any:
@@ -81,6 +93,23 @@ class EmbeddedSwitch:
             self._add_entry(entry)
         for group in entries.multicast:
             self._set_multicast(group)
+        for port in entries.ports:
+            numbers = (fitted(number, 9, "port")[0] for number in (port.number, port.device_port))
+            self._program.library.p4_bind_port(self.handle, *numbers)
+        for device_port in entries.recirculation:
+            self._program.library.p4_loop_port(self.handle, fitted(device_port, 9, "port")[0])
+
+    def read(self, name: str, index: int) -> list[int]:
+        """An element of a register or a counter, in each pipe. A struct's fields are joined, the first highest."""
+        number = _find(name, [array.name for array in self._program.arrays], "register or counter")
+        array = self._program.arrays[number]
+        if not 0 <= index < array.size:
+            raise InputError(f"'{name}' has {array.size} elements, and none at {index}")
+        buffer, values = ctypes.create_string_buffer(-(-array.width // 8)), []
+        for pipe in range(array.pipes):
+            self._program.library.p4_read_array(self.handle, number, pipe, index, buffer)
+            values.append(int.from_bytes(buffer.raw, "big") >> -array.width % 8)
+        return values
 
     def process(self, port: int, frame: bytes, now_ns: int = 0) -> list[tuple[int, bytes]]:
         """One frame in, and the frames that it causes with their ports. For tools and tests; drivers stay in C."""
@@ -91,11 +120,7 @@ class EmbeddedSwitch:
 
     def _table_number(self, name: str) -> int:
         if name not in self._table_numbers:
-            names = [table.name for table in self._program.tables]
-            found = [number for number, full in enumerate(names) if f".{full}".endswith(f".{name}")]
-            if len(found) != 1:
-                raise InputError(f"the P4 program has no single table '{name}': {suggest(name, names)}")
-            self._table_numbers[name] = found[0]
+            self._table_numbers[name] = _find(name, [table.name for table in self._program.tables], "table")
         return self._table_numbers[name]
 
     def _key(self, number: int, entry: TableEntry) -> tuple[Any, Any, int]:

@@ -17,9 +17,11 @@ OUTSIDE_SUBSET = "the embedded switch runs the subset of P4-16 in docs/embedded-
 
 _COMMENT = re.compile(r'"[^"\n]*"|(//[^\n]*|/\*.*?(?:\*/|\Z))', re.S)
 _DIRECTIVE = re.compile(r"^[ \t]*#[^\n]*", re.M)
+_PLACEMENT = re.compile(r"@(?:pa_\w+|stage|placement_priority|do_not_use_clot)\s*\([^()]*\)")
+"""Annotations that tell a hardware compiler where to put things, and change no behaviour."""
 _INCLUDE = re.compile(r"\s*#\s*include\s*<(\w+)\.p4>\s*")
 _DECLARED_TYPE = re.compile(
-    r"\b(?:header|struct|control|parser)\s+(\w+)|\btypedef\s+(?:bit\s*<\s*\d+\s*>\s*|\w+\s+)(\w+)"
+    r"\b(?:header|struct|control|parser)\s+(\w+)|\btypedef\s+(?:(?:bit|int)\s*<\s*\d+\s*>\s*|\w+\s+)(\w+)"
 )
 
 
@@ -55,6 +57,10 @@ def _blank(text: str) -> str:
     return re.sub(r"[^\n]", " ", text)
 
 
+def _blank_match(match: re.Match[str]) -> str:
+    return _blank(match[0])
+
+
 class P4Source:
     def __init__(self, name: str, text: str) -> None:
         self.name, self._lines = name, text.split("\n")
@@ -67,7 +73,7 @@ class P4Source:
             if not include:
                 raise self.error(line, 1, "the only directive supported is #include <ARCHITECTURE.p4>")
             self.includes[include[1]] = line
-        self._code = _DIRECTIVE.sub(lambda match: _blank(match[0]), code)
+        self._code = _PLACEMENT.sub(_blank_match, _DIRECTIVE.sub(_blank_match, code))
 
     def error(self, line: int, column: int, message: str) -> SourceError:
         line = min(max(line, 1), len(self._lines))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from lark import Token
 
 from epic.softswitch.expressions import TABLE_RESULT, arguments, evaluate_narrow
+from epic.softswitch.keysets import matches
 from epic.softswitch.model import ActionInfo, Bits, Call, Function, KeyInfo, Namespace, Scope, TableInfo, Value
 from epic.softswitch.operators import bits_of
 from epic.softswitch.routines import Routine
@@ -23,34 +24,54 @@ class Action(Function):
 def declare_table(node: Node, path: str, frame: str, scope: Scope) -> None:
     name, *properties = parts(node)
     found = {each.data: each for each in properties}
-    keys = [_key(key, index, scope) for index, key in enumerate(parts(found.get("table_keys")))]
-    if len(keys) > MAX_KEYS:
+    key_nodes, action_names = parts(found.get("table_keys")), parts(found.get("table_actions"))
+    if "table_entries" in found:
+        lookup = "\n".join(
+            _constant_entry(each, key_nodes, action_names, scope) for each in parts(found["table_entries"])
+        )
+    elif len(key_nodes) > MAX_KEYS:
         raise Unsupported(node, f"a table has at most {MAX_KEYS} keys")
-    actions = [_action(token, scope) for token in parts(found.get("table_actions"))]
-    cases = "\n".join(f"case {index}: {code}; return true;" for index, (_, code) in enumerate(actions))
+    else:
+        lookup = _installed_entries(f"{path}.{name}", key_nodes, action_names, scope)
     default = ""
     if "table_default" in found:
         action, values = parts(found["table_default"])
         default = _find_action(action, scope).translate(Call(found["table_default"], parts(values), scope)).code
 
     function = scope.unit.fresh(f"table_{name}")
-    scope.unit.functions.append(f"""
-static bool {function}(p4_packet *pkt, {frame} *s) {{
-const uint64_t key[P4_MAX_KEYS] = {{{", ".join(code for _, code in keys) or "0"}}};
-const p4_entry *entry = p4_lookup(pkt->sw, {len(scope.unit.tables)}, key);
-if (entry) switch (entry->action) {{
-{cases}
-}}
-{default};
-return false;
-}}""")
-    scope.unit.tables.append(TableInfo(f"{path}.{name}", [key for key, _ in keys], [info for info, _ in actions]))
+    scope.unit.functions.append(
+        f"static bool {function}(p4_packet *pkt, {frame} *s) {{\n{lookup}\n{default};\nreturn false;\n}}"
+    )
 
     def apply(call: Call) -> Value:
         arguments(call, 0)
         return Value(TABLE_RESULT, f"{function}(pkt, s)")
 
     scope.define(name, Namespace({"apply": Function(apply)}))
+
+
+def _constant_entry(entry: Node, key_nodes: list[Node], action_names: list[Token], scope: Scope) -> str:
+    """The first entry that matches wins, which is right for every kind of key but a prefix."""
+    for _, match, _ in map(parts, key_nodes):
+        if match not in ("exact", "ternary"):
+            raise Unsupported(match, f"'{match}' matches are not supported with constant entries")
+    keyset, action, values = parts(entry)
+    if action not in action_names:
+        raise Unsupported(action, f"'{action}' is not among the table's actions")
+    call = _find_action(action, scope).translate(Call(entry, parts(values), scope))
+    return f"if ({matches([parts(key)[0] for key in key_nodes], keyset, scope)}) {{ {call.code}; return true; }}"
+
+
+def _installed_entries(name: str, key_nodes: list[Node], action_names: list[Token], scope: Scope) -> str:
+    keys = [_key(key, index, scope) for index, key in enumerate(key_nodes)]
+    actions = [_action(token, scope) for token in action_names]
+    cases = "\n".join(f"case {index}: {code}; return true;" for index, (_, code) in enumerate(actions))
+    scope.unit.tables.append(TableInfo(name, [key for key, _ in keys], [info for info, _ in actions]))
+    return f"""const uint64_t key[P4_MAX_KEYS] = {{{", ".join(code for _, code in keys) or "0"}}};
+const p4_entry *entry = p4_lookup(pkt->sw, {len(scope.unit.tables) - 1}, key);
+if (entry) switch (entry->action) {{
+{cases}
+}}"""
 
 
 def _key(node: Node, index: int, scope: Scope) -> tuple[KeyInfo, str]:

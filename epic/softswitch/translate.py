@@ -2,24 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from epic.softswitch import v1model
+from epic.softswitch import tna, v1model
+from epic.softswitch.arrays import array_reader
 from epic.softswitch.blocks import declare_block, declare_instance
 from epic.softswitch.expressions import data_type, resolve_type, statement
-from epic.softswitch.model import BOOL, Bits, Namespace, Record, Scope, TableInfo, Type, Unit
+from epic.softswitch.model import BOOL, ArrayInfo, Bits, Namespace, Record, Scope, TableInfo, Type, Unit
 from epic.softswitch.packets import PACKET_TYPES, header_functions
 from epic.softswitch.statements import declare_constant
 from epic.softswitch.syntax import Node, P4Source, Unsupported, parts
 from epic.softswitch.tables import Action
 
-_ARCHITECTURES = {"v1model": v1model}
+
+class _Architecture(NamedTuple):
+    prelude: str
+    type_names: set[str]
+    symbols: Callable[[], dict[str, Any]]
+
+
+_ARCHITECTURES = {
+    "v1model": _Architecture(v1model.PRELUDE, v1model.TYPE_NAMES, v1model.symbols),
+    "tna": _Architecture(tna.prelude(port_metadata_bits=64), tna.TYPE_NAMES, tna.symbols),
+    "t2na": _Architecture(tna.prelude(port_metadata_bits=192), tna.TYPE_NAMES, tna.symbols),
+}
 _ERRORS = ("NoError", "PacketTooShort", "NoMatch", "ParserTimeout")  # As numbered in native/p4_packet.h.
 
 
 class Translation(NamedTuple):
     c_source: str
     tables: list[TableInfo]
+    arrays: list[ArrayInfo]
 
 
 def translate(name: str, text: str) -> Translation:
@@ -33,9 +47,9 @@ def translate(name: str, text: str) -> Translation:
 
     unit = Unit()
     scope = Scope(unit, symbols=_core_symbols(unit) | architecture.symbols())
-    types = architecture.TYPE_NAMES | {str(each) for each in PACKET_TYPES}
+    types = architecture.type_names | {str(each) for each in PACKET_TYPES}
     try:
-        for each in (P4Source("<architecture>", architecture.PRELUDE), source):
+        for each in (P4Source("<architecture>", architecture.prelude), source):
             for node in parts(each.parse(types)):
                 _declare(node, scope)
     except Unsupported as error:
@@ -50,11 +64,13 @@ def translate(name: str, text: str) -> Translation:
         '#include "p4_packet.h"\n#include "p4_wide.h"',
         *unit.declarations,
         f"struct registers {{ char unused; {' '.join(unit.registers)} }};",
+        f"struct counters {{ char unused; {' '.join(unit.counters)} }};",
         *unit.functions,
+        array_reader(unit),
         f"#define P4_TABLES {len(unit.tables)}",
         pipeline,
     ]
-    return Translation("\n".join(sections), unit.tables)
+    return Translation("\n".join(sections), unit.tables, unit.arrays)
 
 
 def _core_symbols(unit: Unit) -> dict[str, Any]:

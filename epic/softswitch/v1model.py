@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from epic.softswitch.blocks import Block
+from epic.softswitch.arrays import declare_array
+from epic.softswitch.blocks import instantiate_stage
 from epic.softswitch.expressions import (
     arguments,
     evaluate,
-    evaluate_constant,
     evaluate_narrow,
     evaluate_target,
     resolve_type,
@@ -27,7 +27,6 @@ struct standard_metadata_t {
 }
 """
 TYPE_NAMES = {"standard_metadata_t", "register", "V1Switch"}
-MAX_REGISTER_BYTES = 1 << 30
 
 _ALGORITHM = Opaque("HashAlgorithm")
 _STAGES = ("PARSER", "VERIFY", "INGRESS", "EGRESS", "COMPUTE", "DEPARSER")
@@ -82,21 +81,15 @@ def _truncate(call: Call) -> Value:
 
 
 def _register(declaration: Node, path: str, scope: Scope) -> Namespace:
-    type_node, argument_list, _ = parts(declaration)
+    type_node, argument_list, *_ = parts(declaration)
     if len(parts(type_node)) != 2 or len(parts(argument_list)) != 1:
         raise Unsupported(declaration, "expected register<TYPE>(SIZE)")
     type = bits_of(Value(resolve_type(parts(type_node)[1], scope)), type_node)
-    size = evaluate_constant(parts(argument_list)[0], scope)
-    if not 0 < size * max(type.width // 8, 1) <= MAX_REGISTER_BYTES:
-        raise Unsupported(declaration, "a register holds from 1 element to 1 GiB")
-    name = scope.unit.fresh(f"r_{path}")
-    scope.unit.registers.append(f"{type.c} {name}[{size}];")
+    array = declare_array(path, type, parts(argument_list)[0], scope)
 
     def access(index: Node, call: Call, assignment: str) -> Value:
         # Like BMv2, an index out of range does nothing.
-        cell = f"((struct registers *)pkt->sw->registers)->{name}[index]"
-        start = f"uint64_t index = {evaluate(index, call.scope, Bits(32)).code};"
-        return statement(f"({{ {start} if (index < {size}) {assignment.replace('@', cell)}; }})")
+        return statement(array.access(evaluate(index, call.scope, Bits(32)), assignment))
 
     def read(call: Call) -> Value:
         result, index = arguments(call, 2)
@@ -116,14 +109,7 @@ def _package(declaration: Node, _: str, scope: Scope) -> str:
         raise Unsupported(
             declaration, "expected V1Switch(Parser(), Verify(), Ingress(), Egress(), Compute(), Deparser())"
         )
-    routines = []
-    for stage in stages:
-        name = parts(stage)[0]
-        constructor = scope.find(name)
-        block = constructor.instantiate(stage, str(name), scope) if isinstance(constructor, Constructor) else None
-        if not isinstance(block, Block):
-            raise Unsupported(stage, "expected a parser or a control")
-        routines.append(block.routine)
+    routines = [instantiate_stage(stage, scope) for stage in stages]
     types = [[parameter.type for parameter in routine.parameters] for routine in routines]
     for stage, found, count in zip(stages, types, (3, 2, 3, 3, 2, 1), strict=True):
         is_struct = all(isinstance(each, Record) for each in found)

@@ -86,7 +86,7 @@ static void leave_switch(void *context, uint32_t port, const uint8_t *frame, siz
     if (port >= node->port_count || !node->ports[port].ps_per_byte)
         return;
     sim_channel *channel = &node->ports[port];
-    uint64_t ready = self->now + self->settings.switch_latency_ps;
+    uint64_t ready = self->now + self->settings.switch_latency_ps + node->sw->delay_ps;
     double waiting = channel->free_at > ready ? (double)(channel->free_at - ready) / channel->ps_per_byte : 0;
     if (waiting > (double)self->settings.buffer_bytes)
         self->overflows++;

@@ -18,6 +18,7 @@ typedef struct p4_packet {
     size_t input_length;
     uint8_t *output;
     size_t output_length, output_limit, truncate_to;
+    uint32_t pipe;
     uint8_t error;
     bool checksum_error, too_long;
 } p4_packet;
@@ -37,6 +38,16 @@ P4_INLINE bool p4_has_room(p4_packet *pkt, size_t bytes)
 {
     pkt->too_long |= bytes > pkt->output_limit - pkt->output_length;
     return !pkt->too_long;
+}
+
+/* Follows the deparsed headers with what the parser left. */
+P4_INLINE bool p4_append_rest(p4_packet *pkt)
+{
+    if (!p4_has_room(pkt, pkt->input_length))
+        return false;
+    memcpy(pkt->output + pkt->output_length, pkt->input, pkt->input_length);
+    pkt->output_length += pkt->input_length;
+    return true;
 }
 
 P4_INLINE uint64_t p4_read_bits(const uint8_t *from, unsigned offset, unsigned width)
@@ -101,6 +112,17 @@ P4_INLINE uint64_t p4_right(uint64_t value, uint64_t by) { return by < 64 ? valu
 P4_INLINE uint64_t p4_below(uint64_t value, uint64_t limit) { return limit ? value % limit : 0; }
 
 static inline uint64_t p4_crc32(const uint8_t *bytes, size_t length) { return epic_crc32(0, bytes, length); }
+
+/* Without the initial and final inversions. */
+static inline uint64_t p4_crc32_linear(const uint8_t *bytes, size_t length) { return ~epic_crc32(~0u, bytes, length); }
+
+static inline uint64_t p4_identity(const uint8_t *bytes, size_t length)
+{
+    uint64_t value = 0;
+    for (size_t i = 0; i < length; i++)
+        value = value << 8 | bytes[i];
+    return value;
+}
 
 static inline uint64_t p4_csum16(const uint8_t *bytes, size_t length)
 {

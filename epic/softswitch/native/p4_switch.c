@@ -5,7 +5,7 @@
 
 #define KEY_BYTES (P4_MAX_KEYS * sizeof(uint64_t))
 
-p4_switch *p4_allocate(p4_processor *process, uint32_t tables, size_t register_bytes)
+p4_switch *p4_allocate(p4_processor *process, uint32_t tables, size_t register_bytes, size_t counter_bytes)
 {
     p4_switch *sw = calloc(1, sizeof *sw);
     if (!sw)
@@ -13,8 +13,9 @@ p4_switch *p4_allocate(p4_processor *process, uint32_t tables, size_t register_b
     sw->process = process;
     sw->registers = calloc(1, register_bytes);
     sw->register_bytes = register_bytes;
+    sw->counters = calloc(1, counter_bytes);
     sw->tables = calloc(tables + 1, sizeof *sw->tables);
-    if (!sw->registers || !sw->tables) {
+    if (!sw->registers || !sw->counters || !sw->tables) {
         p4_destroy(sw);
         return NULL;
     }
@@ -38,6 +39,7 @@ void p4_destroy(p4_switch *sw)
     free(sw->groups);
     free(sw->tables);
     free(sw->registers);
+    free(sw->counters);
     free(sw);
 }
 
@@ -173,3 +175,11 @@ bool p4_set_multicast(p4_switch *sw, uint32_t group, const p4_replica *replicas,
     sw->groups[group] = (p4_group){copy, count};
     return true;
 }
+
+void p4_bind_port(p4_switch *sw, uint32_t outside, uint32_t device_port)
+{
+    sw->device_ports[device_port] = (p4_device_port){.state = P4_PORT_BOUND, .outside = outside};
+    sw->device_port_of[outside] = (uint16_t)device_port;
+}
+
+void p4_loop_port(p4_switch *sw, uint32_t device_port) { sw->device_ports[device_port].state = P4_PORT_LOOPED; }

@@ -9,6 +9,7 @@
 #define P4_MAX_KEYS 8
 #define P4_MAX_PARAMETERS 16
 #define P4_MAX_FRAME 16384
+#define P4_PORTS 512
 
 typedef struct p4_switch p4_switch;
 typedef void p4_emit(void *context, uint32_t port, const uint8_t *frame, size_t length);
@@ -39,6 +40,13 @@ typedef struct p4_group {
     uint32_t count;
 } p4_group;
 
+/* For architectures whose programs number ports otherwise than the outside does. */
+typedef struct p4_device_port {
+    enum { P4_PORT_DOWN, P4_PORT_BOUND, P4_PORT_LOOPED } state;
+    uint32_t outside;
+    uint64_t busy_until_ps; /* Of a looped port. */
+} p4_device_port;
+
 struct p4_switch {
     p4_processor *process;
     void *registers; /* All the state that packets change: flat, so that it can be copied. */
@@ -47,19 +55,28 @@ struct p4_switch {
     uint32_t table_count;
     p4_group *groups;
     uint32_t group_count;
+    void *counters; /* Apart from the registers, since no packet depends on them. */
+    p4_device_port device_ports[P4_PORTS];
+    uint16_t device_port_of[P4_PORTS];
+    uint64_t delay_ps; /* For a simulator: what recirculation adds to the time of the frame being emitted. */
 };
 
-/* Each translated program defines these two. */
+/* Each translated program defines these three. An element of an array is read as big-endian bits. */
 p4_switch *p4_create(void);
 p4_processor p4_process;
+void p4_read_array(const p4_switch *sw, uint32_t array, uint32_t pipe, uint64_t index, uint8_t *bytes);
 
-p4_switch *p4_allocate(p4_processor *process, uint32_t tables, size_t register_bytes);
+p4_switch *p4_allocate(p4_processor *process, uint32_t tables, size_t register_bytes, size_t counter_bytes);
 void p4_destroy(p4_switch *sw);
 
 /* An entry with the same key and mask is replaced. Both return false if memory ran out. */
 bool p4_add_entry(p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS], const uint64_t mask[P4_MAX_KEYS],
                   uint32_t priority, uint32_t action, const uint64_t parameters[P4_MAX_PARAMETERS]);
 bool p4_set_multicast(p4_switch *sw, uint32_t group, const p4_replica *replicas, uint32_t count);
+
+/* Ports are below P4_PORTS. What a looped port sends comes back in by it. */
+void p4_bind_port(p4_switch *sw, uint32_t outside, uint32_t device_port);
+void p4_loop_port(p4_switch *sw, uint32_t device_port);
 
 /* The matching entry of highest priority, or null. */
 const p4_entry *p4_lookup(const p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS]);

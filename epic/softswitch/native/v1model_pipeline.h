@@ -20,10 +20,8 @@ static void run_egress(p4_packet pkt, v1_state *state, p4_replica replica, p4_em
     pkt.output = frame;
     V1_COMPUTE(&pkt, &state->hdr, &state->meta);
     V1_DEPARSER(&pkt, &state->hdr);
-    if (!p4_has_room(&pkt, pkt.input_length))
-        return;
-    memcpy(frame + pkt.output_length, pkt.input, pkt.input_length);
-    emit(context, replica.port, frame, smaller(pkt.output_length + pkt.input_length, pkt.truncate_to));
+    if (p4_append_rest(&pkt))
+        emit(context, replica.port, frame, smaller(pkt.output_length, pkt.truncate_to));
 }
 
 void p4_process(p4_switch *sw, uint32_t port, const uint8_t *frame, size_t length, uint64_t now_ns, p4_emit *emit,
@@ -50,4 +48,4 @@ void p4_process(p4_switch *sw, uint32_t port, const uint8_t *frame, size_t lengt
     }
 }
 
-p4_switch *p4_create(void) { return p4_allocate(p4_process, P4_TABLES, sizeof(struct registers)); }
+p4_switch *p4_create(void) { return p4_allocate(p4_process, P4_TABLES, sizeof(struct registers), sizeof(struct counters)); }
