@@ -16,8 +16,10 @@ import msgspec
 from epic.emit.entries import switch_entries
 from epic.emit.host import host_files
 from epic.emit.p4 import switch_program
+from epic.emit.render import render
 from epic.errors import InputError
 from epic.files import read_text
+from epic.ir import tofino
 from epic.ir.check import InvalidPlan, check_complete
 from epic.ir.entries import ENTRIES_VERSION, SwitchEntries
 from epic.ir.plan import PLAN_VERSION, Plan
@@ -39,6 +41,8 @@ class Bundle:
         for switch in plan.fabric.switches:
             files[f"switch/{switch.name}.p4"] = switch_program(switch)
             files[f"switch/{switch.name}.entries.json"] = _to_json(entries[switch.name])
+        if any(switch.kind in tofino.CHIPS for switch in plan.fabric.switches):
+            files["switch/setup_tofino.py"] = render("tofino/setup_tofino.py")
         files |= {f"host/{name}": text for name, text in host_files(plan).items()}
         return cls(plan, files)
 

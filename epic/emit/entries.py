@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from epic.emit.p4 import can_aggregate
-from epic.ir import ecmp, wire
+from epic.emit.tofino_entries import TofinoWriter
+from epic.ir import ecmp, tofino, wire
 from epic.ir.entries import MulticastGroup, Replica, SwitchEntries, TableEntry, Value, format_mac
 from epic.ir.plan import Aggregator, GroupPlan, Plan, Tree
 from epic.ir.topology import Topology
@@ -24,7 +25,17 @@ _PAYLOADS = [
 def switch_entries(plan: Plan) -> dict[str, SwitchEntries]:
     topology = Topology(plan.fabric)
     macs = {node: format_mac(wire.mac_of(plan.address(node))) for node in topology.ports}
-    entries = {name: SwitchEntries(tables=list(_routing(plan, topology, name, macs))) for name in topology.switches}
+    tofinos = {
+        switch.name: TofinoWriter(plan, topology, switch.name, macs)
+        for switch in plan.fabric.switches
+        if switch.kind in tofino.CHIPS
+    }
+    entries = {
+        name: tofinos[name].entries
+        if name in tofinos
+        else SwitchEntries(tables=list(_routing(plan, topology, name, macs)))
+        for name in topology.switches
+    }
     for switch in plan.fabric.switches:
         if can_aggregate(switch):
             entries[switch.name].tables.extend(_PAYLOADS)
@@ -34,8 +45,15 @@ def switch_entries(plan: Plan) -> dict[str, SwitchEntries]:
             writer = _TreeWriter(plan, topology, group, tree)
             for node in (node for node in tree.aggregators if node.mode is not Mode.TERMINATED):
                 tree_ids[node.switch] += 1
-                writer.write(node, tree_ids[node.switch], entries[node.switch])
+                if node.switch in tofinos:
+                    tofinos[node.switch].write(tree, node, tree_ids[node.switch], _ack_interval(tree))
+                else:
+                    writer.write(node, tree_ids[node.switch], entries[node.switch])
     return entries
+
+
+def _ack_interval(tree: Tree) -> int:
+    return max(1, tree.window // _ACKS_PER_WINDOW)
 
 
 def _routing(plan: Plan, topology: Topology, switch: str, macs: dict[str, str]) -> Iterator[TableEntry]:
@@ -158,7 +176,7 @@ class _TreeWriter:
             "cells_per_slot": wire.cells(tree.payload),
             "largest_size": wire.PAYLOAD_SIZES.index(tree.payload),
             # An augmented switch would take a pause in the stream for a loss, unless every packet asks for an ACK.
-            "ack_interval": 1 if is_augmented else max(1, tree.window // _ACKS_PER_WINDOW),
+            "ack_interval": 1 if is_augmented else _ack_interval(tree),
             "is_augmented": int(is_augmented),
             "first_psn": self._group.first_psn,
         }

@@ -10,6 +10,8 @@ from epic.ir.fabric import Switch
 from epic.ir.plan import Alternative, Choice, CollectivePlan, GroupPlan, Plan, Tree
 from epic.ir.printer import format_signature
 from epic.ir.timing import Path
+from epic.ir.tofino_ports import circuits
+from epic.ir.topology import Topology
 from epic.ir.types import Algorithm, DType, Mode, Operator
 from epic.ir.units import format_duration
 
@@ -50,7 +52,8 @@ class Explanation:
 
 
 def explain(plan: Plan) -> list[Explanation]:
-    return [_explain(plan, collective) for collective in plan.collectives]
+    topology = Topology(plan.fabric)
+    return [_explain(plan, topology, collective) for collective in plan.collectives]
 
 
 def flows(group: GroupPlan, algorithm: Algorithm) -> tuple[list[Path], list[Path]]:
@@ -60,7 +63,7 @@ def flows(group: GroupPlan, algorithm: Algorithm) -> tuple[list[Path], list[Path
     return edges, list(circle)
 
 
-def _explain(plan: Plan, collective: CollectivePlan) -> Explanation:
+def _explain(plan: Plan, topology: Topology, collective: CollectivePlan) -> Explanation:
     spec, group = collective.spec, plan.group(collective.spec.group)
     length = spec.nominal_length(len(group.hosts))
     choice = collective.choice(length)
@@ -68,7 +71,7 @@ def _explain(plan: Plan, collective: CollectivePlan) -> Explanation:
         name: role
         for tree in group.trees
         if choice.algorithm.uses_switches
-        for name, role in _aggregating(tree).items()
+        for name, role in _aggregating(tree, topology).items()
     }
     crossed = {node for paths in flows(group, choice.algorithm) for path in paths for node in path}
     unused = _why_not_in_switches(plan, collective) if not choice.algorithm.uses_switches else ""
@@ -92,12 +95,14 @@ def _explain(plan: Plan, collective: CollectivePlan) -> Explanation:
     )
 
 
-def _aggregating(tree: Tree) -> dict[str, SwitchRole]:
+def _aggregating(tree: Tree, topology: Topology) -> dict[str, SwitchRole]:
     children, positions, needs = tree.children(), tree.positions(), memory.footprints(tree)
     parents, roles = {edge.child: edge.parent for edge in tree.edges}, {}
+    pipes = circuits(tree, topology)
     for switch, mode in tree.modes.items():
         place = f"for {parents[switch]}" if switch in parents else "as the root"
         reason = f"combines {len(positions[switch])} ranks from {len(children[switch])} children, {place}"
+        reason += f"; {pipes[switch]}" if switch in pipes else ""
         roles[switch] = SwitchRole(str(mode), reason, needs[switch].size)
     return roles
 

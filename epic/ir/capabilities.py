@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
-from epic.ir import wire
+from epic.ir import tofino, wire
 from epic.ir.program import Collective
 from epic.ir.types import Mode, Operator, SwitchKind
 
@@ -32,12 +32,13 @@ class Capabilities:
         return min(self.most_children, wire.PARENT_NUMBER) if mode is Mode.AUGMENTED else self.most_children
 
 
+_TOFINO = Capabilities((Mode.TRANSLATED,), frozenset({Operation.ADD, Operation.MAX}), (32,), tofino.PAYLOAD)
 CAPABILITIES = {
     SwitchKind.BMV2: Capabilities(
         (Mode.TRANSLATED, Mode.AUGMENTED), frozenset({Operation.ADD, Operation.MAX, Operation.BITWISE})
     ),
-    SwitchKind.TOFINO: Capabilities(),
-    SwitchKind.TOFINO2: Capabilities(),
+    SwitchKind.TOFINO: _TOFINO,
+    SwitchKind.TOFINO2: _TOFINO,
     SwitchKind.ENGINE: Capabilities((Mode.TERMINATED,), frozenset(Operation)),
     SwitchKind.PLAIN: Capabilities(),
 }

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from epic.ir import wire
+from epic.ir import tofino, wire
 from epic.ir.topology import Topology
 
 _FLOW = struct.Struct("!IIBHH")
@@ -27,23 +27,35 @@ def choose(flow: int, switch_salt: int, hops: int) -> int:
     return ((flow * switch_salt & 0xFFFFFFFF) >> 16) * hops >> 16
 
 
+def port_index(topology: Topology, switch: str, flow: int, hops: int) -> int:
+    """A Tofino cannot multiply, so it looks up the choice for the flow's last byte in a table."""
+    is_tofino = topology.switches[switch].kind in tofino.CHIPS
+    return choose(flow % tofino.ECMP_BUCKETS if is_tofino else flow, salt(switch), hops)
+
+
 def trace(topology: Topology, source: str, destination: str, flow: int) -> tuple[str, ...]:
     path = [source] if source in topology.switches else [source, topology.home(source)]
     while path[-1] != destination:
         ports = topology.ports_toward(path[-1], destination)
-        path.append(ports[choose(flow, salt(path[-1]), len(ports))].peer if len(ports) > 1 else ports[0].peer)
+        path.append(ports[port_index(topology, path[-1], flow, len(ports))].peer if len(ports) > 1 else ports[0].peer)
     return tuple(path)
 
 
-def pin(topology: Topology, path: Sequence[str], source: int, destination: int) -> int:
-    """A source port with which packets between these addresses follow a shortest path; failing that, any."""
+def follower(topology: Topology, path: Sequence[str], source: int, destination: int) -> Callable[[int], bool]:
+    """Tells whether packets between these addresses follow a shortest path, given their source port."""
     forks = []
     for node, following in pairwise(path):
         ports = topology.ports_toward(node, path[-1]) if node in topology.switches else []
         if len(ports) > 1:
-            forks.append((salt(node), len(ports), ports.index(topology.port(node, following))))
-    for source_port in wire.SOURCE_PORTS:
+            forks.append((node, len(ports), ports.index(topology.port(node, following))))
+
+    def follows(source_port: int) -> bool:
         flow = flow_hash(source, destination, source_port)
-        if all(choose(flow, switch_salt, hops) == wanted for switch_salt, hops, wanted in forks):
-            return source_port
-    return wire.SOURCE_PORTS[0]
+        return all(port_index(topology, node, flow, hops) == wanted for node, hops, wanted in forks)
+
+    return follows
+
+
+def pin(topology: Topology, path: Sequence[str], source: int, destination: int) -> int:
+    """A source port with which packets between these addresses follow a shortest path; failing that, any."""
+    return next(filter(follower(topology, path, source, destination), wire.SOURCE_PORTS), wire.SOURCE_PORTS[0])

@@ -18,7 +18,10 @@ class Switch:
     name: str
     kind: SwitchKind
     memory: int
-    """Bytes set aside for aggregation."""
+    """Bytes set aside for aggregation; on a Tofino, in each pipe."""
+    pipes: int = 4
+    breakout: int = 0
+    """How many ports share each of a Tofino's cages; 0 for as few as will do."""
 
 
 @dataclass(frozen=True)

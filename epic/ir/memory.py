@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from epic.ir import wire
+from epic.ir import tofino, wire
 from epic.ir.fabric import Switch
 from epic.ir.plan import Tree
 from epic.ir.types import Mode, SwitchKind
@@ -45,6 +45,9 @@ _SIXTY_FOURTHS = Footprint(slots=1, cells=53, arrivals=8, edges=1, trees=1)
 
 def capacity(switch: Switch) -> Footprint:
     """A fixed split of the memory, so that the P4 does not depend on the groups that use it."""
+    if switch.kind in tofino.CHIPS:
+        slots, arrivals = tofino.registers(switch.memory)
+        return Footprint(slots, slots, arrivals, tofino.MAX_EDGES, tofino.MAX_TREES)
     room = Footprint(
         *(switch.memory * share // 64 // size for share, size in zip(_SIXTY_FOURTHS, _ENTRY_BYTES, strict=True))
     )
@@ -62,5 +65,5 @@ def footprints(tree: Tree) -> dict[str, Footprint]:
             needs[node.switch] = Footprint(0, buffers * wire.cells(tree.payload), 0, below + above, 1)
         else:
             cells = tree.slots * wire.cells(tree.payload)
-            needs[node.switch] = Footprint(tree.slots, cells, tree.slots * below, below + above, 1)
+            needs[node.switch] = Footprint(tree.slots, cells, tree.slots * (below + above), below + above, 1)
     return needs

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from epic.ir import wire
+from epic.ir import tofino, wire
 from epic.ir.plan import Circle, Edge, Tree
+from epic.ir.tofino_ports import recirculation_seconds
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
 
@@ -17,6 +18,8 @@ SWITCH_LATENCY = 400e-9
 """Seconds from the last bit in to the first bit out, as the simulator and the cost model both assume."""
 MIN_WINDOW = 64
 """Covers the scheduling delays of software hosts and switches, which no link's delay shows."""
+_QUEUED_WINDOWS = 8
+"""Of each child's repeats, at a Tofino's recirculation port. Timers that do not outlast that queue only add to it."""
 
 Path = Sequence[str]
 Hop = tuple[str, str]
@@ -44,6 +47,10 @@ def path_latency(path: Path, topology: Topology) -> Latency:
 
 def node_latency(switch: str, mode: Mode, topology: Topology) -> Latency:
     """Of passing through an aggregating switch once."""
+    if topology.switches[switch].kind in tofino.CHIPS:
+        # Every result takes a lap for its ICRC. The lap that only a full payload takes is spread over its bytes.
+        harvest = SWITCH_LATENCY / tofino.PAYLOAD
+        return Latency(2 * SWITCH_LATENCY - harvest * wire.packet_bytes(0), harvest + 16 / tofino.RECIRCULATION_RATE)
     if mode is not Mode.TERMINATED:
         return Latency(SWITCH_LATENCY)
     inside = topology.processor_wire(switch)
@@ -69,8 +76,11 @@ class TreeTiming:
     def __init__(self, tree: Tree, topology: Topology) -> None:
         self._tree, self._topology, self._modes = tree, topology, tree.modes
         self.busy = link_seconds(both_ways(tree), topology)
-        self.step = max(self.busy.values()) * wire.packet_bytes(tree.payload)
+        self.per_byte = max(*self.busy.values(), recirculation_seconds(tree, topology))
+        self.step = self.per_byte * wire.packet_bytes(tree.payload)
         """Seconds for which a full step occupies the busiest link."""
+        self._repeats = recirculation_seconds(tree, topology, repeated=True) * wire.packet_bytes(tree.payload)
+        self.repeated_step = max(self.step, self._repeats)
         self.round_trip = max(each.of(tree.payload) for each in self.round_trips())
 
     def round_trips(self, queueing: bool = False) -> set[Latency]:
@@ -105,7 +115,8 @@ class TreeTiming:
 
     def timeout_ns(self, edge: Edge) -> int:
         """Long enough for a whole window to be answered."""
-        return round(1e9 * (2 * self.ack_delay(edge) + self._tree.window * self.step))
+        step = max(self.step, _QUEUED_WINDOWS * self._repeats)
+        return round(1e9 * (2 * self.ack_delay(edge) + self._tree.window * step))
 
 
 class CircleTiming:

@@ -14,6 +14,7 @@ from pathlib import Path
 from epic import native
 from epic.emit.bundle import Bundle
 from epic.errors import ToolError
+from epic.ir import tofino
 from epic.ir.entries import SwitchEntries
 from epic.lab.network import Network
 from epic.lab.processes import Remote
@@ -45,7 +46,9 @@ def compile_program(text: str) -> Path:
 
 
 def compile_programs(bundle: Bundle) -> dict[str, Path]:
-    return {switch.name: compile_program(bundle.program(switch.name)) for switch in bundle.plan.fabric.switches}
+    """BMv2 cannot run a Tofino's program."""
+    names = (switch.name for switch in bundle.plan.fabric.switches if switch.kind not in tofino.CHIPS)
+    return {name: compile_program(bundle.program(name)) for name in names}
 
 
 class Bmv2Switch:

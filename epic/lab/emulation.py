@@ -40,8 +40,7 @@ def prepare(bundle: Bundle, on: str) -> None:
     if on == "bmv2":
         bmv2.require_client()
         bmv2.compile_programs(bundle)
-    else:
-        build_programs(bundle)
+    build_programs(bundle, on)
 
 
 def _ring_slots(bundle: Bundle) -> int:
@@ -100,15 +99,13 @@ class Emulation:
             network.configure(host, "ip", [neighbour, f"route add default via {gateway} dev eth1 onlink"])
             network.disable_offloads(host)
             self._sinks.append(_roce_sink(network.pid(host)))
-        if on == "bmv2":
-            self._switch_pids = bmv2.start_switches(network, bundle)
-        else:
-            remotes = [
-                Remote.fork(f"switch {name}", network.pid(name), partial(_Embedded, network, bundle, name, program))
-                for name, program in build_programs(bundle).items()
-            ]
-            network.start_services(remotes)
-            self._switch_pids = [remote.pid for remote in remotes]
+        self._switch_pids = bmv2.start_switches(network, bundle) if on == "bmv2" else []
+        remotes = [
+            Remote.fork(f"switch {name}", network.pid(name), partial(_Embedded, network, bundle, name, program))
+            for name, program in build_programs(bundle, on).items()
+        ]
+        network.start_services(remotes)
+        self._switch_pids += [remote.pid for remote in remotes]
         for switch, config in processors.items():
             make = partial(_ProcessorNode, config, _ring_slots(bundle), self._options.min_retransmit_ns)
             network.start_services([Remote.fork(f"the processor of {switch}", network.pid(processor_of(switch)), make)])

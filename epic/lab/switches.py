@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from epic.emit.bundle import Bundle
+from epic.ir import tofino
 from epic.softswitch.switch import EmbeddedSwitch, Program, load_program
 
 
-def build_programs(bundle: Bundle) -> dict[str, Program]:
-    """Switches that run the same text share one build."""
+def build_programs(bundle: Bundle, on: str = "sim") -> dict[str, Program]:
+    """Switches that run the same text share one build. Beside BMv2, only Tofinos are embedded."""
+    switches = [each for each in bundle.plan.fabric.switches if on != "bmv2" or each.kind in tofino.CHIPS]
     built: dict[str, Program] = {}
-    for switch in bundle.plan.fabric.switches:
+    for switch in switches:
         if bundle.program(switch.name) not in built:
             built[bundle.program(switch.name)] = load_program(f"switch/{switch.name}.p4", bundle.program(switch.name))
-    return {switch.name: built[bundle.program(switch.name)] for switch in bundle.plan.fabric.switches}
+    return {switch.name: built[bundle.program(switch.name)] for switch in switches}
 
 
 def start_switches(bundle: Bundle) -> dict[str, EmbeddedSwitch]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from epic.errors import SourceError, Span
+from epic.ir import tofino
 from epic.ir.fabric import MAX_HOSTS, MAX_LINKS, MAX_PORTS, MAX_SWITCHES, Fabric, Link, Switch, Wire
 from epic.ir.memory import DEFAULT_MEMORY
+from epic.ir.tofino_ports import misfit
 from epic.ir.types import SwitchKind
 from epic.ir.units import NAME
 
@@ -20,6 +22,7 @@ class FabricBuilder:
         self.switches: dict[str, Switch] = {}
         self._links: list[Link] = []
         self._ports: Counter[str] = Counter()
+        self._taken: defaultdict[str, set[int]] = defaultdict(set)
         self._declared: dict[str, Span] = {}
 
     def reserve(self, span: Span, hosts: int = 0, switches: int = 0, links: int = 0) -> None:
@@ -37,11 +40,19 @@ class FabricBuilder:
         self._declare(name, span)
         self.hosts[name] = span
 
-    def add_switch(self, name: str, span: Span, kind: SwitchKind | None = None, memory: int | None = None) -> None:
+    def add_switch(
+        self, name: str, span: Span, kind: SwitchKind | None = None, memory: int | None = None, **layout: int
+    ) -> None:
         self.reserve(span, switches=1)
         self._declare(name, span)
         kind = kind or self.default_kind
-        self.switches[name] = Switch(name, kind, DEFAULT_MEMORY[kind] if memory is None else memory)
+        self.switches[name] = Switch(name, kind, DEFAULT_MEMORY[kind] if memory is None else memory, **layout)
+
+    def continue_at(self, switch: str, port: int, span: Span) -> None:
+        """Numbers the switch's next links from this port on."""
+        if switch in self.hosts:
+            raise SourceError(span, f"'{switch}' is a host, so its ports cannot be named", "name those of the switch")
+        self._ports[switch] = port - 1
 
     def add_link(self, a: str, b: str, wire: Wire, span: Span, ports: tuple[int, int] = (0, 0)) -> None:
         """A port of 0 is the node's next. Give either all of a node's ports or none."""
@@ -55,12 +66,20 @@ class FabricBuilder:
             self._ports[node] += 1
             if self._ports[node] > MAX_PORTS:
                 raise SourceError(span, f"'{node}' has more than {MAX_PORTS} links", "add a tier of switches")
-        self._links.append(Link(a, ports[0] or self._ports[a], b, ports[1] or self._ports[b], wire))
+        link = Link(a, ports[0] or self._ports[a], b, ports[1] or self._ports[b], wire)
+        for node, port in ((a, link.a_port), (b, link.b_port)):
+            if port in self._taken[node]:
+                raise SourceError(span, f"port {port} of '{node}' has two links", "name a free port")
+            self._taken[node].add(port)
+        self._links.append(link)
 
     def build(self) -> Fabric:
         for host, span in self.hosts.items():
             if not self._ports[host]:
                 raise SourceError(span, f"host '{host}' has no link", "link it to a switch")
+        for name, switch in self.switches.items():
+            if switch.kind in tofino.CHIPS and (fault := misfit(switch, max(self._taken[name], default=0))):
+                raise SourceError(self._declared[name.lower()], *fault)
         return Fabric(self.name, tuple(self.hosts), tuple(self.switches.values()), tuple(self._links))
 
     def _declare(self, name: str, span: Span) -> None:

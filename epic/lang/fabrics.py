@@ -6,7 +6,7 @@ from itertools import product
 
 from epic.errors import SourceError, Span, suggest
 from epic.ir import units
-from epic.ir.fabric import MAX_HOSTS, Fabric, Wire
+from epic.ir.fabric import MAX_HOSTS, MAX_PORTS, Fabric, Wire
 from epic.ir.memory import MAX_MEMORY
 from epic.ir.types import SwitchKind
 from epic.lang import values
@@ -21,7 +21,12 @@ WIRE_READERS: values.Readers = {
     "mtu": between(576, 9216, units.parse_size),
     "loss": units.parse_fraction,
 }
-_SWITCH_READERS: values.Readers = {"memory": between(0, MAX_MEMORY, units.parse_size)}
+_SWITCH_READERS: values.Readers = {
+    "memory": between(0, MAX_MEMORY, units.parse_size),
+    "pipes": between(1, 4),
+    "breakout": between(1, 8),
+}
+_PORT_READERS: values.Readers = dict.fromkeys(("left_port", "right_port"), between(1, MAX_PORTS))
 _CLOS_READERS: values.Readers = {
     **{name: between(1, MAX_HOSTS) for name in ("pods", "leaves", "hosts", "spines")},
     "cores": between(0, MAX_HOSTS),
@@ -61,10 +66,15 @@ def _read_body(source: Source, body: Node, builder: FabricBuilder, names: NodeNa
     for statement in tokens(body):
         if statement.data == "link":
             left, right, attributes = tokens(statement)
-            wire = Wire(**values.attributes(source, tokens(attributes), WIRE_READERS))
+            settings = values.attributes(source, tokens(attributes), {**WIRE_READERS, **_PORT_READERS})
+            first_ports = [settings.pop(name, 0) for name in _PORT_READERS]
+            wire = Wire(**settings)
             sides = names.resolve(source, left), names.resolve(source, right)
             span = source.span(sides[0][0][1])
             builder.reserve(span, links=len(sides[0]) * len(sides[1]))
+            for side, port in zip(sides, first_ports, strict=True):
+                for node, token in side if port else ():
+                    builder.continue_at(node, port, source.span(token))
             for (a, _), (b, _) in product(*sides):
                 builder.add_link(a, b, wire, span)
 
@@ -107,14 +117,14 @@ def _read_clos(source: Source, generator: Node, builder: FabricBuilder, names: N
         hint = f"make cores a positive multiple of {spines}"
         raise SourceError(span, f"{cores} cores cannot be split evenly among a pod's {spines} spines", hint)
     settings = values.attributes(source, tokens(attributes), {**WIRE_READERS, **_SWITCH_READERS})
-    memory = settings.pop("memory", None)
+    switch_settings = {name: settings.pop(name) for name in _SWITCH_READERS if name in settings}
     wire = Wire(**settings)
     links = pods * (leaves * (hosts + spines) + cores)
     builder.reserve(span, pods * leaves * hosts, pods * (leaves + spines) + cores, links)
 
     for tier, count in (("leaf", pods * leaves), ("spine", pods * spines), ("core", cores)):
         for switch in names.add_array(tier, count):
-            builder.add_switch(switch, span, memory=memory)
+            builder.add_switch(switch, span, **switch_settings)
     for index, host in enumerate(names.add_array("host", pods * leaves * hosts)):
         builder.add_host(host, span)
         builder.add_link(host, f"leaf{index // hosts}", wire, span)

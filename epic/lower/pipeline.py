@@ -14,8 +14,17 @@ from epic.lower.context import Context
 from epic.lower.queue_pairs import number_queue_pairs
 from epic.lower.routes import compute_routes
 from epic.lower.source_ports import pin_edges
+from epic.lower.tofino_tables import check_tofino_tables
 
-PASSES = (assign_addresses, compute_routes, seat_groups, choose_algorithms, pin_edges, number_queue_pairs)
+PASSES = (
+    assign_addresses,
+    compute_routes,
+    seat_groups,
+    choose_algorithms,
+    pin_edges,
+    number_queue_pairs,
+    check_tofino_tables,
+)
 
 
 def lower(program: Program, mode: Mode = Mode.AUTO) -> Plan:

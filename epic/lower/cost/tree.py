@@ -19,7 +19,7 @@ class TreeCost:
     def __init__(self, tree: Tree, topology: Topology) -> None:
         timing = TreeTiming(tree, topology)
         self._tree, self._ranks, self._trips = tree, len(tree.hosts), timing.round_trips(queueing=True)
-        self._per_byte = max(timing.busy.values())
+        self._per_byte = timing.per_byte
         per_hop = set(tree.modes.values()) != {Mode.TRANSLATED}
         self._ack_bytes = wire.ACK_BYTES * (1 if per_hop else min(1, _ACKS_PER_WINDOW / tree.window))
         self._stall, self._timeout = _loss_costs(tree, timing, topology)
@@ -61,4 +61,4 @@ def _loss_costs(tree: Tree, timing: TreeTiming, topology: Topology) -> tuple[flo
     shared = [chance for edge, chance in lossy if modes[edge.parent] is Mode.TRANSLATED]
     local = [chance for edge, chance in lossy if modes[edge.parent] is not Mode.TRANSLATED]
     overhead = end_to_end_overhead(shared * 2, tree.window, timing.round_trip / timing.step)
-    return (overhead + per_hop_overhead(local * 2, tree.window)) * timing.step, timeout
+    return (overhead + per_hop_overhead(local * 2, tree.window)) * timing.repeated_step, timeout

@@ -1,0 +1,68 @@
+"""The program of a Tofino, and the numbers that it shares with its entries."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from functools import cache
+from itertools import pairwise
+from types import SimpleNamespace
+
+from epic.emit.render import render
+from epic.ir import tofino, wire
+
+PROGRESS_FULL = 2
+_LANES_PER_HASH = 16
+"""Half of what a stage's crossbar carries, which leaves the rest to the registers."""
+
+
+class Lap(IntEnum):
+    FIRST = 0
+    HARVEST = 1
+    SEAL = 2
+
+
+class Recipient(IntEnum):
+    NOBODY = 0
+    SENDER = 1
+    PARENT = 2
+    CHILDREN = 3
+
+
+class Event(IntEnum):
+    """The indices of the counter `events`."""
+
+    ABSORBED = 0
+    COMPLETED = 1
+    REPEATED = 2
+    RELAYED = 3
+    REFLECTED = 4
+
+
+def _parts() -> dict[int, range]:
+    """The lanes that each size of payload has in front of those of the next smaller size."""
+    sizes = tofino.PAYLOAD_SIZES[::-1]
+    return {size: range(tofino.LANES - size // 4, tofino.LANES - smaller // 4) for size, smaller in pairwise(sizes)}
+
+
+@cache
+def tofino_program(chip: tofino.Chip, memory: int) -> str:
+    parts, (slots, arrivals) = _parts(), tofino.registers(memory)
+    part_of = {lane: size for size, lanes in parts.items() for lane in lanes}
+    return render(
+        "p4/tna/switch.p4.j2",
+        aggregates=True,
+        capacity=SimpleNamespace(slots=max(slots, 1), arrivals=max(arrivals, 1)),
+        chip=chip,
+        events=list(Event),
+        lane=lambda number: f"hdr.part{part_of[number]}.lane{number}",
+        lanes=tofino.LANES,
+        laps={lap.name: lap.value for lap in Lap},
+        part_of=part_of.get,
+        parts=parts,
+        pieces=[range(first, first + _LANES_PER_HASH) for first in range(0, tofino.LANES, _LANES_PER_HASH)],
+        progress_full=PROGRESS_FULL,
+        recipients={each.name: each.value for each in Recipient},
+        sizes=tofino.PAYLOAD_SIZES,
+        tables=tofino.TABLE_SIZES,
+        wire=wire,
+    )
