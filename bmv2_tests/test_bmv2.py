@@ -3,7 +3,8 @@ import pytest
 import epic
 from epic.lab.bmv2 import compile_programs
 from epic.lab.settings import Faults
-from tests.support import DATA, EXAMPLES, need, need_mininet, run_right
+from tests.support import DATA, EXAMPLES, compile_text, need, need_mininet, run_right
+from tests.test_tofino import RACKS
 
 
 @pytest.mark.parametrize("spec", [EXAMPLES / "allreduce.epic", EXAMPLES / "pod.epic", DATA / "ir" / "two_racks.epic"])
@@ -20,3 +21,12 @@ def test_bmv2_gives_the_simulators_bits(spec, loss, mode):
     emulated = run_right(bundle, on="bmv2", faults=Faults(loss))
     for name, simulated in run_right(bundle).items():
         assert emulated[name].outputs.tobytes() == simulated.outputs.tobytes()
+
+
+def test_bmv2_shares_a_tree_with_an_embedded_tofino():
+    need_mininet()
+    need(modules=["p4runtime_sh"])
+    text = RACKS.format("tofino", "bmv2", "tofino") + "collective c = reduce_scatter(sum) of int32[6000] over g"
+    bundle = compile_text(text.replace("window = 4", "payload = 256"), mode="translated")
+    assert len(bundle.plan.groups[0].trees[0].aggregators) == 3
+    run_right(bundle, on="bmv2")
