@@ -116,3 +116,9 @@ def test_refusals_and_falling_back_from_a_switch_that_has_the_wrong_numbers(imag
         "these queue pairs could not be made, or have been used",
     ]
     assert done.faults == ALL_RIGHT
+
+
+def test_six_collectives_through_a_tofino(image):
+    """Its ICRC holds only by way of unusual identifications and source ports, which a real peer must accept."""
+    plan = planned(SPEC.replace("int64", "int32"), target="tofino", mode="translated")
+    assert isolated(one_round, image, plan).faults == ALL_RIGHT
