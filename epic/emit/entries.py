@@ -25,18 +25,12 @@ _PAYLOADS = [
 def switch_entries(plan: Plan) -> dict[str, SwitchEntries]:
     topology = Topology(plan.fabric)
     macs = {node: format_mac(wire.mac_of(plan.address(node))) for node in topology.ports}
-    tofinos = {
-        switch.name: TofinoWriter(plan, topology, switch.name, macs)
-        for switch in plan.fabric.switches
-        if switch.kind in tofino.CHIPS
-    }
-    entries = {
-        name: tofinos[name].entries
-        if name in tofinos
-        else SwitchEntries(tables=list(_routing(plan, topology, name, macs)))
-        for name in topology.switches
-    }
+    entries = {name: SwitchEntries() for name in topology.switches}
     for switch in plan.fabric.switches:
+        if switch.kind in tofino.CHIPS:
+            TofinoWriter(plan, topology, switch.name, entries[switch.name]).write_routing(macs)
+        else:
+            entries[switch.name].tables.extend(_routing(plan, topology, switch.name, macs))
         if can_aggregate(switch):
             entries[switch.name].tables.extend(_PAYLOADS)
     tree_ids: Counter[str] = Counter()
@@ -45,10 +39,7 @@ def switch_entries(plan: Plan) -> dict[str, SwitchEntries]:
             writer = _TreeWriter(plan, topology, group, tree)
             for node in (node for node in tree.aggregators if node.mode is not Mode.TERMINATED):
                 tree_ids[node.switch] += 1
-                if node.switch in tofinos:
-                    tofinos[node.switch].write(tree, node, tree_ids[node.switch], _ack_interval(tree))
-                else:
-                    writer.write(node, tree_ids[node.switch], entries[node.switch])
+                writer.write(node, tree_ids[node.switch], entries[node.switch])
     return entries
 
 
@@ -101,6 +92,10 @@ class _TreeWriter:
         self._upward = {edge.child: edge for edge in tree.edges}
 
     def write(self, node: Aggregator, tree_id: int, entries: SwitchEntries) -> None:
+        if self._topology.switches[node.switch].kind in tofino.CHIPS:
+            writer = TofinoWriter(self._plan, self._topology, node.switch, entries)
+            writer.write_tree(self._tree, node, tree_id, _ack_interval(self._tree))
+            return
         down = [
             _End(edge.parent_qpn, edge.child, edge.child_qpn, edge.parent_source_port, edge.path[-2], index)
             for index, edge in enumerate(self._children[node.switch])
@@ -185,7 +180,7 @@ class _TreeWriter:
 def tree_entries(
     plan: Plan, topology: Topology, group: GroupPlan, tree_ids: dict[str, int]
 ) -> dict[str, SwitchEntries]:
-    """What one group adds to each of its v1model switches, under the tree id that it has there."""
+    """What one group adds to each of its switches, under the tree id that it has there."""
     entries = {}
     for tree in group.trees:
         writer = _TreeWriter(plan, topology, group, tree)

@@ -29,20 +29,21 @@ class _End(NamedTuple):
 
 
 class TofinoWriter:
-    def __init__(self, plan: Plan, topology: Topology, switch: str, macs: dict[str, str]) -> None:
+    def __init__(self, plan: Plan, topology: Topology, switch: str, entries: SwitchEntries) -> None:
         self._plan, self._topology, self._switch, self._panel = plan, topology, switch, Panel(topology, switch)
-        self._pipes = range(topology.switches[switch].pipes)
-        self.entries = SwitchEntries(
-            tables=list(self._routing()),
-            ports=[self._panel.binding(port) for port in topology.ports[switch]],
-            recirculation=[self._panel.recirculation_port(pipe) for pipe in self._pipes],
-        )
-        for port, binding in zip(topology.ports[switch], self.entries.ports, strict=True):
-            ends: dict[str, Value] = {"source": macs[switch], "destination": macs[port.peer]}
-            self._add("neighbours.macs", {"port": binding.device_port}, "set_macs", **ends)
+        self._pipes, self._entries = range(topology.switches[switch].pipes), entries
+
+    def write_routing(self, macs: dict[str, str]) -> None:
+        """What the switch needs whichever trees it is in."""
+        self._entries.tables.extend(self._routing())
+        self._entries.recirculation.extend(map(self._panel.recirculation_port, self._pipes))
+        for port in self._topology.ports[self._switch]:
+            self._entries.ports.append(self._panel.binding(port))
+            ends: dict[str, Value] = {"source": macs[self._switch], "destination": macs[port.peer]}
+            self._add("neighbours.macs", {"port": self._panel.device_port(port.number)}, "set_macs", **ends)
 
     def _add(self, table: str, match: dict[str, Value], action: str, **parameters: Value) -> None:
-        self.entries.tables.append(TableEntry(table, match, action, parameters))
+        self._entries.tables.append(TableEntry(table, match, action, parameters))
 
     def _routing(self) -> Iterator[TableEntry]:
         groups: dict[tuple[int, ...], int] = {}
@@ -59,7 +60,7 @@ class TofinoWriter:
                 port = self._panel.device_port(ports[ecmp.choose(bucket, salt, len(ports))])
                 yield TableEntry("routing.next_hops", {"group": group, "bucket": bucket}, "forward", {"port": port})
 
-    def write(self, tree: Tree, node: Aggregator, tree_id: int, ack_interval: int) -> None:
+    def write_tree(self, tree: Tree, node: Aggregator, tree_id: int, ack_interval: int) -> None:
         children = tree.children()[self._switch]
         up = next((edge for edge in tree.edges if edge.child == self._switch), None)
         ends = [_End(edge.parent_qpn, edge.child_qpn, edge.path[::-1], True) for edge in children]
@@ -80,7 +81,7 @@ class TofinoWriter:
             )
             self._add("send.ports", {"edge": end.edge}, "leave_by", port=self._port(end))
         replicas = [Replica(self._port(end), end.edge) for end in ends if end.is_child]
-        self.entries.multicast.append(MulticastGroup(tree_id, replicas))
+        self._entries.multicast.append(MulticastGroup(tree_id, replicas))
 
         settings = {"opening": PROGRESS_FULL + len(children) - 1, "parent_edge": ends[-1].edge if up else 0}
         for pipe in self._pipes:
