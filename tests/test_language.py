@@ -23,6 +23,7 @@ MISTAKES = [
     (GROUP + "collective c = allreduce(sum) of int32[-1] over g", 2, 40, "negative"),
     (GROUP + SUM + SUM, 3, 12, "rename one of them"),
     (GROUP, 1, 1, "add a line such as"),
+    ("group g = host[*]\n" + SUM, 1, 11, "write 'N ranks'"),
     ("group g = 0 ranks\n" + SUM, 1, 11, "from 1 to 4096"),
     ("group g = 4 ranks { window = 3 }\n" + SUM, 1, 30, "a power of two"),
     ("group g = 4 ranks { windw = 4 }\n" + SUM, 1, 21, "did you mean 'window'?"),

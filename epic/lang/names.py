@@ -72,6 +72,10 @@ class NodeNames:
                 raise source.error(name, f"'{name}' is a single node", f"write '{name}' without brackets")
             raise source.error(name, f"unknown node '{name}'", suggest(name, [*self.arrays, *sorted(self.singles)]))
         array = self.arrays[name]
+        if not array:
+            raise source.error(
+                name, f"there is no node in '{name}'", "declare a fabric that has some, or write 'N ranks'"
+            )
         first, last = next(iter(array)), next(reversed(array))
         extent = f"'{name}' has {len(array)} elements, numbered from {first} to {last}"
         if selector is None:
