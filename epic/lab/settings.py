@@ -16,9 +16,15 @@ class Faults:
     reorder: float = 0.0
     duplicate: float = 0.0
     seed: U64 = 0
+    corrupt: float = 0.0
+    """One bit flips, unnoticed by Ethernet's own check."""
+    burst: float = 0.0
+    """This frame and up to 15 that follow it are lost."""
+    late: float = 0.0
+    """A copy arrives up to 4,096 times later than an ordinary duplicate."""
 
     def __bool__(self) -> bool:
-        return bool(self.loss or self.reorder or self.duplicate)
+        return bool(self.loss or self.reorder or self.duplicate or self.corrupt or self.burst or self.late)
 
 
 @dataclass(frozen=True)
