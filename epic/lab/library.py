@@ -26,6 +26,7 @@ def library() -> ctypes.CDLL:
     declare(lab.sim_create, POINTER, POINTER, _U32, ctypes.c_char_p)
     declare(lab.sim_destroy, None, POINTER)
     declare(lab.sim_set_switch, None, POINTER, _U32, POINTER)
+    declare(lab.sim_clear_switch, None, POINTER)
     declare(lab.sim_connect, ctypes.c_bool, POINTER, POINTER)
     declare(lab.sim_add_rank, POINTER, POINTER, _U32, POINTER, _U32, POINTER)
     declare(lab.sim_add_processor, ctypes.c_bool, POINTER, _U32, _U32, POINTER)

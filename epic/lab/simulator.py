@@ -94,26 +94,39 @@ class Simulator:
         self._nodes = {name: index for index, name in enumerate(wiring.ports)}
         self._processors = {switch: to_c(config) for switch, config in processors.items()}
         self._groups: dict[str, Any] = {}
+        self._links = [
+            to_c(_SimLink(*ends, wire.mtu, is_internal(name, peer), wire.rate, wire.delay, wire.loss))
+            for name, ports in wiring.ports.items()
+            for number, peer, peer_port, wire in ports
+            for ends in [(self._nodes[name], number, self._nodes[peer], peer_port)]
+        ]
+        self.switches = start_switches(bundle)
+        self._start()
+
+    def restart(self, settings: Settings) -> None:
+        """Goes back to time zero, with new ranks and blank registers. Much quicker than a new simulator."""
+        self._destroy()
+        self._settings = settings
+        for switch in self.switches.values():
+            self._lab.sim_clear_switch(switch.handle)
+        self._start()
+
+    def _start(self) -> None:
         self._ranks: dict[tuple[str, int], int] = {}
         self._operations: list[Operation] = []
-        self.switches = start_switches(bundle)
-
         chosen = _SimSettings(self._settings.faults, self._settings.buffer, round(timing.SWITCH_LATENCY * 1e12))
         pcap = self._settings.pcap and os.fsencode(self._settings.pcap)
         self._handle = self._lab.sim_create(ctypes.byref(to_c(chosen)), len(self._nodes), pcap)
         if not self._handle:
             raise ToolError(f"cannot start the simulator: {os.strerror(ctypes.get_errno())}")
-        weakref.finalize(self, self._lab.sim_destroy, self._handle)
+        self._destroy = weakref.finalize(self, self._lab.sim_destroy, self._handle)
         for name, switch in self.switches.items():
             self._lab.sim_set_switch(self._handle, self._nodes[name], switch.handle)
         for name, config in self._processors.items():
             nodes = self._nodes[processor_of(name)], self._nodes[name]
             _allocated(self._lab.sim_add_processor(self._handle, *nodes, ctypes.byref(config)))
-        for name, ports in wiring.ports.items():
-            for number, peer, peer_port, wire in ports:
-                ends = self._nodes[name], number, self._nodes[peer], peer_port
-                link = _SimLink(*ends, wire.mtu, is_internal(name, peer), wire.rate, wire.delay, wire.loss)
-                _allocated(self._lab.sim_connect(self._handle, ctypes.byref(to_c(link))))
+        for link in self._links:
+            _allocated(self._lab.sim_connect(self._handle, ctypes.byref(link)))
 
     def call(self, group: str, rank: int, call: Call, input: Array, output: Array, pause: float = 0.0) -> Operation:
         """Queues a call, which the rank makes `pause` seconds after its previous one."""

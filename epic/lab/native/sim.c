@@ -43,6 +43,8 @@ void sim_destroy(sim *self)
 
 void sim_set_switch(sim *self, uint32_t node, p4_switch *sw) { self->nodes[node].sw = sw; }
 
+void sim_clear_switch(p4_switch *sw) { memset(sw->registers, 0, sw->register_bytes); }
+
 bool sim_connect(sim *self, const sim_link *link)
 {
     sim_node *node = &self->nodes[link->node];

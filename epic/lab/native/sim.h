@@ -81,6 +81,7 @@ typedef enum { SIM_FINISHED, SIM_RUNNING, SIM_OUT_OF_MEMORY, SIM_CANNOT_CAPTURE 
 sim *sim_create(const sim_settings *settings, uint32_t nodes, const char *capture_path);
 void sim_destroy(sim *self);
 void sim_set_switch(sim *self, uint32_t node, p4_switch *sw);
+void sim_clear_switch(p4_switch *sw);
 bool sim_connect(sim *self, const sim_link *link);
 sim_rank *sim_add_rank(sim *self, uint32_t node, const epic_group *group, uint32_t rank, const epic_options *options);
 bool sim_add_processor(sim *self, uint32_t node, uint32_t switch_node, const processor_config *config);
