@@ -61,6 +61,12 @@ def test_full_buffers_drop_frames_that_are_then_resent():
     assert run_right(bundle)["i"].retransmissions == 0 < run_right(bundle, buffer=16384)["i"].retransmissions
 
 
+def test_a_full_buffer_does_not_starve_the_same_rank_for_ever():
+    fabric = """fabric f { switch rack : plain switch top host h[4] link rack, h[3] -- top
+        link h[0] -- rack { rate = 400Gbps }  link h[1:3] -- rack }"""
+    run_right(sums("h[*] { window = 4 }", 8000, fabric), buffer=8192)
+
+
 def test_virtual_time_follows_the_links():
     bundle = sums("4 ranks", "1Mi")
     on_the_wire = 1024 * (4096 + 86) * 8

@@ -15,13 +15,22 @@ static softrc_request *request_at(softrc_queue *queue, uint64_t number)
     return &queue->requester.requests[number % queue->spec.send_depth];
 }
 
+/* Up to a quarter less, by a share of the connection's own. Ranks in lock step would otherwise retry in step for ever,
+ * and a full buffer would drop the same one's packets each time. */
+static uint64_t staggered(const softrc *rc, const softrc_queue *queue, uint64_t interval)
+{
+    uint32_t hash = rc->settings.address * 0x9E3779B1u + queue->spec.connection.qpn * 0x85EBCA6Bu;
+    return interval - interval / 4096 * (hash >> 22);
+}
+
 static void arm_timer(const softrc *rc, softrc_queue *queue, uint64_t now)
 {
     softrc_requester *requester = &queue->requester;
     uint64_t base = larger(queue->spec.connection.retransmit_ns, rc->settings.min_retransmit_ns);
     uint32_t doublings = requester->backoff > RETRIES_BEFORE_BACKOFF ? requester->backoff - RETRIES_BEFORE_BACKOFF : 0;
     bool waiting = requester->unacked_psn != requester->next_psn;
-    requester->deadline = waiting ? now + larger(base, smaller(base << doublings, MAX_RETRANSMIT_NS)) : EPIC_NEVER;
+    uint64_t backed_off = staggered(rc, queue, smaller(base << doublings, MAX_RETRANSMIT_NS));
+    requester->deadline = waiting ? now + larger(base, backed_off) : EPIC_NEVER;
 }
 
 static void go_back(softrc_requester *requester)
