@@ -107,9 +107,13 @@ class Simulator:
         """Goes back to time zero, with new ranks and blank registers. Much quicker than a new simulator."""
         self._destroy()
         self._settings = settings
-        for switch in self.switches.values():
-            self._lab.sim_clear_switch(switch.handle)
+        for name in self.switches:
+            self.wipe(name)
         self._start()
+
+    def wipe(self, switch: str) -> None:
+        """Blanks a switch's registers, as a reboot would. It keeps its entries."""
+        self._lab.sim_clear_switch(self.switches[switch].handle)
 
     def _start(self) -> None:
         self._ranks: dict[tuple[str, int], int] = {}
