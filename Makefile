@@ -21,6 +21,12 @@ lint: $(VENV)/.lint
 verify: $(VENV)/.core
 	$(BIN)/python -m benchmarks.verify_matrix $(ARGS)
 
+campaign: $(VENV)/.core
+	$(BIN)/python -m epic.verify.campaign $(ARGS)
+
+fuzz: $(VENV)/.fuzz
+	$(BIN)/python -m fuzz $(ARGS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -32,4 +38,4 @@ $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[$*]'
 	touch $@
 
-.PHONY: demo test verbs lint verify
+.PHONY: demo test verbs lint verify campaign fuzz
