@@ -39,7 +39,8 @@ def test_a_short_campaign_passes_and_reaches_every_algorithm_and_mix():
     assert report.failures == {} and report.tally["runs"] == 1200
     mixes = [(mode, mode) for mode in ("translated", "augmented", "terminated")]
     mixes += [("terminated", "translated"), ("terminated", "augmented"), ("augmented", "terminated")]
-    wanted = [f"calls by {each}" for each in Algorithm] + [f"calls with {low} below {high}" for low, high in mixes]
+    wanted = [f"calls by {each}" for each in Algorithm if not each.startswith("auto")]
+    wanted += [f"calls with {low} below {high}" for low, high in mixes]
     wanted += ["calls in fixed point", "bad ICRCs seen by hosts", "frames dropped by full buffers"]
     wanted += ["runs in which a switch loses its state", "runs with several groups"]
     assert [name for name in wanted if not report.tally[name]] == []

@@ -28,7 +28,9 @@ class Bench:
         bundle = Bundle.from_plan(self.scenario.plan)
         self._simulator = Simulator(edit(bundle) if edit else bundle)
         self._topology = Topology(bundle.plan.fabric)
-        modes = (each for group in bundle.plan.groups for tree in group.trees for each in tree.modes.items())
+        modes = [each for group in bundle.plan.groups for tree in group.trees for each in tree.modes.items()]
+        # Tofino 1 does not check the ICRC of what it adds up: it relies on Ethernet's own check.
+        self._checks_icrcs = not any(self._topology.switches[switch].kind is SwitchKind.TOFINO for switch, _ in modes)
         self._stateful = sorted({switch for switch, mode in modes if mode is not Mode.TERMINATED})
         self.wiped: list[str] = []
         self.settings = Settings()
@@ -42,7 +44,7 @@ class Bench:
         self.wiped = chance.sample(self._stateful, 1) if self._stateful and chance.random() < 0.05 else []
         # Falling back takes a word from every rank, and they ask only every 2 s, over the same bad links.
         timeout, fallback = (60.0, 0.1) if self.wiped else (30.0, 0.0)
-        self.settings = Settings(_faults(chance), pcap, timeout, buffer=buffer, fallback=fallback)
+        self.settings = Settings(_faults(chance, self._checks_icrcs), pcap, timeout, buffer=buffer, fallback=fallback)
         simulator.restart(self.settings)
         # From less than a round trip to long enough that the others ask on the side channel.
         longest_pause = chance.choices((0, 1e-5, 1e-3, 2.0), (30, 40, 27, 3))[0]
@@ -89,7 +91,7 @@ class Bench:
             yield from (f"calls with {modes[edge.child]} below {modes[edge.parent]}" for edge in nested)
 
 
-def _faults(chance: Random) -> Faults:
+def _faults(chance: Random, may_corrupt: bool) -> Faults:
     def sometimes(*chances: float) -> float:
         return chance.choice(chances) if chance.random() < 0.6 else 0.0
 
@@ -98,7 +100,7 @@ def _faults(chance: Random) -> Faults:
         reorder=sometimes(0.01, 0.05, 0.2),
         duplicate=sometimes(0.01, 0.05, 0.2),
         seed=chance.getrandbits(64),
-        corrupt=sometimes(0.002, 0.02),
+        corrupt=sometimes(0.002, 0.02) * may_corrupt,
         burst=sometimes(0.001, 0.005),
         late=sometimes(0.01, 0.1),
     )

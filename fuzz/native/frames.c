@@ -12,6 +12,10 @@
 #define TIMEOUT_NS 400000
 #define FALLBACK_NS 30000
 
+/* No scene has a rank outside the process. */
+void sim_sockets_free(sim *self) { (void)self; }
+void sim_sockets_deliver(sim *self, const lab_event *event) { (void)self, (void)event; }
+
 static void *required(void *memory)
 {
     if (!memory)

@@ -43,7 +43,12 @@ void sim_destroy(sim *self)
 
 void sim_set_switch(sim *self, uint32_t node, p4_switch *sw) { self->nodes[node].sw = sw; }
 
-void sim_clear_switch(p4_switch *sw) { memset(sw->registers, 0, sw->register_bytes); }
+void sim_clear_switch(p4_switch *sw)
+{
+    memset(sw->registers, 0, sw->register_bytes);
+    for (uint32_t port = 0; port < P4_PORTS; port++)
+        sw->device_ports[port].busy_until_ps = 0;
+}
 
 bool sim_connect(sim *self, const sim_link *link)
 {
