@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import resource
+import statistics
 import time
 from pathlib import Path
 
@@ -23,7 +24,7 @@ def seconds(text: str) -> float:
 def main() -> None:
     whole = SPEC.read_text()
     rounds = [(seconds(whole.replace("pods = 8", "pods = 1")), seconds(whole)) for _ in range(5)]
-    one, eight = map(min, zip(*rounds, strict=True))
+    one, eight = map(statistics.median, zip(*rounds, strict=True))
     print(f"one pod {one:.3f} s, eight pods {eight:.3f} s")
     conclude(
         Figure("eight pods over one", eight / one, 10, at_most=True),

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from epic.emit.bundle import Bundle
 from epic.errors import InputError, suggest
+from epic.garbage import uncollected
 from epic.ir.plan import Plan
 from epic.ir.program import Program
 from epic.ir.types import Mode, SwitchKind, Word
@@ -38,6 +39,7 @@ def ranks_source(ranks: int) -> Source:
     return Source("--ranks", f"group workers = {ranks} ranks\ncollective start = barrier over workers")
 
 
+@uncollected()
 def plan_source(
     source: Source,
     *,

@@ -19,6 +19,7 @@ from epic.emit.p4 import switch_program
 from epic.emit.render import render
 from epic.errors import InputError
 from epic.files import read_text
+from epic.garbage import uncollected
 from epic.ir import tofino
 from epic.ir.check import InvalidPlan, check_complete
 from epic.ir.entries import ENTRIES_VERSION, SwitchEntries
@@ -35,6 +36,7 @@ class Bundle:
     """Text by relative path."""
 
     @classmethod
+    @uncollected()
     def from_plan(cls, plan: Plan) -> Bundle:
         files = {"plan.json": _to_json(plan)}
         entries = switch_entries(plan)
