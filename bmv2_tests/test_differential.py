@@ -77,4 +77,5 @@ def test_same_frames_out(name, seed, mode):
     for (port, frame), expected in zip(frames, theirs, strict=True):
         # The order of a multicast group's replicas is not defined.
         assert sorted(switch.process(port, frame)) == sorted(expected), frame.hex()
-    assert sum(len(each) > 1 for each in theirs) > 250
+    # Steps completed to the very end. Not all show as several frames, since multicast skips edges that are behind.
+    assert sum(len(each) > 1 for each in theirs) > 200 and any(len(each) > 1 for each in theirs[-50:])
