@@ -13,4 +13,6 @@ model = DistributedDataParallel(make_model(arguments.width))
 train(model, arguments)
 if arguments.save and dist.get_rank() == 0:
     torch.save(model.module.state_dict(), arguments.save)
+# Lets Gloo's threads drop their last tensors, which aborts the process if Python is already exiting.
+dist.barrier()
 dist.destroy_process_group()

@@ -18,4 +18,6 @@ train(model, arguments)
 weights = {name: shard.full_tensor() for name, shard in model.state_dict().items()}
 if arguments.save and dist.get_rank() == 0:
     torch.save(weights, arguments.save)
+# Lets Gloo's threads drop their last tensors, which aborts the process if Python is already exiting.
+dist.barrier()
 dist.destroy_process_group()
