@@ -11,7 +11,11 @@ import click
 
 from epic.errors import EpicError, SourceError
 
-COMMANDS = ("compile", "explain", "run", "bench", "verify", "launch", "manager", "fabric", "flags", "join")
+COMMANDS = (
+    *("compile", "explain", "run", "bench", "verify"),
+    *("launch", "manager", "fabric", "flags", "join"),
+    *("trace", "diagnose", "simulate", "defrag"),
+)
 
 
 class _Commands(click.Group):
