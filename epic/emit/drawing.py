@@ -26,9 +26,15 @@ class Drawing:
     height: float
     boxes: dict[str, Box]
 
+    def line(self, a: str, b: str, shift: float = 0.0) -> str:
+        """An SVG path. A link within a tier bows upward, so that it does not hide behind the nodes between its ends."""
+        start, end = self.boxes[a], self.boxes[b]
+        bend = f"Q{(start.x + end.x) / 2:g} {start.y - 50 + shift:g} " if start.y == end.y else "L"
+        return f"M{start.x + shift:g} {start.y:g}{bend}{end.x + shift:g} {end.y:g}"
+
 
 def draw(topology: Topology) -> Drawing:
-    tiers = _tiers(topology)
+    tiers = find_tiers(topology)
     label_widths = [_LETTER_WIDTH * max(map(len, tier)) + 16 for tier in tiers]
     needed = (
         len(tier) * (label + 8) if len(tier) <= _MOST_LABELS else _UNLABELLED_WIDTH
@@ -50,7 +56,7 @@ def draw(topology: Topology) -> Drawing:
     return Drawing(width, height, boxes)
 
 
-def _tiers(topology: Topology) -> list[list[str]]:
+def find_tiers(topology: Topology) -> list[list[str]]:
     """By distance from the nearest host."""
     order = {name: index for index, name in enumerate(topology.switches)}
     tiers = [sorted(topology.fabric.hosts, key=lambda host: order[topology.home(host)])]

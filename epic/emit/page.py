@@ -44,10 +44,5 @@ def switch_rows(explanation: Explanation) -> list[tuple[str, SwitchRole]]:
 
 
 def _lines(drawing: Drawing, paths: Iterable[Path]) -> str:
-    """An SVG path. A link within a tier bows upward, so that it does not hide behind the nodes between its ends."""
-    commands = []
-    for ends in sorted({tuple(sorted(hop)) for path in paths for hop in pairwise(path)}):
-        a, b = (drawing.boxes[end] for end in ends)
-        bend = f"Q{(a.x + b.x) / 2:g} {a.y - 50:g} " if a.y == b.y else "L"
-        commands.append(f"M{a.x:g} {a.y:g}{bend}{b.x:g} {b.y:g}")
-    return "".join(commands)
+    hops = {(min(hop), max(hop)) for path in paths for hop in pairwise(path)}
+    return "".join(drawing.line(a, b) for a, b in sorted(hops))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 
 from epic.ir import tofino, wire
@@ -12,6 +12,9 @@ from epic.ir.topology import Topology
 
 _FLOW = struct.Struct("!IIBHH")
 _UDP = 17
+
+Egress = tuple[str, int]
+"""One direction of a link: a node, and the port by which it sends."""
 
 
 def salt(switch: str) -> int:
@@ -43,17 +46,29 @@ def trace(topology: Topology, source: str, destination: str, flow: int) -> tuple
 
 def follower(topology: Topology, path: Sequence[str], source: int, destination: int) -> Callable[[int], bool]:
     """Tells whether packets between these addresses follow a shortest path, given their source port."""
+    links = ((node, topology.port(node, following).number) for node, following in pairwise(path))
+    return _follower(topology, links, path[-1], source, destination)
+
+
+def _follower(
+    topology: Topology, links: Iterable[Egress], goal: str, source: int, destination: int
+) -> Callable[[int], bool]:
     forks = []
-    for node, following in pairwise(path):
-        ports = topology.ports_toward(node, path[-1]) if node in topology.switches else []
+    for node, number in links:
+        ports = topology.ports_toward(node, goal) if node in topology.switches else []
         if len(ports) > 1:
-            forks.append((node, len(ports), ports.index(topology.port(node, following))))
+            forks.append((node, len(ports), [port.number for port in ports].index(number)))
 
     def follows(source_port: int) -> bool:
         flow = flow_hash(source, destination, source_port)
         return all(port_index(topology, node, flow, hops) == wanted for node, hops, wanted in forks)
 
     return follows
+
+
+def steer(topology: Topology, links: Iterable[Egress], goal: str, source: int, destination: int) -> int | None:
+    """A source port with which packets on their way to a node take these links, if there is one."""
+    return next(filter(_follower(topology, links, goal, source, destination), wire.SOURCE_PORTS), None)
 
 
 def pin(topology: Topology, path: Sequence[str], source: int, destination: int) -> int:

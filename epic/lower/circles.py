@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from zlib import crc32
 
 from epic.errors import SourceError
 from epic.ir import ecmp, timing, wire
@@ -28,13 +30,23 @@ def seat(plan: Plan, topology: Topology, hosts: Sequence[str]) -> Circle:
     order, load = _by_proximity(topology, hosts), LinkLoad(topology)
     paths, ports = [], []
     for host, following in zip(order, [*order[1:], order[0]], strict=True):
-        paths.append(load.lightest_path(host, following)[1])
+        ends = plan.address(host), plan.address(following)
+        wanted = load.lightest_path(host, following, partial(_turn, topology, host, following))[1]
+        ports.append(ecmp.pin(topology, wanted, *ends))
+        # The hash cannot reach every path, and the plan holds the one that is taken.
+        paths.append(ecmp.trace(topology, host, following, ecmp.flow_hash(*ends, ports[-1])))
         load.add(paths[-1])
-        ports.append(ecmp.pin(topology, paths[-1], plan.address(host), plan.address(following)))
     circle = Circle(tuple(paths), wire.payload_for_mtu(topology.smallest_mtu(hosts)), source_ports=tuple(ports))
     pace = timing.CircleTiming(circle, topology)
     # A ring keeps half of its window in flight.
     return replace(circle, window=timing.window_for(2 * pace.round_trip, pace.step))
+
+
+def _turn(topology: Topology, source: str, destination: str, switch: str) -> int:
+    """Keeps apart rings that are planned apart, as a manager's are: each host of a rack is reached by its own spine."""
+    if switch != topology.home(source):
+        return crc32(f"{switch} {destination}".encode())
+    return crc32(topology.home(destination).encode()) + topology.uplink(destination).peer_port
 
 
 def _by_proximity(topology: Topology, hosts: Sequence[str]) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from itertools import pairwise
 
 from epic.ir.timing import Hop, Path
@@ -23,8 +24,13 @@ class LinkLoad:
         self.add(path)
         self.add(path[::-1])
 
-    def lightest_path(self, source: str, destination: str) -> tuple[float, tuple[str, ...]]:
-        """The shortest path whose busiest link would be least busy, and that link's flows over its rate."""
+    def lightest_path(
+        self, source: str, destination: str, turn: Callable[[str], int] = lambda _: 0
+    ) -> tuple[float, tuple[str, ...]]:
+        """The shortest path whose busiest link would be least busy, and that link's flows over its rate.
+
+        Among equals, a switch takes the first from the port that `turn` gives it.
+        """
         topology = self._topology
         best: dict[str, tuple[float, int, tuple[str, ...]]] = {destination: (0.0, 0, (destination,))}
 
@@ -33,8 +39,8 @@ class LinkLoad:
                 ports = (
                     topology.ports_toward(node, destination) if node in topology.switches else [topology.uplink(node)]
                 )
-                options = []
-                for port in ports:
+                options, first = [], turn(node) % len(ports) if len(ports) > 1 else 0
+                for port in ports[first:] + ports[:first]:
                     (busiest, total, rest), flows = onward(port.peer), self._flows.get((node, port.peer), 0)
                     options.append((max(busiest, (flows + 1) / port.wire.rate), total + flows, rest))
                 busiest, total, rest = min(options, key=lambda option: option[:2])

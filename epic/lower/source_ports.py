@@ -1,27 +1,148 @@
-"""Gives both ends of each tree edge a UDP source port with which ECMP follows the edge's path."""
+"""Spreads all groups' tree edges and rings over the links, and gives each the UDP source port that keeps it there."""
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
-from epic.ir import ecmp
-from epic.ir.plan import Edge, Plan, Tree
-from epic.ir.types import Mode
+from epic.ir import ecmp, tofino
+from epic.ir.plan import Circle, Edge, GroupPlan, Plan, Tree
+from epic.ir.types import Algorithm, Mode
+from epic.lower.balance import Balancer
 from epic.lower.context import Context
+from epic.lower.links import Links, Way
+
+_PATIENCE = 100_000
+_OWN_WEIGHT = 1e6
+"""A collective that runs alone must not get slower, so a stream's neighbours in its own tree or ring count first."""
+
+_Path = tuple[str, ...]
+_Share = tuple[Hashable, ecmp.Egress]
+"""A link as one tree or ring sees it; or, under None, as all do."""
+
+
+class _Stream(NamedTuple):
+    """A tree's edge, which carries data both ways, or a ring's hop."""
+
+    group: str
+    part: str
+    """`trees`, `everyone` or `leaders`."""
+    path: _Path
+    unrouted: frozenset[str] = frozenset()
+    """Its ends that are P4 aggregators. They name their egress port themselves, the first to that neighbour."""
 
 
 def pin_edges(plan: Plan, context: Context) -> Plan:
-    def pin_tree(tree: Tree) -> Tree:
+    topology, links = context.topology, Links(context.topology)
+    streams = [stream for stream in _streams(plan) if topology.home(stream.path[0]) != topology.home(stream.path[-1])]
+    pinner = _Pinner(plan, links, _spread(streams, links))
+    return replace(plan, groups=tuple(map(pinner.group, plan.groups)))
+
+
+def _unrouted(edge: Edge, modes: Mapping[str, Mode]) -> frozenset[str]:
+    return frozenset(end for end in (edge.child, edge.parent) if modes.get(end, Mode.TERMINATED) is not Mode.TERMINATED)
+
+
+def _streams(plan: Plan) -> Iterator[_Stream]:
+    used = {(each.spec.group, choice.algorithm) for each in plan.collectives for choice in each.choices}
+    for group in plan.groups:
+        for tree in group.trees:
+            modes = tree.modes
+            yield from (_Stream(group.name, "trees", edge.path, _unrouted(edge, modes)) for edge in tree.edges)
+        if (group.name, Algorithm.RING) in used:
+            yield from (_Stream(group.name, "everyone", path) for path in group.everyone.paths)
+        if (group.name, Algorithm.HYBRID_RING) in used:
+            yield from (_Stream(group.name, "leaders", path) for path in group.leaders.paths)
+
+
+def _spread(streams: list[_Stream], links: Links) -> dict[_Stream, tuple[_Path, Way]]:
+    """The streams that should move, each with its new path, and the links of that between switches."""
+    topology = links.topology
+    trunks = [tuple(node for node in stream.path if node in topology.switches) for stream in streams]
+
+    def shares(stream: _Stream, way: Way) -> tuple[_Share, ...]:
+        both = way + links.back(way) if stream.part == "trees" else way
+        return tuple((owner, link) for owner in (None, stream[:2]) for link in both)
+
+    @cache
+    def options(index: int) -> list[tuple[_Share, ...]]:
+        stream, trunk = streams[index], trunks[index]
+        # A Tofino's pipes were chosen for these ports, and its ICRC leaves it no free source port.
+        if any(topology.switches[end].kind in tofino.CHIPS for end in stream.unrouted):
+            return []
+        wires = list(topology.wires(trunk))  # Windows, payloads and predictions rest on these.
+        return [
+            shares(stream, way)
+            for way in links.ways(trunk[0], trunk[-1])
+            if [links.ports[link].wire for link in way] == wires and _can_leave(stream, way, links)
+        ]
+
+    def weight(share: _Share) -> float:
+        return links.slowness[share[1]] * (_OWN_WEIGHT if share[0] else 1)
+
+    ends = [(trunk[0], trunk[-1]) for trunk in trunks]
+    ends += [pair[::-1] for stream, pair in zip(streams, ends, strict=True) if stream.part == "trees"]
+    pools: list[list[_Share]] = [[(None, link) for link in pool] for pool in links.pools(ends)]
+    before = [shares(stream, links.along(trunk)) for stream, trunk in zip(streams, trunks, strict=True)]
+    after = Balancer(before, options, weight).balance(pools, _PATIENCE)
+    moved = {}
+    for stream, trunk, old, new in zip(streams, trunks, before, after, strict=True):
+        if new != old:
+            way, start = tuple(link for _, link in new[: len(trunk) - 1]), stream.path.index(trunk[0])
+            moved[stream] = (*stream.path[:start], *links.path(way), *stream.path[start + len(trunk) :]), way
+    return moved
+
+
+def _can_leave(stream: _Stream, way: Way, links: Links) -> bool:
+    firsts = (way[0], *links.back(way[-1:])) if stream.unrouted else ()
+    return all(links.along(links.path((link,))) == (link,) for link in firsts if link[0] in stream.unrouted)
+
+
+class _Pinner:
+    """A stream moves only if some source port takes it to its new links."""
+
+    def __init__(self, plan: Plan, links: Links, moved: dict[_Stream, tuple[_Path, Way]]) -> None:
+        self._plan, self._links, self._topology, self._moved = plan, links, links.topology, moved
+
+    def group(self, group: GroupPlan) -> GroupPlan:
+        return replace(
+            group,
+            trees=tuple(self._tree(group, tree) for tree in group.trees),
+            everyone=self._circle(group, "everyone", group.everyone),
+            leaders=self._circle(group, "leaders", group.leaders),
+        )
+
+    def _circle(self, group: GroupPlan, part: str, circle: Circle) -> Circle:
+        paths, ports = list(circle.paths), list(circle.source_ports)
+        for seat, path in enumerate(circle.paths):
+            if (stream := _Stream(group.name, part, path)) in self._moved:
+                new, way = self._moved[stream]
+                if port := self._steer(stream, new, way):
+                    paths[seat], ports[seat] = new, port
+        return replace(circle, paths=tuple(paths), source_ports=tuple(ports))
+
+    def _tree(self, group: GroupPlan, tree: Tree) -> Tree:
         modes = tree.modes
+        streams = (_Stream(group.name, "trees", edge.path, _unrouted(edge, modes)) for edge in tree.edges)
+        return replace(tree, edges=tuple(map(self._edge, streams, tree.edges)))
 
-        def port(path: tuple[str, ...]) -> int:
-            # A P4 aggregator names its egress port itself. Hosts and engines are routed from the start.
-            hashed = path if modes.get(path[0], Mode.TERMINATED) is Mode.TERMINATED else path[1:]
-            return ecmp.pin(context.topology, hashed, plan.address(path[0]), plan.address(path[-1]))
+    def _edge(self, stream: _Stream, edge: Edge) -> Edge:
+        if stream in self._moved:
+            path, way = self._moved[stream]
+            up, down = self._steer(stream, path, way), self._steer(stream, path[::-1], self._links.back(way))
+            if up and down:
+                return replace(edge, path=path, child_source_port=up, parent_source_port=down)
+        up, down = (
+            ecmp.pin(self._topology, path[path[0] in stream.unrouted :], *self._addresses(path))
+            for path in (edge.path, edge.path[::-1])
+        )
+        return replace(edge, child_source_port=up, parent_source_port=down)
 
-        def pin(edge: Edge) -> Edge:
-            return replace(edge, child_source_port=port(edge.path), parent_source_port=port(edge.path[::-1]))
+    def _steer(self, stream: _Stream, path: _Path, way: Way) -> int | None:
+        hashed = [link for link in way if link[0] not in stream.unrouted]
+        return ecmp.steer(self._topology, hashed, path[-1], *self._addresses(path))
 
-        return replace(tree, edges=tuple(map(pin, tree.edges)))
-
-    return replace(plan, groups=tuple(replace(group, trees=tuple(map(pin_tree, group.trees))) for group in plan.groups))
+    def _addresses(self, path: _Path) -> tuple[int, int]:
+        return self._plan.address(path[0]), self._plan.address(path[-1])
