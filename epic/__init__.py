@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from epic.control.client import connect
     from epic.emit.bundle import Bundle
     from epic.runtime.communicator import Communicator
+    from epic.runtime.migration import Migration, take_over
 
 __all__ = [
     "Bundle",
@@ -19,18 +20,22 @@ __all__ = [
     "Communicator",
     "EpicError",
     "InputError",
+    "Migration",
     "SourceError",
     "ToolError",
     "compile",
     "connect",
+    "take_over",
 ]
 
 # Imported on first use, so that a rank does not load the compiler.
 _HOMES = {
     "Bundle": "epic.emit.bundle",
     "Communicator": "epic.runtime.communicator",
+    "Migration": "epic.runtime.migration",
     "compile": "epic.compiler",
     "connect": "epic.control.client",
+    "take_over": "epic.runtime.migration",
 }
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -20,6 +21,8 @@ Tensor = Any
 _NAME = "epic"
 _OPERATORS: dict[str, Op] = {"SUM": "sum", "AVG": "avg", "MIN": "min", "MAX": "max", "PRODUCT": "prod"}
 _OPERATORS |= {"BAND": "and", "BOR": "or", "BXOR": "xor"}
+_lent: list[Communicator] = []
+"""That of `process_group`, while its block runs."""
 
 
 def _operator(options: Any) -> Op:
@@ -129,7 +132,10 @@ class ProcessGroupEpic(dist.ProcessGroup):  # type: ignore[misc]
     def shutdown(self) -> None:
         for pair in self._pairs.values():
             pair.close()
-        self._comm.close()
+        if self._comm in _lent:
+            self._comm.submit(lambda: None).result()
+        else:
+            self._comm.close()
 
     def abort(self) -> None:
         for pair in self._pairs.values():
@@ -247,8 +253,34 @@ def _only(tensors: list[Tensor], tag: int = 0) -> Tensor:
     return tensors[0]
 
 
+@contextmanager
+def process_group(comm: Communicator) -> Iterator[None]:
+    """Runs torch.distributed on a communicator, which stays open afterwards and can then migrate.
+
+    It needs no store, so it does not depend on the host of rank 0.
+    """
+    if dist.is_initialized():
+        raise InputError("torch.distributed is already initialized: use this in place of init_process_group")
+    _lent.append(comm)
+    try:
+        dist.init_process_group(_NAME, store=dist.HashStore(), rank=comm.rank, world_size=comm.size)
+        yield
+    except BaseException:
+        if dist.is_initialized():
+            dist.group.WORLD.abort()  # Or its end would wait for calls that the others will never make.
+        raise
+    finally:
+        try:
+            if dist.is_initialized():
+                dist.destroy_process_group()
+        finally:
+            _lent.clear()
+
+
 def _create(options: Any, _: object) -> ProcessGroupEpic:
     rank, size, ranks = options.group_rank, options.group_size, options.global_ranks_in_group
+    if _lent:
+        return ProcessGroupEpic(_lent[0].subgroup(ranks) if dist.is_initialized() else _lent[0])
     # A restarted job finds its last group's name in the store, so each start counts its way to a new key.
     key = f"{_NAME}/{(options.store.add(f'{_NAME}/arrivals', 1) - 1) // size}"
     if rank == 0:

@@ -1,6 +1,7 @@
 import ctypes
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -19,7 +20,7 @@ from epic.control.rpc import Security
 from epic.lab.local import LocalFabric
 from epic.lab.managed import Managed
 from epic.lab.settings import Settings
-from tests.support import EPICC, EXAMPLES, compile_text, epicc, need
+from tests.support import DATA, EPICC, EXAMPLES, compile_text, epicc, need
 
 # A group's slots take 512 KiB, and 53/64 of the memory holds slots.
 ROOM_FOR_TWO = """fabric f { switch s { memory = 1300KiB } host h[3] link h[*] -- s }
@@ -250,3 +251,19 @@ def test_plain_torchrun(manage):
         command = [*torchrun, "--nproc-per-node=2", EXAMPLES / "train_ddp.py", "--steps", "3"]
         subprocess.run(command, env=os.environ | {"EPIC_MANAGER": address}, check=True)
         assert status_of(address)["switches"]["s"]["packets"] > 100
+
+
+def test_the_state_of_an_earlier_release_opens(tmp_path):
+    shutil.copy(DATA / "manager-state-1.json", tmp_path / "state")
+    managed = Managed.of(compile_text(ROOM_FOR_TWO, mode="translated"), Terms())
+    with closing(LocalFabric(managed, Settings(), tmp_path / "f")) as fabric:
+        manager = Manager(managed.bundle.plan, managed.hosts, managed.terms, fabric.agents, tmp_path / "state")
+        (group,) = manager.status(None).groups
+        assert (group.key, group.hosts, group.switches) == ("a", ("h0", "h1", "h2"), {"s": "translated"})
+        assert manager.join(Join(Seat("a", 1, "process 1"), 3, 1)).config.ranks == 3
+
+
+def test_a_mistyped_subcommand_is_named():
+    assert "'stauts' is neither a subcommand nor a spec that exists: did you mean 'status'?" in (
+        epicc("manager", "stauts", status=2).stderr
+    )

@@ -23,7 +23,7 @@ from epic.control.client import DEFAULT_ADDRESS, manager_client
 from epic.control.manager import Manager
 from epic.control.messages import Status
 from epic.control.rpc import Security, require_protection
-from epic.errors import InputError
+from epic.errors import InputError, suggest
 from epic.files import read_text
 
 _STATUS_SECONDS = 10
@@ -31,8 +31,12 @@ _STATUS_SECONDS = 10
 
 class _ServeByDefault(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        is_named = args and args[0] in (*self.commands, *ctx.help_option_names)
-        return super().parse_args(ctx, args if is_named else ["serve", *args])
+        first = args[0] if args else ""
+        if first in (*self.commands, *ctx.help_option_names):
+            return super().parse_args(ctx, args)
+        if first.isalpha() and not Path(first).exists():
+            ctx.fail(f"'{first}' is neither a subcommand nor a spec that exists: {suggest(first, self.commands)}")
+        return super().parse_args(ctx, ["serve", *args])
 
 
 @click.group("manager", cls=_ServeByDefault)

@@ -8,24 +8,23 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from epic.control.messages import SERVICE, Join, Seat, Turn, Welcome
+from epic.control.messages import SERVICE, Admission, Join, Seat, Turn, Welcome, name_ranks
 from epic.control.rpc import Client, Security, Unreachable
 from epic.errors import CollectiveError, EpicError, InputError
-from epic.ir.host import GroupConfig, Options
+from epic.ir.host import Options
 
 if TYPE_CHECKING:
     from epic.runtime.communicator import Communicator
 
 DEFAULT_ADDRESS = "127.0.0.1:4790"
 DEFAULT_TIMEOUT = 600.0
-_FIRST_CONTACT_SECONDS = 30.0
-_LEAVE_SECONDS = _TURN_ATTEMPT_SECONDS = 2.0
-_RANKS_NAMED = 8
+FIRST_CONTACT_SECONDS = 30.0
+LEAVE_SECONDS = _TURN_ATTEMPT_SECONDS = 2.0
 _connections = count()
 
 
@@ -60,9 +59,22 @@ class _Lease:
             time.sleep(interval)
 
 
-@cache
-def _lease(address: str, _pid: int) -> _Lease:
-    return _Lease(address)
+_leases: dict[tuple[str, int], _Lease] = {}
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a process is, and which manager it answers to."""
+
+    manager: str
+    host: str | int
+    timeout: float
+
+    @property
+    def lease(self) -> _Lease:
+        key = self.manager, os.getpid()
+        # Threads that race get the same one, which functools.cache does not promise.
+        return _leases.get(key) or _leases.setdefault(key, _Lease(self.manager))
 
 
 class Membership:
@@ -79,48 +91,53 @@ class Membership:
         timeout: float = DEFAULT_TIMEOUT,
         wants_switches: bool = True,
         can_take_turns: bool = True,
+        host: str | int | None = None,
+        welcome: Welcome | None = None,
     ) -> None:
-        """`place` is the process's rank in its whole job, which picks its host unless EPIC_HOST names it."""
-        self.is_aborted = False
-        self._address = setting("EPIC_MANAGER", manager)
-        lease = _lease(self._address, os.getpid())
+        """`place` is the process's rank in its whole job, which picks its host unless `host` or EPIC_HOST names it.
+
+        With a `welcome`, the manager has already seated it.
+        """
+        if host is None:
+            host = os.environ.get("EPIC_HOST") or (rank if place is None else place)
+        self.site = Site(setting("EPIC_MANAGER", manager), host, timeout)
+        self.is_aborted, self.migrations = False, count()
+        lease = self.site.lease
         self._client, self._timeout, self._turns = lease.client, timeout, count()
-        self.seat, self._place = Seat(key, rank, lease.process), rank if place is None else place
-        request = Join(self.seat, ranks, os.environ.get("EPIC_HOST") or self._place, wants_switches, can_take_turns)
+        self.seat = Seat(key, rank, lease.process)
         try:
-            self.config, welcome = self._join(request)
+            welcome = welcome or self._join(Join(self.seat, ranks, host, wants_switches, can_take_turns))
         except BaseException as error:
             if not isinstance(error, Unreachable):
                 self.leave()
             raise
-        self.takes_turns = welcome.takes_turns
+        assert welcome.config
+        self.config, self.hosts, self.takes_turns = welcome.config, welcome.hosts, welcome.takes_turns
         # The manager gives every group a new epoch, so there is nothing stale to check for.
         self.options = Options(round(timeout * 1e9), welcome.min_retransmit_ns, fresh_switches=1)
         lease.keep(welcome.lease_seconds)
 
-    def _join(self, request: Join) -> tuple[GroupConfig, Welcome]:
-        deadline, patience = time.monotonic() + self._timeout, min(self._timeout + 1, _FIRST_CONTACT_SECONDS)
-        while not (welcome := self._call("join", request, Welcome, patience)).config:
+    @classmethod
+    def admitted(cls, site: Site, admission: Admission) -> Membership:
+        seat, welcome = admission.seat, admission.welcome
+        ranks = len(welcome.hosts)
+        return cls(
+            seat.group, seat.rank, ranks, manager=site.manager, timeout=site.timeout, host=site.host, welcome=welcome
+        )
+
+    def _join(self, request: Join) -> Welcome:
+        deadline, patience = time.monotonic() + self._timeout, min(self._timeout + 1, FIRST_CONTACT_SECONDS)
+        while True:
+            welcome: Welcome = self._call("join", request, Welcome, patience)
+            if welcome.config:
+                return welcome
             if time.monotonic() > deadline:
-                named = ", ".join(map(str, welcome.missing[:_RANKS_NAMED])) + ", ..." * (
-                    len(welcome.missing) > _RANKS_NAMED
-                )
-                raise CollectiveError(
-                    f"rank{'s' * (len(welcome.missing) > 1)} {named} did not join within {self._timeout:g} s"
-                )
-        return welcome.config, welcome
+                raise CollectiveError(f"{name_ranks(welcome.missing)} did not join within {self._timeout:g} s")
 
     def _call(self, method: str, request: Any, shape: Any, seconds: float) -> Any:
-        """Every request can be repeated, which bridges a restart of the manager."""
-        deadline = time.monotonic() + seconds
-        while True:
-            try:
-                patience = _TURN_ATTEMPT_SECONDS if isinstance(request, Turn) else seconds
-                return self._client.call(method, request, shape, max(min(deadline - time.monotonic(), patience), 0.1))
-            except Unreachable:
-                if time.monotonic() >= deadline or self.is_aborted:
-                    raise
-                time.sleep(0.05)
+        """Every request can be repeated."""
+        patience = _TURN_ATTEMPT_SECONDS if isinstance(request, Turn) else seconds
+        return self._client.insist(method, request, shape, seconds, patience, lambda: self.is_aborted)
 
     @contextmanager
     def turn(self, seconds: float) -> Iterator[bool]:
@@ -131,7 +148,7 @@ class Membership:
             yield granted
         finally:
             with suppress(EpicError):  # The next turn ends it too, and so does leaving.
-                self._call("end_turn", turn, None, min(seconds, _LEAVE_SECONDS))
+                self._call("end_turn", turn, None, min(seconds, LEAVE_SECONDS))
 
     def subgroup(self, name: str, rank: int, ranks: int, wants_switches: bool) -> Membership:
         key = f"{self.seat.group}/{name}"
@@ -139,15 +156,15 @@ class Membership:
             key,
             rank,
             ranks,
-            place=self._place,
-            manager=self._address,
+            host=self.site.host,
+            manager=self.site.manager,
             timeout=self._timeout,
             wants_switches=wants_switches,
         )
 
     def leave(self) -> None:
         with suppress(EpicError):  # Then the lease does it.
-            self._client.call("leave", self.seat, None, _LEAVE_SECONDS)
+            self._client.call("leave", self.seat, None, LEAVE_SECONDS)
 
 
 def connect(

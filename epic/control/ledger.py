@@ -67,6 +67,38 @@ class Ledger:
 
     def create(self, key: str, joins: dict[str, Join]) -> None:
         """`joins` is by host, in rank order."""
+        record = self.state.groups[key] = self._draft(joins)
+        try:
+            if record.plan.trees and not record.takes_turns:
+                self.hold(record)
+            else:
+                self.save()
+        except Exception:
+            del self.state.groups[key]
+            self.save()
+            raise
+
+    def succeed(self, old: GroupRecord, key: str, job: str, joins: dict[str, Join]) -> None:
+        """Creates a group that may have the old one's place in the switches. One save does both, or nothing changes."""
+        self.clear_strays()
+        held, old.holding = old.holding, None
+        try:
+            record = self.state.groups[key] = replace(self._draft(joins), job=job)
+            if record.plan.trees and not record.takes_turns:
+                record.holding = self._place(record)
+            self.save()
+        except Exception:
+            old.holding = held
+            self.state.groups.pop(key, None)
+            raise
+        try:
+            self._remove(held)
+            self._install(record.holding)
+        except Exception:
+            # There is no way back. If the switches do not catch up in time, the new group falls back on its hosts.
+            self._has_strays = True
+
+    def _draft(self, joins: dict[str, Join]) -> GroupRecord:
         hosts, members = tuple(joins), {join.seat.rank: join.seat.process for join in joins.values()}
         takes_turns = self.terms.policy is Policy.TEMPORAL and all(join.can_take_turns for join in joins.values())
         wants_switches = all(join.wants_switches for join in joins.values())
@@ -78,16 +110,7 @@ class Ledger:
             group = self._number(planned.group)
         record = GroupRecord(group, planned.rules, members, planned.reason, takes_turns and bool(group.trees))
         record.queue_pairs = {host: join.queue_pairs for host, join in joins.items() if join.queue_pairs}
-        self.state.groups[key] = record
-        try:
-            if group.trees and not takes_turns:
-                self.hold(record)
-            else:
-                self.save()
-        except Exception:
-            del self.state.groups[key]
-            self.save()
-            raise
+        return record
 
     def config(self, record: GroupRecord) -> GroupConfig:
         config = with_nic_numbers(self.base, record.plan, self.topology, record.queue_pairs).config
@@ -101,6 +124,18 @@ class Ledger:
     def hold(self, record: GroupRecord, after: Sequence[GroupRecord] = ()) -> None:
         """Gives a group its place, unless that would leave none for those to be served first. May raise Refused."""
         self.clear_strays()
+        record.holding = self._place(record, after)
+        self.save()
+        try:
+            self._install(record.holding)
+        except EpicError:
+            record.holding, self._has_strays = None, True
+            self.save()
+            with suppress(EpicError):
+                self.clear_strays()
+            raise
+
+    def _place(self, record: GroupRecord, after: Sequence[GroupRecord] = ()) -> Holding:
         holders = [holding.group for holding in self._holdings()]
         for other in after:
             with suppress(Refused):
@@ -111,17 +146,7 @@ class Ledger:
         epoch = self.state.last_epoch = self.state.last_epoch % EPOCHS + 1
         switches = (switch for tree in placed.trees for switch in tree.modes)
         ids = {name: next(_free({each.tree_ids.get(name) for each in self._holdings()})) for name in switches}
-        record.holding = Holding(replace(placed, trees=tuple(replace(tree, epoch=epoch) for tree in placed.trees)), ids)
-        self.save()
-        try:
-            for share in self._shares(record.holding):
-                self._agents.install(share)
-        except EpicError:
-            record.holding, self._has_strays = None, True
-            self.save()
-            with suppress(EpicError):
-                self.clear_strays()
-            raise
+        return Holding(replace(placed, trees=tuple(replace(tree, epoch=epoch) for tree in placed.trees)), ids)
 
     def clear_strays(self) -> None:
         """Removes what a failed installation may have left. No place is given out until this has worked."""
@@ -131,10 +156,17 @@ class Ledger:
 
     def release(self, record: GroupRecord) -> None:
         """The switches forget it first, so that its place is never given out while it is still in use."""
-        if record.holding:
-            for switch in record.holding.tree_ids:
-                self._agents.remove(Share(switch, record.holding.epoch))
-            record.holding = None
+        self._remove(record.holding)
+        record.holding = None
+
+    def _install(self, holding: Holding | None) -> None:
+        for share in self._shares(holding) if holding else ():
+            self._agents.install(share)
+
+    def _remove(self, holding: Holding | None) -> None:
+        if holding:
+            for switch in holding.tree_ids:
+                self._agents.remove(Share(switch, holding.epoch))
 
     def _holdings(self) -> list[Holding]:
         return [record.holding for record in self.state.groups.values() if record.holding]

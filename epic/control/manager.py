@@ -1,4 +1,4 @@
-"""The manager's service: ranks gather into groups, take turns, renew their leases and leave."""
+"""The manager's service: ranks gather into groups, take turns, migrate, renew their leases and leave."""
 
 from __future__ import annotations
 
@@ -12,7 +12,22 @@ from typing import Any
 
 from epic.control.agents import AgentService, fingerprint
 from epic.control.ledger import Ledger, Terms
-from epic.control.messages import SERVICE, GroupStatus, Join, Seat, Status, SwitchStatus, Turn, Welcome
+from epic.control.messages import (
+    SERVICE,
+    GroupStatus,
+    Join,
+    Offer,
+    Progress,
+    Proposal,
+    Report,
+    Seat,
+    Standby,
+    Status,
+    SwitchStatus,
+    Turn,
+    Welcome,
+)
+from epic.control.migrations import Migrations
 from epic.control.policies import Policy, Refused
 from epic.control.rpc import Security, serve
 from epic.control.state import GroupRecord, State, StateFile, TurnRecord
@@ -50,6 +65,8 @@ class Manager:
         self._ledger = Ledger(base, terms, agents, state, file.save if file else lambda _: None)
         self._ledger.reconcile()
         self._groups = state.groups
+        self._changed = threading.Condition()
+        self._migrations = Migrations(self._ledger, self._host_of, self._welcome, self._changed.notify_all)
         self._gathering: dict[str, dict[int, Join]] = {}
         self._hungry: dict[str, float] = {}
         """When each group was last refused a turn, in the order in which they began to wait."""
@@ -57,11 +74,10 @@ class Manager:
         self._heard = {
             process: time.monotonic() for group in self._groups.values() for process in group.members.values()
         }
-        self._changed = threading.Condition()
 
     def serve(self, address: str, security: Security) -> tuple[Any, str]:
         methods = (self.join, self.leave, self.renew, self.begin_turn, self.end_turn, self.status)
-        server = serve(SERVICE, methods, address, security)
+        server = serve(SERVICE, (*methods, self.propose, self.stand_by, self.report), address, security)
         threading.Thread(target=self._reap_forever, daemon=True).start()
         return server
 
@@ -78,8 +94,7 @@ class Manager:
                 present = self._gathering.get(seat.group, {})
                 return Welcome(tuple(rank for rank in range(request.ranks) if rank not in present))
             record = self._record(seat)
-        config = replace(self._ledger.config(record), local_fabric=self._fabric.local_fabric)
-        return Welcome((), config, record.takes_turns, self._fabric.min_retransmit_ns, self._lease)
+        return self._welcome(record)
 
     def leave(self, seat: Seat) -> None:
         with self._changed:
@@ -110,6 +125,29 @@ class Manager:
                 record.turns[turn.number].waiting_for.discard(turn.seat.rank)
                 self._settle_turns(record)
 
+    def propose(self, proposal: Proposal) -> None:
+        """A rank has reached a migration."""
+        with self._changed:
+            self._migrations.propose(self._record(proposal.part.seat), proposal)
+
+    def stand_by(self, standby: Standby) -> Offer:
+        """Only a request that has just arrived is given a rank, since the sender of an older one may have died."""
+        with self._changed:
+            self._heard[standby.process] = time.monotonic()
+            offer = self._migrations.offer(standby)
+            if not offer.part:
+                self._changed.wait(_POLL_SECONDS)
+            return offer
+
+    def report(self, report: Report) -> Progress:
+        with self._changed:
+            if not report.part.is_replacement:
+                self._record(report.part.seat)
+            self._migrations.note(report)
+            if report.waits:
+                self._changed.wait_for(lambda: self._migrations.has_news(report), _POLL_SECONDS)
+            return self._migrations.progress(report.part)
+
     def status(self, _: None) -> Status:
         with self._changed:
             inventory, groups = self._agents.inventory(None), []
@@ -134,6 +172,7 @@ class Manager:
     def reap(self) -> None:
         """Treats each process whose lease has lapsed as having left."""
         with self._changed:
+            self._migrations.review()
             self._ledger.clear_strays()
             lapsed = {process for process, heard in self._heard.items() if time.monotonic() - heard > self._lease}
             seats = [Seat(key, *member) for key, record in self._groups.items() for member in record.members.items()]
@@ -155,28 +194,32 @@ class Manager:
             raise InputError(f"this process is not rank {seat.rank} of '{seat.group}': another is, or its lease lapsed")
         return record
 
-    def _host_of(self, request: Join) -> str:
-        if isinstance(request.host, int):
-            if not 0 <= request.host < len(self._hosts):
-                raise InputError(f"the fabric has {len(self._hosts)} hosts, and none for rank {request.host}")
-            return self._hosts[request.host]
-        if request.host not in self._hosts:
-            raise InputError(f"the fabric has no host '{request.host}': {suggest(request.host, self._hosts)}")
-        return request.host
+    def _welcome(self, record: GroupRecord) -> Welcome:
+        config = replace(self._ledger.config(record), local_fabric=self._fabric.local_fabric)
+        return Welcome((), config, record.takes_turns, self._fabric.min_retransmit_ns, self._lease, record.plan.hosts)
+
+    def _host_of(self, host: str | int) -> str:
+        if isinstance(host, int):
+            if not 0 <= host < len(self._hosts):
+                raise InputError(f"the fabric has {len(self._hosts)} hosts, and none for rank {host}")
+            return self._hosts[host]
+        if host not in self._hosts:
+            raise InputError(f"the fabric has no host '{host}': {suggest(host, self._hosts)}")
+        return host
 
     def _gather(self, request: Join) -> None:
-        seat, host = request.seat, self._host_of(request)
+        seat, host = request.seat, self._host_of(request.host)
         joins = self._gathering.get(seat.group, {})
         for other in (other for other in joins.values() if other != request):
             if other.ranks != request.ranks:
                 raise InputError(
                     f"rank {other.seat.rank} says that the group has {other.ranks} ranks, not {request.ranks}"
                 )
-            if other.seat.rank == seat.rank or self._host_of(other) == host:
-                raise InputError(f"rank {other.seat.rank} has already joined from {self._host_of(other)}")
+            if other.seat.rank == seat.rank or self._host_of(other.host) == host:
+                raise InputError(f"rank {other.seat.rank} has already joined from {self._host_of(other.host)}")
         joins = self._gathering[seat.group] = joins | {seat.rank: request}
         if len(joins) == request.ranks:
-            self._ledger.create(seat.group, {self._host_of(joins[rank]): joins[rank] for rank in sorted(joins)})
+            self._ledger.create(seat.group, {self._host_of(joins[rank].host): joins[rank] for rank in sorted(joins)})
             del self._gathering[seat.group]
             self._changed.notify_all()
 
@@ -187,6 +230,9 @@ class Manager:
             if not joins:
                 del self._gathering[seat.group]
         if record is None or record.members.get(seat.rank) != seat.process:
+            return
+        self._migrations.lose(seat)
+        if seat.group not in self._groups:  # It was a pair, which ends with its migration.
             return
         if len(record.members) == 1:
             self._ledger.destroy(seat.group)

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from epic.ir.entries import SwitchEntries
 from epic.ir.host import GroupConfig
 from epic.ir.processor import ProcessorConfig
+from epic.ir.types import Word
 
 SERVICE = "epic.v1.Manager"
+_RANKS_NAMED = 8
+
+
+def name_ranks(ranks: Sequence[int]) -> str:
+    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks[:_RANKS_NAMED]))}" + ", ..." * (
+        len(ranks) > _RANKS_NAMED
+    )
 
 
 @dataclass(frozen=True)
@@ -43,12 +52,97 @@ class Welcome:
     takes_turns: bool = False
     min_retransmit_ns: int = 0
     lease_seconds: float = 0.0
+    hosts: tuple[str, ...] = ()
+    """In rank order."""
 
 
 @dataclass(frozen=True)
 class Turn:
     seat: Seat
     number: int
+
+
+@dataclass(frozen=True)
+class Part:
+    """A process's part in one migration."""
+
+    seat: Seat
+    """In the old group. A replacement gives the rank that it is to take."""
+    number: int
+    """Counts the job's migrations, failed ones too."""
+    is_replacement: bool = False
+    job: str = ""
+    """For a replacement, which may outlast the old group: the key of the job's first one."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    part: Part
+    moves: dict[int, str | int]
+    """The new host of each rank that moves, given as in `Join`."""
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Standby:
+    job: str
+    """The key of the job's first group."""
+    host: str | int
+    process: str
+    ticket: str
+    """Random, so that asking again gets the same answer, and no other standby does."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    is_running: bool
+    """Whether the job has a group."""
+    part: Part | None = None
+    seconds: float = 0.0
+    """Until the migration is called off."""
+
+
+class Stage(Word):
+    UNPAIRED = "unpaired"
+    """It has nothing to carry, or nobody to carry it to yet."""
+    CARRYING = "carrying"
+    LOADED = "loaded"
+    """A replacement has its state."""
+    VOTED = "voted"
+    """The process now abides by the manager's verdict, and so may no longer give up on its own."""
+    FAILED = "failed"
+
+
+class Verdict(Word):
+    PENDING = "pending"
+    COMMITTED = "committed"
+    CALLED_OFF = "called off"
+
+
+@dataclass(frozen=True)
+class Report:
+    part: Part
+    stage: Stage
+    reason: str = ""
+    waits: bool = True
+    """Whether the manager may hold its answer for a moment, until there is news."""
+
+
+@dataclass(frozen=True)
+class Admission:
+    """To a group that the manager has formed without being asked to."""
+
+    seat: Seat
+    welcome: Welcome
+
+
+@dataclass(frozen=True)
+class Progress:
+    verdict: Verdict
+    reason: str = ""
+    may_vote: bool = False
+    admission: Admission | None = None
+    """While pending, to the pair of a worker and its replacement. Once committed, to the new group."""
 
 
 @dataclass(frozen=True)

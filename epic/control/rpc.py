@@ -5,6 +5,7 @@ from __future__ import annotations
 import hmac
 import ipaddress
 import os
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -111,3 +112,16 @@ class Client:
             kind = InputError if error.code() == grpc.StatusCode.INVALID_ARGUMENT else ToolError
             raise kind(f"{name} refused: {error.details()}") from None
         return msgspec.json.decode(answer, type=shape)
+
+    def insist(
+        self, method: str, request: Any, shape: Any, seconds: float, patience: float, gives_up: Callable[[], bool]
+    ) -> Any:
+        """Repeats a request that has no answer within `patience`, which bridges a restart of the server."""
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                return self.call(method, request, shape, max(min(deadline - time.monotonic(), patience), 0.1))
+            except Unreachable:
+                if time.monotonic() >= deadline or gives_up():
+                    raise
+                time.sleep(0.05)

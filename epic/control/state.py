@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from epic.control.messages import Verdict
 from epic.errors import InputError
 from epic.files import replacing
 from epic.ir.host import Rule
@@ -39,6 +40,14 @@ class TurnRecord:
 
 
 @dataclass
+class MigrationRecord:
+    number: int
+    moves: dict[int, str]
+    verdict: Verdict = Verdict.PENDING
+    reason: str = ""
+
+
+@dataclass
 class GroupRecord:
     plan: GroupPlan
     rules: tuple[Rule, ...]
@@ -52,6 +61,10 @@ class GroupRecord:
     turns: dict[int, TurnRecord] = field(default_factory=dict)
     turns_granted: int = 0
     turns_refused: int = 0
+    job: str = ""
+    """If a migration formed it, the key of the job's first group."""
+    migration: MigrationRecord | None = None
+    """The latest."""
 
 
 @dataclass

@@ -5,11 +5,12 @@ from __future__ import annotations
 import atexit
 import hashlib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from epic.runtime.comm import Comm
 
 if TYPE_CHECKING:
     from epic.control.client import Membership
+    from epic.runtime.migration import Migration
 
 B = TypeVar("B")
 T = TypeVar("T")
@@ -37,6 +39,14 @@ def checked_timeout(seconds: float) -> float:
     return min(seconds, _LONGEST_TIMEOUT)
 
 
+def _open(membership: Membership) -> Comm:
+    try:
+        return Comm(membership.config, membership.seat.rank, membership.options)
+    except BaseException:
+        membership.leave()
+        raise
+
+
 class Communicator:
     """One rank of a group, from `epic.connect()`. Every rank makes the same calls in the same order.
 
@@ -45,14 +55,13 @@ class Communicator:
     many seconds it may go without progress. A CollectiveError ends the communicator; an InputError does not.
     """
 
-    def __init__(self, membership: Membership) -> None:
+    def __init__(self, membership: Membership, root: Communicator | None = None) -> None:
         self.rank, self.size = membership.seat.rank, membership.config.ranks
         self._membership, self._timeout = membership, membership.options.timeout_ns / 1e9
-        try:
-            self._comm = Comm(membership.config, self.rank, membership.options)
-        except BaseException:
-            membership.leave()
-            raise
+        self._comm, self._root = _open(membership), root
+        self._descendants: WeakSet[Communicator] = WeakSet()
+        if root:
+            root._descendants.add(self)
         self._worker = ThreadPoolExecutor(1, "epic", self._mark_worker)
         self._worker_id = 0
         self._latest: Future[Any] | None = None
@@ -104,7 +113,47 @@ class Communicator:
             raise InputError(f"a subgroup needs distinct ranks below {self.size}, among them this one, {self.rank}")
         count = self._subgroups[members] = self._subgroups.get(members, 0) + 1
         name = f"{hashlib.sha256(repr(members).encode()).hexdigest()[:12]}.{count}"
-        return Communicator(self._membership.subgroup(name, members.index(self.rank), len(members), use_switches))
+        membership = self._membership.subgroup(name, members.index(self.rank), len(members), use_switches)
+        return Communicator(membership, self._root or self)
+
+    def migrate(self, moves: Mapping[int, str | int], state: Any = None, *, timeout: float = 60.0) -> Migration:
+        """Moves ranks to other hosts, all or none. Every rank calls it with the same `moves`, and gets one verdict.
+
+        Each rank in `moves` sends its `state` to the process that waits in `epic.take_over()` on its new host. If the
+        result is `committed`, their communicators are closed, and the others' now lead to the replacements. If not,
+        nothing has changed. `timeout` is how many seconds all of it may take.
+        """
+        from epic.runtime.migration import checked_moves, hand_over
+
+        if self._is_closed or self._root:
+            raise InputError("the communicator is closed" if self._is_closed else "a subgroup cannot migrate")
+        moves, seconds = checked_moves(moves, self.size), checked_timeout(timeout)
+        self._await_submitted()
+        has_subgroups = any(not each._is_closed for each in self._descendants)
+        with self._lock:
+            try:
+                outcome, successor = hand_over(self._membership, moves, state, seconds, has_subgroups)
+                if successor:
+                    self._reform(successor)
+            except BaseException:
+                self.abort()  # This rank no longer knows which group the others are in.
+                raise
+        if outcome.has_left:
+            self.close()
+        return outcome
+
+    def _reform(self, successor: Membership) -> None:
+        old, membership = self._comm, self._membership
+        self._comm, self._membership, self._subgroups = _open(successor), successor, {}
+        old.close()
+        membership.leave()
+        if membership.is_aborted:
+            self.abort()
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        """Each rank's host, by its name in the fabric."""
+        return self._membership.hosts
 
     @property
     def counters(self) -> Counters:
@@ -129,7 +178,7 @@ class Communicator:
         if not self._is_closed:
             self._is_closed = True
             atexit.unregister(self.close)
-            self._worker.shutdown()
+            self._worker.shutdown(wait=threading.get_ident() != self._worker_id)
             with self._lock:
                 self._comm.close()
             self._membership.leave()
@@ -145,9 +194,12 @@ class Communicator:
     def _mark_worker(self) -> None:
         self._worker_id = threading.get_ident()
 
-    def _run(self, kind: Kind, data: Any, out: B, op: str, root: int, timeout: float | None) -> B:
+    def _await_submitted(self) -> None:
         if self._latest and threading.get_ident() != self._worker_id:
             wait([self._latest])
+
+    def _run(self, kind: Kind, data: Any, out: B, op: str, root: int, timeout: float | None) -> B:
+        self._await_submitted()
         gets_result = kind is not Kind.REDUCE or self.rank == root
         is_untouched = kind is Kind.BROADCAST and self.rank == root and out is data
         source, target = view_of(data, writable=False), view_of(out, writable=gets_result and not is_untouched)
