@@ -263,6 +263,18 @@ def test_the_state_of_an_earlier_release_opens(tmp_path):
         assert manager.join(Join(Seat("a", 1, "process 1"), 3, 1)).config.ranks == 3
 
 
+def test_a_state_that_names_an_unknown_host_is_refused_and_kept(tmp_path):
+    text = (DATA / "manager-state-1.json").read_text().replace('"h1"', '"H1"')
+    (tmp_path / "state").write_text(text)
+    managed = Managed.of(compile_text(ROOM_FOR_TWO, mode="translated"), Terms())
+    with (
+        closing(LocalFabric(managed, Settings(), tmp_path / "f")) as fabric,
+        pytest.raises(epic.InputError, match=r"is damaged: group 'a' does not fit the fabric at .*H1"),
+    ):
+        Manager(managed.bundle.plan, managed.hosts, managed.terms, fabric.agents, tmp_path / "state")
+    assert (tmp_path / "state").read_text() == text
+
+
 def test_a_mistyped_subcommand_is_named():
     assert "'stauts' is neither a subcommand nor a spec that exists: did you mean 'status'?" in (
         epicc("manager", "stauts", status=2).stderr

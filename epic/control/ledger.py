@@ -14,7 +14,7 @@ from epic.control.messages import Join, Share
 from epic.control.policies import Policy, Refused, admit
 from epic.control.state import EPOCHS, GroupRecord, Holding, State
 from epic.emit.entries import tree_entries
-from epic.errors import EpicError, ToolError
+from epic.errors import EpicError, InputError, ToolError
 from epic.ir import memory, wire
 from epic.ir.host import GroupConfig
 from epic.ir.nic_numbers import with_nic_numbers
@@ -55,6 +55,16 @@ class Ledger:
 
     def save(self) -> None:
         self._save(self.state)
+
+    def check(self, source: str) -> None:
+        """Refuses a stored state that is well formed but does not fit the fabric, before any switch is touched."""
+        for key, record in self.state.groups.items():
+            try:
+                self.config(record)
+                if record.holding:
+                    self._shares(record.holding)
+            except (LookupError, ValueError) as error:
+                raise InputError(f"{source} is damaged: group {key!a} does not fit the fabric at {error}") from None
 
     def reconcile(self) -> None:
         """Makes the switches hold what the state says, and nothing else."""

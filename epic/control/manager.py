@@ -63,6 +63,7 @@ class Manager:
         file = state_path and StateFile(state_path)
         state = file.load(self._fabric.fingerprint) if file else State(self._fabric.fingerprint)
         self._ledger = Ledger(base, terms, agents, state, file.save if file else lambda _: None)
+        self._ledger.check(str(state_path))
         self._ledger.reconcile()
         self._groups = state.groups
         self._changed = threading.Condition()
