@@ -1,9 +1,11 @@
 import ctypes
+import dataclasses
 import json
 import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -20,6 +22,7 @@ from epic.control.rpc import Security
 from epic.lab.local import LocalFabric
 from epic.lab.managed import Managed
 from epic.lab.settings import Settings
+from epic.runtime import binding
 from tests.support import DATA, EPICC, EXAMPLES, compile_text, epicc, need
 
 # A group's slots take 512 KiB, and 53/64 of the memory holds slots.
@@ -279,3 +282,10 @@ def test_a_mistyped_subcommand_is_named():
     assert "'stauts' is neither a subcommand nor a spec that exists: did you mean 'status'?" in (
         epicc("manager", "stauts", status=2).stderr
     )
+
+
+def test_threads_that_race_get_the_same_struct(monkeypatch):
+    together = threading.Barrier(3)
+    monkeypatch.setattr(binding, "_c_type", lambda _: (together.wait(10), ctypes.c_int)[1])
+    shape = dataclasses.make_dataclass("Fresh", [("number", int)])
+    assert len(set(on_ranks(lambda _: binding.struct_of(shape)))) == 1

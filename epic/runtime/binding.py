@@ -15,6 +15,7 @@ from epic.ir.types import Word
 
 POINTER = ctypes.c_void_p
 _ERRORS: dict[int, type[EpicError]] = {1: InputError, 2: ToolError}
+_structs: dict[type, Any] = {}
 
 
 @cache
@@ -52,12 +53,14 @@ def failure(status: int, message: str) -> EpicError:
     return _ERRORS.get(status, CollectiveError)(message)
 
 
-@cache
 def struct_of(shape: type) -> Any:
     """The ctypes twin of a dataclass whose fields are sized integers, floats, enums, tuples or such dataclasses."""
+    if shape in _structs:
+        return _structs[shape]
     hints = get_type_hints(shape, include_extras=True)
     members = [(field.name, _c_type(hints[field.name])) for field in fields(shape)]
-    return type(shape.__name__, (ctypes.Structure,), {"_fields_": members})
+    # ctypes compares classes by identity, so threads that race must get one, which functools.cache does not promise.
+    return _structs.setdefault(shape, type(shape.__name__, (ctypes.Structure,), {"_fields_": members}))
 
 
 def _c_type(hint: Any) -> Any:
