@@ -26,6 +26,9 @@ class RcSettings:
     address: U32
     min_retransmit_ns: U64
     counters: U64
+    traffic_class: U32 = 0
+    link_rate: U64 = 0
+    keeps_marks: Bool = 0
 
 
 @dataclass

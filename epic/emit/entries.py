@@ -174,6 +174,8 @@ class _TreeWriter:
             "ack_interval": 1 if is_augmented else _ack_interval(tree),
             "is_augmented": int(is_augmented),
             "first_psn": self._group.first_psn,
+            "dscp": self._group.traffic.dscp,
+            "ecn": self._group.traffic.ecn,
         }
 
 

@@ -70,6 +70,14 @@ class Rule:
 
 
 @dataclass(frozen=True)
+class TrafficConfig:
+    traffic_class: U32 = 0
+    paths: U32 = 0
+    cell: U32 = 0
+    link_rate: U64 = 0
+
+
+@dataclass(frozen=True)
 class GroupConfig:
     ranks: U32
     side_qpn: U32
@@ -80,6 +88,7 @@ class GroupConfig:
     rule_count: U32 = 0
     rules: tuple[Rule, ...] = ()
     local_fabric: str | None = None
+    traffic: TrafficConfig = TrafficConfig()
 
 
 @dataclass(frozen=True)
@@ -108,6 +117,8 @@ class Counters:
     retransmissions: U64 = 0
     timeouts: U64 = 0
     bad_icrcs: U64 = 0
+    marks: U64 = 0
+    rate_cuts: U64 = 0
 
 
 def child_end(plan: Plan, tree: Tree, edge: Edge, timing: TreeTiming) -> Connection:
@@ -140,7 +151,9 @@ def group_config(plan: Plan, group: GroupPlan, topology: Topology) -> GroupConfi
         return CircleConfig(len(seats), circle.first_qpn, circle.payload, circle.window, timeout, seats)
 
     circles = config(group.everyone), config(group.leaders)
-    return GroupConfig(len(ranks), group.side_qpn, group.first_psn, *circles, tuple(members.values()))
+    rate = max(1, round(min(topology.uplink(host).wire.rate for host in ranks)))
+    traffic = TrafficConfig(group.traffic.traffic_class, group.traffic.paths, group.traffic.cell, rate)
+    return GroupConfig(len(ranks), group.side_qpn, group.first_psn, *circles, tuple(members.values()), traffic=traffic)
 
 
 def call_for(collective: CollectivePlan, length: int) -> Call:

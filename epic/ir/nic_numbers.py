@@ -12,7 +12,7 @@ from epic.ir.host import GroupConfig, Member, group_config
 from epic.ir.plan import Edge, GroupPlan, Plan
 from epic.ir.topology import Topology
 
-_INDICES = range(96)
+_INDICES = range(160)
 _QPNS = range(2, wire.SWITCH_QPN_BIT)  # 0 and 1 are InfiniBand's own.
 
 

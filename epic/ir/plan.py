@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from socket import inet_aton
 
+from epic.ir import wire
 from epic.ir.fabric import Fabric
 from epic.ir.program import Collective
-from epic.ir.types import Algorithm, Mode
+from epic.ir.types import Algorithm, Congestion, Mode
 
 PLAN_VERSION = 1
 
@@ -118,6 +119,27 @@ class Circle:
 
 
 @dataclass(frozen=True)
+class Traffic:
+    """How a group's packets share the fabric with others."""
+
+    dscp: int = 0
+    congestion: Congestion = Congestion.DCQCN
+    paths: int = 1
+    """Queue pairs between neighbours in a ring who are on different switches. More than one means flowcells."""
+    cell: int = 0
+    """Packets in a flowcell."""
+
+    @property
+    def ecn(self) -> int:
+        """The ECN field with which data leaves a host."""
+        return wire.ECN_CAPABLE if self.congestion is Congestion.DCQCN else 0
+
+    @property
+    def traffic_class(self) -> int:
+        return self.dscp << 2 | self.ecn
+
+
+@dataclass(frozen=True)
 class GroupPlan:
     name: str
     hosts: tuple[str, ...]
@@ -129,6 +151,7 @@ class GroupPlan:
     """One that spans the group; or, for hybrids, one for each capable rack; or none."""
     leaders: Circle = Circle()
     """For hybrids: each tree's leader, and every host that has no tree."""
+    traffic: Traffic = Traffic()
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from epic.ir.plan import CollectivePlan, GroupPlan, Plan
+from epic.ir.plan import CollectivePlan, GroupPlan, Plan, Traffic
 from epic.ir.program import Collective
 from epic.ir.types import Kind
 from epic.ir.units import format_duration, format_rate, format_size
@@ -48,6 +48,9 @@ def _fabric(plan: Plan) -> Iterator[str]:
 
 def _group(group: GroupPlan) -> Iterator[str]:
     yield f"group {group.name} = {' '.join(group.hosts)}"
+    if (traffic := group.traffic) != Traffic():
+        cells = f", cells of {traffic.cell} on {traffic.paths} paths" if traffic.cell else ""
+        yield f"  dscp {traffic.dscp}, congestion {traffic.congestion}{cells}"
     for name, circle in (("everyone", group.everyone), ("leaders", group.leaders)):
         if circle.paths:
             yield f"  circle of {name}, payload {circle.payload}, window {circle.window}"

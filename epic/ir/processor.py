@@ -29,6 +29,7 @@ class EngineConfig:
     children: U32
     has_parent: U32
     edges: tuple[EngineEdge, ...]
+    traffic_class: U32 = 0
 
 
 @dataclass(frozen=True)
@@ -90,5 +91,7 @@ def _as_engines(plan: Plan, group: GroupPlan, tree: Tree, topology: Topology) ->
         if switch in upward:
             edges.append(EngineEdge(child_end(plan, tree, upward[switch], timing), 0, 0))
         address, counts = plan.address(switch), (len(children[switch]), int(switch in upward))
-        configs[switch] = EngineConfig(wire.mac_of(address), address, group.first_psn, *counts, tuple(edges))
+        configs[switch] = EngineConfig(
+            wire.mac_of(address), address, group.first_psn, *counts, tuple(edges), group.traffic.traffic_class
+        )
     return configs

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from epic.errors import Span
 from epic.ir.fabric import Fabric
-from epic.ir.types import DType, Kind, Operator
+from epic.ir.types import Congestion, DType, Kind, Multipath, Operator
 
 MAX_RANKS = 4096  # A step names its receiver in 12 bits.
 MAX_GROUPS = 1000
@@ -23,6 +23,11 @@ class Group:
     payload: int | None = None
     window: int | None = None
     first_psn: int = 0
+    dscp: int = 0
+    congestion: Congestion = Congestion.DCQCN
+    multipath: Multipath = Multipath.PINNED
+    paths: int = 8
+    """For flowcells."""
 
 
 @dataclass(frozen=True)

@@ -116,3 +116,13 @@ class Mode(Word):
     AUGMENTED = "augmented"
     TERMINATED = "terminated"
     HOST = "host"
+
+
+class Congestion(Word):
+    NONE = "none"
+    DCQCN = "dcqcn"
+
+
+class Multipath(Word):
+    PINNED = "pinned"
+    CELLS = "cells"

@@ -5,6 +5,8 @@ from __future__ import annotations
 import zlib
 
 ROCE_PORT = 4791
+ECN_CAPABLE = 2
+MAX_PATHS = 16
 STEP_OVERHEAD = 48
 """IPv4, UDP, BTH, immediate and ICRC: what the MTU must hold beside the payload."""
 ETHERNET_OVERHEAD = 38

@@ -28,6 +28,16 @@ class Faults:
 
 
 @dataclass(frozen=True)
+class Marking:
+    """The chance of an ECN mark grows from 0 to `chance` between two lengths of a switch's queue; beyond, it is 1."""
+
+    from_bytes: U64 = 100 << 10
+    to_bytes: U64 = 400 << 10
+    chance: float = 0.2
+    """0 turns marking off."""
+
+
+@dataclass(frozen=True)
 class Settings:
     faults: Faults = Faults()
     pcap: Path | None = None
@@ -39,3 +49,9 @@ class Settings:
     """Bytes that may wait at each switch port."""
     fallback: float = 0.0
     """In the simulator, seconds after which ranks do without a silent switch; 0 for never."""
+    marking: Marking = Marking()
+    """In the simulator."""
+    pfc: int = 0
+    """In the simulator, the bytes from one port at which a switch pauses that neighbour; 0 for never."""
+    min_retransmit: float = 0.0
+    """In the simulator, a floor under the compiler's timeouts, in seconds."""

@@ -16,7 +16,7 @@ from epic.ir.host import U32, U64, Call, Counters, Options, group_config
 from epic.ir.processor import IDLE, processor_configs
 from epic.ir.topology import Topology
 from epic.lab.library import library
-from epic.lab.settings import Faults, Settings
+from epic.lab.settings import Faults, Marking, Settings
 from epic.lab.switches import start_switches
 from epic.lab.wiring import is_internal, processor_of, with_processors
 from epic.runtime.arrays import Array, address_of
@@ -32,6 +32,18 @@ class _SimSettings:
     faults: Faults
     buffer_bytes: U64
     switch_latency_ps: U64
+    marking: Marking
+    pause_bytes: U64
+
+
+@dataclass(frozen=True)
+class QueueCounters:
+    """Of all switches together."""
+
+    overflows: U64
+    marks: U64
+    pauses: U64
+    longest_bytes: U64
 
 
 @dataclass(frozen=True)
@@ -115,10 +127,19 @@ class Simulator:
         """Blanks a switch's registers, as a reboot would. It keeps its entries."""
         self._lab.sim_clear_switch(self.switches[switch].handle)
 
+    def set_loss(self, node: str, peer: str, loss: float) -> None:
+        """From now on, of the frames from one node to its neighbour. 1 cuts that direction."""
+        self._lab.sim_set_loss(self._handle, self._nodes[node], self._topology.port(node, peer).number, loss)
+
+    def native_node(self, name: str) -> tuple[int, int]:
+        """The simulator's address and a node's index, for C code that stands in for a host."""
+        return self._handle, self._nodes[name]
+
     def _start(self) -> None:
         self._ranks: dict[tuple[str, int], int] = {}
         self._operations: list[Operation] = []
-        chosen = _SimSettings(self._settings.faults, self._settings.buffer, round(timing.SWITCH_LATENCY * 1e12))
+        settings, latency = self._settings, round(timing.SWITCH_LATENCY * 1e12)
+        chosen = _SimSettings(settings.faults, settings.buffer, latency, settings.marking, settings.pfc)
         pcap = self._settings.pcap and os.fsencode(self._settings.pcap)
         self._handle = self._lab.sim_create(ctypes.byref(to_c(chosen)), len(self._nodes), pcap)
         if not self._handle:
@@ -162,7 +183,11 @@ class Simulator:
     @property
     def overflows(self) -> int:
         """Frames that full switch buffers have dropped."""
-        return int(self._lab.sim_overflows(self._handle))
+        return self.queues.overflows
+
+    @property
+    def queues(self) -> QueueCounters:
+        return QueueCounters(**as_dict(struct_of(QueueCounters).from_address(self._lab.sim_queues(self._handle))))
 
     def _rank(self, name: str, rank: int) -> int:
         """A rank's process starts when it is first used."""
@@ -171,7 +196,8 @@ class Simulator:
             if name not in self._groups:
                 self._groups[name] = to_c(group_config(self._plan, group, self._topology))
             timeout, fallback = round(self._settings.timeout * 1e9), round(self._settings.fallback * 1e9)
-            options = to_c(Options(timeout, fresh_switches=1, fallback_ns=fallback))
+            floor = round(self._settings.min_retransmit * 1e9)
+            options = to_c(Options(timeout, floor, fresh_switches=1, fallback_ns=fallback))
             node, config = self._nodes[group.hosts[rank]], ctypes.byref(self._groups[name])
             handle = self._lab.sim_add_rank(self._handle, node, config, rank, ctypes.byref(options))
             self._ranks[name, rank] = _allocated(handle)

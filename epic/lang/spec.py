@@ -8,7 +8,7 @@ from epic.errors import SourceError, Span, suggest
 from epic.ir import units, wire
 from epic.ir.fabric import Fabric
 from epic.ir.program import MAX_GROUPS, MAX_LENGTH, MAX_RANKS, Collective, Group, Program
-from epic.ir.types import DType, Kind, Operator, SwitchKind
+from epic.ir.types import Congestion, DType, Kind, Multipath, Operator, SwitchKind
 from epic.lang import values
 from epic.lang.fabrics import own_fabric, star
 from epic.lang.imports import read_named_fabric
@@ -31,7 +31,15 @@ def _window(text: str) -> int:
     return window
 
 
-_GROUP_READERS: values.Readers = {"payload": _payload, "window": _window, "first_psn": between(0, wire.PSN_MODULUS - 1)}
+_GROUP_READERS: values.Readers = {
+    "payload": _payload,
+    "window": _window,
+    "first_psn": between(0, wire.PSN_MODULUS - 1),
+    "dscp": between(0, 63),
+    "congestion": values.one_of(Congestion),
+    "multipath": values.one_of(Multipath),
+    "paths": between(2, wire.MAX_PATHS),
+}
 _COLLECTIVE_READERS: values.Readers = {"tolerance": units.parse_fraction}
 
 
@@ -85,7 +93,10 @@ def _read_group(source: Source, statement: Node, fabric: Fabric, names: NodeName
         hosts = fabric.hosts[:count]
     else:
         hosts = _listed_hosts(source, members, fabric, names)
-    return Group(name, hosts, **values.attributes(source, tokens(attributes), _GROUP_READERS))
+    settings = values.attributes(source, tokens(attributes), _GROUP_READERS)
+    if "paths" in settings and settings.get("multipath") is not Multipath.CELLS:
+        raise source.error(token, "'paths' counts the queue pairs of flowcells", "add: multipath = cells")
+    return Group(name, hosts, **settings)
 
 
 def _listed_hosts(source: Source, members: Node, fabric: Fabric, names: NodeNames) -> tuple[str, ...]:

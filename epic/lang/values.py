@@ -60,6 +60,16 @@ def between(low: float, high: float, read: Callable[[str], Any] = units.parse_co
     return bounded
 
 
+def one_of(vocabulary: type[W]) -> Callable[[str], W]:
+    def read(text: str) -> W:
+        try:
+            return vocabulary(text.lower())
+        except ValueError:
+            raise ValueError(f"use {' or '.join(map(str, vocabulary))}") from None
+
+    return read
+
+
 def attributes(source: Source, pairs: list[Node], readers: Readers) -> dict[str, Any]:
     values: dict[str, Any] = {}
     seen: dict[str, Span] = {}

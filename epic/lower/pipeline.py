@@ -15,6 +15,7 @@ from epic.lower.queue_pairs import number_queue_pairs
 from epic.lower.routes import compute_routes
 from epic.lower.source_ports import pin_edges
 from epic.lower.tofino_tables import check_tofino_tables
+from epic.lower.traffic import shape_traffic
 
 PASSES = (
     assign_addresses,
@@ -22,6 +23,7 @@ PASSES = (
     seat_groups,
     choose_algorithms,
     pin_edges,
+    shape_traffic,
     number_queue_pairs,
     check_tofino_tables,
 )

@@ -79,6 +79,7 @@ def _shrink_group(plan: Plan, case: Case) -> GroupPlan:
         hosts=case.hosts,
         first_psn=wire.PSN_MODULUS - case.window,  # So the first slots change hands across the wrap.
         trees=trees,
+        traffic=replace(group.traffic, paths=1, cell=0),  # Flowcells need a clock, and the checker has none.
         everyone=shrink(group.everyone, list(case.hosts)),
         leaders=shrink(group.leaders, [host for host in case.hosts if host not in led]),
     )

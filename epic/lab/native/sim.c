@@ -31,6 +31,8 @@ void sim_destroy(sim *self)
     for (uint32_t i = 0; i < self->node_count; i++) {
         sim_host_free(&self->nodes[i]);
         processor_destroy(self->nodes[i].processor);
+        for (uint32_t port = 0; port < self->nodes[i].port_count; port++)
+            sim_queue_free(&self->nodes[i].ports[port]);
         free(self->nodes[i].ports);
     }
     if (self->capture)
@@ -66,16 +68,25 @@ bool sim_connect(sim *self, const sim_link *link)
     uint64_t hold = delay + (uint64_t)(FRAMES_OVERTAKING * ROCE_MAX_FRAME * ps_per_byte);
     lab_faults faults = link->internal ? (lab_faults){0} : self->settings.faults;
     faulty_link faulty = faulty_link_to(link->peer, link->peer_port, &faults, link->loss, hold);
-    node->ports[link->port] = (sim_channel){faulty, ps_per_byte, delay, 0, link->mtu, link->internal};
+    node->ports[link->port] =
+        (sim_channel){.link = faulty, .ps_per_byte = ps_per_byte, .delay_ps = delay, .mtu = link->mtu, .internal = link->internal};
     return true;
+}
+
+void sim_set_loss(sim *self, uint32_t node, uint32_t port, double loss) { self->nodes[node].ports[port].link.faults.loss = loss; }
+
+void sim_capture(sim *self, const uint8_t *frame, size_t length)
+{
+    if (self->capture)
+        capture_frame(self->capture, self->now / PS_PER_NS, frame, length);
 }
 
 void sim_send(sim *self, sim_channel *channel, uint64_t ready, const uint8_t *frame, size_t length)
 {
     double duration = (double)(larger(length, SHORTEST_FRAME) + FRAMING_BYTES) * channel->ps_per_byte;
     channel->free_at = larger(ready, channel->free_at) + (uint64_t)(duration + 0.5);
-    if (self->capture && !channel->internal)
-        capture_frame(self->capture, self->now / PS_PER_NS, frame, length);
+    if (!channel->internal)
+        sim_capture(self, frame, length);
     if (length <= channel->mtu + ETHERNET_HEADER)
         faulty_link_carry(&channel->link, &self->events, channel->free_at + channel->delay_ps, frame, length);
 }
@@ -83,22 +94,14 @@ void sim_send(sim *self, sim_channel *channel, uint64_t ready, const uint8_t *fr
 typedef struct {
     sim *sim;
     sim_node *node;
-} egress;
+    uint32_t ingress;
+} passage;
 
-/* A port's queue is not stored: how long the link stays busy says how many bytes are waiting. */
 static void leave_switch(void *context, uint32_t port, const uint8_t *frame, size_t length)
 {
-    sim *self = ((egress *)context)->sim;
-    sim_node *node = ((egress *)context)->node;
-    if (port >= node->port_count || !node->ports[port].ps_per_byte)
-        return;
-    sim_channel *channel = &node->ports[port];
-    uint64_t ready = self->now + self->settings.switch_latency_ps + node->sw->delay_ps;
-    double waiting = channel->free_at > ready ? (double)(channel->free_at - ready) / channel->ps_per_byte : 0;
-    if (waiting > (double)self->settings.buffer_bytes)
-        self->overflows++;
-    else
-        sim_send(self, channel, ready, frame, length);
+    const passage *through = context;
+    if (port < through->node->port_count && through->node->ports[port].ps_per_byte)
+        sim_queue_add(through->sim, through->node, through->ingress, port, frame, length);
 }
 
 void sim_wake(sim *self, uint32_t index, uint64_t time)
@@ -113,6 +116,12 @@ void sim_wake(sim *self, uint32_t index, uint64_t time)
 static void dispatch(sim *self, const lab_event *event)
 {
     sim_node *node = &self->nodes[event->node];
+    if (node->sw && !event->frame) {
+        sim_queue_depart(self, node, event->port);
+        return;
+    }
+    if (self->settings.pause_bytes && event->frame && sim_queue_obey_pause(self, event))
+        return;
     if (!event->frame) {
         if (event->time != node->wake_at)
             return; /* An earlier wake-up took its place. */
@@ -122,7 +131,9 @@ static void dispatch(sim *self, const lab_event *event)
         sim_processor_note_traffic(self, node->processor_node);
     if (node->sw)
         node->sw->process(node->sw, event->port, event->frame, event->length, self->now / PS_PER_NS, leave_switch,
-                          &(egress){self, node});
+                          &(passage){self, node, event->port});
+    else if (node->on_event)
+        node->on_event(self, event, node->context);
     else if (node->processor)
         sim_processor_on_event(self, event);
     else if (self->sockets)
@@ -155,5 +166,3 @@ sim_state sim_run(sim *self, uint64_t events)
         return SIM_CANNOT_CAPTURE;
     return self->unfinished ? SIM_RUNNING : SIM_FINISHED;
 }
-
-uint64_t sim_overflows(const sim *self) { return self->overflows; }

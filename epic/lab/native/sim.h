@@ -12,12 +12,24 @@
 #define PS_PER_NS 1000
 #define HOST_PORT 1
 
-/* These three mirror the classes of the same names in simulator.py. */
+/* Mirrors Marking in settings.py. */
+typedef struct sim_marking {
+    uint64_t from_bytes, to_bytes;
+    double chance;
+} sim_marking;
+
+/* These four mirror classes in simulator.py. */
 typedef struct sim_settings {
     lab_faults faults;
     uint64_t buffer_bytes; /* Of each switch port. */
     uint64_t switch_latency_ps;
+    sim_marking marking;
+    uint64_t pause_bytes; /* A switch that holds so much from one port pauses that neighbour; 0 for never. */
 } sim_settings;
+
+typedef struct sim_queue_counters {
+    uint64_t overflows, marks, pauses, longest_bytes;
+} sim_queue_counters;
 
 typedef struct sim_link {
     uint32_t node, port, peer, peer_port, mtu;
@@ -45,6 +57,9 @@ typedef struct sim_rank {
     struct sim_rank *next; /* On the same node; a ring. */
 } sim_rank;
 
+typedef struct waiting_frame waiting_frame;
+struct sim;
+
 /* One direction of a link. */
 typedef struct sim_channel {
     faulty_link link;
@@ -52,6 +67,11 @@ typedef struct sim_channel {
     uint64_t delay_ps, free_at;
     uint32_t mtu;
     bool internal;
+    uint64_t marking_phase;
+    /* The rest is for flow control. `admitted_bytes` came in on this port, and are still in the switch. */
+    bool is_paused, has_paused_peer, is_scheduled;
+    waiting_frame *first_waiting, *last_waiting;
+    uint64_t waiting_bytes, admitted_bytes, free_before_pause;
 } sim_channel;
 
 typedef struct sim_node {
@@ -63,6 +83,8 @@ typedef struct sim_node {
     uint32_t port_count;
     sim_rank *ranks; /* The one that sent last. */
     uint64_t wake_at;
+    void (*on_event)(struct sim *, const lab_event *, void *context); /* Set for a host that a benchmark runs. */
+    void *context;
 } sim_node;
 
 typedef struct sim {
@@ -70,7 +92,8 @@ typedef struct sim {
     sim_node *nodes;
     uint32_t node_count;
     event_queue events;
-    uint64_t now, unfinished, overflows;
+    uint64_t now, unfinished;
+    sim_queue_counters queues;
     FILE *capture;
     struct sim_sockets *sockets; /* Set if the hosts are real processes, and the clock the real one. */
 } sim;
@@ -83,6 +106,7 @@ void sim_destroy(sim *self);
 void sim_set_switch(sim *self, uint32_t node, p4_switch *sw);
 void sim_clear_switch(p4_switch *sw);
 bool sim_connect(sim *self, const sim_link *link);
+void sim_set_loss(sim *self, uint32_t node, uint32_t port, double loss);
 sim_rank *sim_add_rank(sim *self, uint32_t node, const epic_group *group, uint32_t rank, const epic_options *options);
 bool sim_add_processor(sim *self, uint32_t node, uint32_t switch_node, const processor_config *config);
 void sim_enqueue(sim *self, sim_rank *rank, sim_operation *operation);
@@ -99,9 +123,14 @@ void sim_serve(sim *self, int control);
 
 const char *sim_rank_error(const sim_rank *rank);
 const epic_counters *sim_rank_counters(const sim_rank *rank);
-uint64_t sim_overflows(const sim *self);
+const sim_queue_counters *sim_queues(const sim *self);
 
-/* Between sim.c, which moves frames, and the files that run hosts and processors. */
+/* Between sim.c, which moves frames, and the files that run queues, hosts and processors. */
+void sim_capture(sim *self, const uint8_t *frame, size_t length);
+void sim_queue_add(sim *self, sim_node *node, uint32_t ingress, uint32_t port, const uint8_t *frame, size_t length);
+void sim_queue_depart(sim *self, sim_node *node, uint32_t port);
+bool sim_queue_obey_pause(sim *self, const lab_event *event); /* False if the frame is not a pause frame. */
+void sim_queue_free(sim_channel *channel);
 void sim_run_until(sim *self, uint64_t time);
 void sim_sockets_deliver(sim *self, const lab_event *event);
 void sim_sockets_free(sim *self);

@@ -3,56 +3,6 @@
 #include "bytes.h"
 #include "call.h"
 
-#define FAR_WINDOW 16 /* Only the ring's own links carry long streams. */
-
-static uint32_t seat_of(const epic_circle *circle, uint32_t rank)
-{
-    uint32_t seat = 0;
-    while (seat < circle->size && circle->seats[seat].rank != rank)
-        seat++;
-    return seat;
-}
-
-static uint32_t window_at(const epic_circle *circle, unsigned level)
-{
-    return level ? (uint32_t)smaller(circle->window, FAR_WINDOW) : circle->window;
-}
-
-uint32_t circle_queue_specs(const epic_group *group, const epic_circle *circle, uint32_t rank, epic_queue_spec *specs)
-{
-    uint32_t seat = seat_of(circle, rank), link = 0;
-    for (; seat < circle->size && 1u << link / 2 < circle->size; link++) {
-        uint32_t distance = 1u << link / 2, window = window_at(circle, link / 2);
-        uint32_t peer = circle->seats[(seat + (link % 2 ? circle->size - distance : distance)) % circle->size].rank;
-        epic_connection connection = {circle->first_qpn + link, group->members[peer].address, circle->first_qpn + (link ^ 1),
-                                      circle->seats[seat].source_port ^ link, circle->mtu, window, circle->retransmit_ns};
-        specs[link] = (epic_queue_spec){connection, false, group->first_psn, window, 2 * window, window};
-    }
-    return link;
-}
-
-void circle_layout(circle_rank *self, epic_arena *arena, const epic_group *group, const epic_circle *circle, uint32_t rank)
-{
-    epic_queue_spec specs[CIRCLE_MAX_LINKS];
-    epic_channel measured;
-    self->group = group;
-    self->circle = circle;
-    self->rank = rank;
-    self->seat = seat_of(circle, rank);
-    self->link_count = circle_queue_specs(group, circle, rank, specs);
-    self->links = epic_take(arena, self->link_count, sizeof *self->links);
-    for (uint32_t link = 0; link < self->link_count; link++)
-        channel_layout(self->links ? &self->links[link] : &measured, arena, &specs[link], NULL);
-    self->kept = epic_take(arena, window_at(circle, 1) / 2, circle->mtu);
-    self->scratch = epic_take(arena, 1, circle->mtu);
-}
-
-void circle_attach(circle_rank *self, epic_transport *transport, uint32_t first_queue)
-{
-    for (uint32_t link = 0; link < self->link_count; link++)
-        channel_attach(&self->links[link], transport, first_queue + link);
-}
-
 void circle_start(circle_rank *self, const epic_task *task)
 {
     const epic_circle *circle = self->circle;
@@ -64,10 +14,10 @@ void circle_start(circle_rank *self, const epic_task *task)
     memset(job, 0, sizeof *job);
     job->source = is_ring ? ring_round : doubling_round;
     job->format = lanes_format(&call, self->group->ranks);
-    job->check = task->check;
+    job->check = task->check ? task->check : 1; /* Flowcells keep 0 for themselves. */
     /* Half a window, so that the other half covers the ACKs' round trip, and nobody waits for room to start. */
-    uint64_t chunk = (uint64_t)window_at(circle, !is_ring) / 2 * (circle->mtu >> job->format.lane_log);
-    job->setting = (round_setting){circle, call.kind, self->seat, seat_of(circle, call.root), total, chunk};
+    uint64_t chunk = (uint64_t)circle_window(circle, !is_ring) / 2 * (circle->mtu >> job->format.lane_log);
+    job->setting = (round_setting){circle, call.kind, self->seat, circle_seat_of(circle, call.root), total, chunk};
     job->input = (element_range){0, total, (uint8_t *)task->input};
     job->output = (element_range){0, total, task->output};
     element_range *own = call.kind == EPIC_ALLGATHER || call.kind == EPIC_BROADCAST ? &job->input : &job->output;
@@ -120,8 +70,8 @@ static task_state work_on_block(circle_rank *self)
 {
     circle_job *job = &self->job;
     const circle_round *current = &job->current;
-    epic_channel *from = current->takes_from == NO_LINK ? NULL : &self->links[current->takes_from];
-    epic_channel *to = current->sends_to == NO_LINK ? NULL : &self->links[current->sends_to];
+    epic_channel *from = current->takes_from == NO_LINK ? NULL : &self->links[current->takes_from].channel;
+    epic_channel *to = current->sends_to == NO_LINK ? NULL : &self->links[current->sends_to].channel;
     const channel_message *taken = from ? channel_peek(from) : NULL;
     if ((from && !taken) || (to && !channel_room(to)))
         return TASK_WAITING;

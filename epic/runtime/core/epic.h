@@ -91,6 +91,14 @@ typedef struct epic_rule {
     uint64_t up_to; /* The largest count. */
 } epic_rule;
 
+/* How a group's packets share the fabric. All zeros is one path in class 0, without congestion control. */
+typedef struct epic_traffic {
+    uint32_t traffic_class; /* The DSCP times 4, plus 2 if ranks react to ECN marks. */
+    uint32_t paths;         /* Above 1, neighbours in a ring who are on different switches use flowcells. */
+    uint32_t cell;          /* Packets in a flowcell. */
+    uint64_t link_rate;     /* Of the slowest rank's link, in bits a second. */
+} epic_traffic;
+
 /* Written by the compiler or the manager. It must outlive every communicator opened on it. */
 typedef struct epic_group {
     uint32_t ranks;
@@ -102,6 +110,7 @@ typedef struct epic_group {
     uint32_t rule_count;
     const epic_rule *rules;
     const char *local_fabric; /* The socket of a fabric that is emulated on this machine, or null. */
+    epic_traffic traffic;
 } epic_group;
 
 typedef struct epic_call {
@@ -128,6 +137,8 @@ typedef struct epic_counters {
     uint64_t retransmissions;
     uint64_t timeouts;
     uint64_t bad_icrcs;
+    uint64_t marks;     /* Packets that arrived with an ECN mark. */
+    uint64_t rate_cuts;
 } epic_counters;
 
 typedef struct epic_comm epic_comm;

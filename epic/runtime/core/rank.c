@@ -24,6 +24,20 @@ static bool is_bad_circle(const epic_group *group, const epic_circle *circle)
                             circle->mtu < 8 || circle->mtu > ROCE_MAX_PAYLOAD || circle->mtu % 8);
 }
 
+static bool fits_cells(const epic_traffic *traffic, const epic_circle *circle)
+{
+    return !circle->size || (traffic->cell <= circle->window / CELLS_PER_WINDOW && circle->mtu >= CELLS_NOTE_BYTES);
+}
+
+static bool is_bad_traffic(const epic_group *group)
+{
+    const epic_traffic *traffic = &group->traffic;
+    if (traffic->traffic_class > UINT8_MAX || traffic->traffic_class & 1 || traffic->paths > CELLS_MAX_PATHS)
+        return true;
+    return traffic->paths > 1 &&
+           !(traffic->cell && traffic->link_rate && fits_cells(traffic, &group->everyone) && fits_cells(traffic, &group->leaders));
+}
+
 const char *rank_group_fault(const epic_group *group, uint32_t rank)
 {
     if (!group || !group->members || rank >= group->ranks)
@@ -34,6 +48,8 @@ const char *rank_group_fault(const epic_group *group, uint32_t rank)
         return "the group has a bad window or payload size";
     if (group->everyone.size != group->ranks || is_bad_circle(group, &group->everyone) || is_bad_circle(group, &group->leaders))
         return "the group has a bad circle";
+    if (is_bad_traffic(group))
+        return "the group has a bad traffic class or bad flowcells";
     for (uint32_t each = 0; each < group->ranks; each++)
         if (group->members[each].qpn_count && !group->members[each].qpns)
             return "the group lacks a rank's queue-pair numbers";
@@ -74,8 +90,8 @@ epic_rank *rank_create(epic_arena *arena, const epic_group *group, uint32_t rank
     epic_rank measured, *placed = epic_take(arena, 1, sizeof *placed), *self = placed ? placed : &measured;
     side_layout(&self->side, arena, group, rank);
     tree_layout(&self->tree, arena, group, rank);
-    circle_layout(&self->everyone, arena, group, &group->everyone, rank);
-    circle_layout(&self->leaders, arena, group, &group->leaders, rank);
+    circle_layout(&self->everyone, arena, group, &group->everyone, rank, options->min_retransmit_ns);
+    circle_layout(&self->leaders, arena, group, &group->leaders, rank, options->min_retransmit_ns);
     rescue_layout(&self->rescue, arena, group, rank);
     if (!placed)
         return NULL;
@@ -88,9 +104,8 @@ epic_rank *rank_create(epic_arena *arena, const epic_group *group, uint32_t rank
     side_attach(&self->side, transport, SIDE_QUEUE);
     if (self->tree.ranks)
         channel_attach(&self->tree.channel, transport, TREE_QUEUE);
-    circle_attach(&self->everyone, transport, first_circle_queue(self));
-    circle_attach(&self->leaders, transport, first_circle_queue(self) + self->everyone.link_count);
-    rescue_attach(&self->rescue, transport, first_circle_queue(self) + self->everyone.link_count + self->leaders.link_count);
+    uint32_t queue = circle_attach(&self->everyone, transport, first_circle_queue(self));
+    rescue_attach(&self->rescue, transport, circle_attach(&self->leaders, transport, queue));
     return placed;
 }
 
@@ -186,15 +201,12 @@ epic_status rank_start(epic_rank *self, const epic_call *requested, const void *
     return EPIC_OK;
 }
 
-static epic_channel *channel_of(epic_rank *self, uint32_t queue)
+static void hand_to_owner(epic_rank *self, const epic_completion *completion, uint64_t now)
 {
-    if (queue < first_circle_queue(self))
-        return &self->tree.channel;
-    uint32_t link = queue - first_circle_queue(self);
-    if (link < self->everyone.link_count)
-        return &self->everyone.links[link];
-    link -= self->everyone.link_count;
-    return link < self->leaders.link_count ? &self->leaders.links[link] : &self->rescue.links[link - self->leaders.link_count];
+    if (completion->queue < first_circle_queue(self))
+        channel_on_completion(&self->tree.channel, completion);
+    else if (!circle_on_completion(&self->everyone, completion, now) && !circle_on_completion(&self->leaders, completion, now))
+        channel_on_completion(&self->rescue.links[completion->queue - self->rescue.links->queue], completion);
 }
 
 static void handle(epic_rank *self, const epic_completion *completion, uint64_t now)
@@ -213,7 +225,7 @@ static void handle(epic_rank *self, const epic_completion *completion, uint64_t 
             rescue_cut(&self->tree, &self->side);
     } else if (!self->tree.is_cut_off || completion->queue >= first_circle_queue(self)) {
         self->side.own.progress++;
-        channel_on_completion(channel_of(self, completion->queue), completion);
+        hand_to_owner(self, completion, now);
         stall_note_progress(self, now);
     }
 }
@@ -244,8 +256,15 @@ void rank_progress(epic_rank *self, uint64_t now)
     do
         advance_call(self);
     while (!self->failure && rescue_advance(&self->rescue, &self->tree));
+    circle_serve_links(&self->everyone, now);
+    circle_serve_links(&self->leaders, now);
     stall_watch(self, now);
     side_advance(&self->side);
+}
+
+uint64_t rank_next_work(const epic_rank *self)
+{
+    return smaller(rank_deadline(self), smaller(circle_links_deadline(&self->everyone), circle_links_deadline(&self->leaders)));
 }
 
 uint64_t rank_slack_ns(epic_rank *self)

@@ -8,7 +8,7 @@
 #include "stages.h"
 #include "tree.h"
 
-#define RANK_MAX_QUEUES (2 + 2 * CIRCLE_MAX_LINKS + RESCUE_MAX_LINKS)
+#define RANK_MAX_QUEUES (2 + 2 * CIRCLE_MAX_QUEUES + RESCUE_MAX_LINKS)
 
 typedef struct epic_rank {
     epic_transport *transport;
@@ -50,8 +50,11 @@ epic_status rank_start(epic_rank *self, const epic_call *call, const void *input
 /* Handles completions and posts what can follow. The call is over when `busy` is false. */
 void rank_progress(epic_rank *self, uint64_t now);
 
-/* When rank_progress() next has work even if nothing completes. */
+/* When a call that makes no progress next needs attention. */
 uint64_t rank_deadline(const epic_rank *self);
+
+/* When rank_progress() next has work even if nothing completes. */
+uint64_t rank_next_work(const epic_rank *self);
 
 /* How long arriving frames can be left waiting without slowing the call. */
 uint64_t rank_slack_ns(epic_rank *self);

@@ -5,6 +5,8 @@
 
 enum { ETHERNET = 14, IP = 20, UDP = 8, BTH = 12, ICRC = 4, BASE = IP + UDP + BTH };
 
+#define BACKWARD_CONGESTION_BIT (1u << 30)
+
 static bool is_message(uint8_t opcode) { return opcode < ROCE_WRITE + ROCE_PLACES; }
 static bool has_reth(uint8_t opcode) { return is_message(opcode) && opcode >= ROCE_WRITE && roce_starts(opcode - ROCE_WRITE); }
 static bool has_immediate(uint8_t opcode) { return is_message(opcode) && roce_has_immediate(opcode % ROCE_PLACES); }
@@ -12,7 +14,7 @@ static bool has_immediate(uint8_t opcode) { return is_message(opcode) && roce_ha
 static size_t extension_length(uint8_t opcode)
 {
     return 16 * has_reth(opcode) + 4 * has_immediate(opcode) + 4 * (opcode == ROCE_ACKNOWLEDGE) +
-           8 * (opcode == ROCE_DATAGRAM);
+           8 * (opcode == ROCE_DATAGRAM) + 16 * (opcode == ROCE_CNP);
 }
 
 /* Fields that routers may change count as all ones. */
@@ -56,6 +58,7 @@ roce_verdict roce_read(const uint8_t *frame, size_t length, roce_packet *packet)
     *packet = (roce_packet){
         .source = load_be32(ip + 12),
         .destination = load_be32(ip + 16),
+        .traffic_class = ip[1],
         .source_port = load_be16(udp),
         .opcode = opcode,
         .ack_request = bth[8] >> 7,
@@ -83,6 +86,17 @@ roce_verdict roce_read(const uint8_t *frame, size_t length, roce_packet *packet)
     return ROCE_GOOD;
 }
 
+bool roce_mark(uint8_t *frame, size_t length)
+{
+    uint8_t *ip = frame + ETHERNET;
+    if (length < ETHERNET + IP || load_be16(frame + 12) != 0x0800 || ip[0] != 0x45 || !(ip[1] & ROCE_ECN_MARKED) || ip_checksum(ip))
+        return false;
+    ip[1] |= ROCE_ECN_MARKED;
+    store_be16(ip + 10, 0);
+    store_be16(ip + 10, ip_checksum(ip));
+    return true;
+}
+
 static uint8_t *write_extensions(uint8_t *at, const roce_packet *packet)
 {
     uint8_t *end = at + extension_length(packet->opcode);
@@ -98,6 +112,8 @@ static uint8_t *write_extensions(uint8_t *at, const roce_packet *packet)
         store_be32(at, (uint32_t)packet->syndrome << 24 | (packet->msn & ROCE_PSN_MASK));
     else if (packet->opcode == ROCE_DATAGRAM)
         store_be64(at, (uint64_t)ROCE_DATAGRAM_KEY << 32 | packet->source_qpn);
+    else if (packet->opcode == ROCE_CNP)
+        memset(at, 0, extension_length(ROCE_CNP));
     return end;
 }
 
@@ -109,7 +125,7 @@ size_t roce_write(uint8_t *frame, uint64_t source_mac, uint64_t destination_mac,
 
     store_be64(frame, destination_mac << 16);
     store_be64(frame + 6, source_mac << 16 | 0x0800);
-    store_be32(ip, 0x45000000u | total);
+    store_be32(ip, 0x45000000u | (uint32_t)packet->traffic_class << 16 | total);
     store_be32(ip + 4, 0x4000); /* Identification 0, don't fragment. */
     store_be32(ip + 8, 64u << 24 | 17u << 16);
     store_be32(ip + 12, packet->source);
@@ -118,7 +134,7 @@ size_t roce_write(uint8_t *frame, uint64_t source_mac, uint64_t destination_mac,
     store_be32(udp, (uint32_t)packet->source_port << 16 | ROCE_PORT);
     store_be32(udp + 4, (uint32_t)(total - IP) << 16);
     store_be32(bth, (uint32_t)packet->opcode << 24 | pad << 20 | 0xFFFF);
-    store_be32(bth + 4, packet->qpn);
+    store_be32(bth + 4, (packet->opcode == ROCE_CNP ? BACKWARD_CONGESTION_BIT : 0) | packet->qpn);
     store_be32(bth + 8, (uint32_t)packet->ack_request << 31 | (packet->psn & ROCE_PSN_MASK));
 
     uint8_t *payload = write_extensions(bth + BTH, packet);

@@ -8,7 +8,8 @@ static soft_host *lay_out(epic_arena *arena, const epic_group *group, uint32_t r
                           epic_counters *counters)
 {
     const epic_member *member = &group->members[rank];
-    softrc_settings settings = {member->mac, member->gateway_mac, member->address, options->min_retransmit_ns, counters};
+    softrc_settings settings = {member->mac, member->gateway_mac, member->address, options->min_retransmit_ns, counters,
+                                group->traffic.traffic_class, group->traffic.link_rate, false};
     epic_queue_spec specs[RANK_MAX_QUEUES];
     soft_host *host = epic_take(arena, 1, sizeof *host);
     softrc *rc = softrc_create(arena, &settings, specs, rank_queue_specs(group, rank, specs));
@@ -38,4 +39,4 @@ size_t soft_host_transmit(soft_host *host, uint8_t *frame, uint64_t now)
     return softrc_transmit(host->rc, frame, now);
 }
 
-uint64_t soft_host_deadline(const soft_host *host) { return smaller(softrc_deadline(host->rc), rank_deadline(host->rank)); }
+uint64_t soft_host_deadline(const soft_host *host) { return smaller(softrc_deadline(host->rc), rank_next_work(host->rank)); }

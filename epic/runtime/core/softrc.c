@@ -126,17 +126,22 @@ void softrc_receive(softrc *rc, const uint8_t *frame, size_t length, uint64_t no
     if (!queue || queue->broken || (!queue->spec.datagram && packet.source != queue->spec.connection.peer_address))
         return;
     rc->settings.counters->packets_received++;
+    if ((packet.traffic_class & ROCE_ECN_MARKED) == ROCE_ECN_MARKED && !queue->spec.datagram)
+        softrc_on_mark(rc, queue, now);
     if (queue->spec.datagram)
         softrc_on_datagram(rc, queue, &packet);
+    else if (packet.opcode == ROCE_CNP)
+        softrc_on_notification(rc, queue, now);
     else if (packet.opcode == ROCE_ACKNOWLEDGE)
         softrc_on_acknowledgement(rc, queue, &packet, now);
     else if (packet.opcode < ROCE_WRITE + ROCE_PLACES)
         softrc_on_request(rc, queue, &packet);
 }
 
-static void address_packet(const softrc *rc, const softrc_queue *queue, roce_packet *packet)
+static void address_packet(const softrc *rc, softrc_queue *queue, roce_packet *packet)
 {
     const epic_connection *connection = &queue->spec.connection;
+    packet->traffic_class = softrc_traffic_class(rc, queue, packet->opcode);
     packet->source = rc->settings.address;
     packet->source_port = (uint16_t)connection->source_port;
     if (!queue->spec.datagram) {
@@ -149,7 +154,7 @@ static void address_packet(const softrc *rc, const softrc_queue *queue, roce_pac
 static softrc_queue *next_packet(softrc *rc, roce_packet *packet, uint64_t now)
 {
     for (uint32_t i = 0; i < rc->queue_count; i++)
-        if (softrc_next_reply(&rc->queues[i], packet))
+        if (softrc_next_notification(&rc->queues[i], packet) || softrc_next_reply(&rc->queues[i], packet))
             return &rc->queues[i];
     for (uint32_t i = 1; i <= rc->queue_count; i++) {
         softrc_queue *queue = &rc->queues[(rc->turn + i) % rc->queue_count];
@@ -177,7 +182,7 @@ uint64_t softrc_deadline(const softrc *rc)
 {
     uint64_t deadline = EPIC_NEVER;
     for (uint32_t i = 0; i < rc->queue_count; i++)
-        deadline = smaller(deadline, rc->queues[i].requester.deadline);
+        deadline = smaller(deadline, softrc_request_deadline(&rc->queues[i]));
     return deadline;
 }
 

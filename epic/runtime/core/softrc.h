@@ -11,6 +11,9 @@ typedef struct softrc_settings {
     uint32_t address;
     uint64_t min_retransmit_ns;
     epic_counters *counters; /* Outside the arena, so that equal protocol states are equal memory. */
+    uint32_t traffic_class;
+    uint64_t link_rate; /* 0 leaves rates alone. */
+    bool keeps_marks;   /* For softrc_pass_mark(), instead of answering them. */
 } softrc_settings;
 
 typedef struct softrc softrc;
@@ -30,6 +33,9 @@ uint64_t softrc_deadline(const softrc *rc);
 
 /* Makes a connection's timer due at once, if it is running. For checking and replaying runs without a clock. */
 bool softrc_expire(softrc *rc, uint32_t qpn);
+
+/* If queue `from` has kept an ECN mark, moves it to the next packet of each queue in a range. */
+void softrc_pass_mark(softrc *rc, uint32_t from, uint32_t first, uint32_t end);
 
 /* Whether everything posted has been acknowledged, and everything received answered. */
 bool softrc_is_quiet(const softrc *rc);

@@ -23,10 +23,18 @@ static uint64_t staggered(const softrc *rc, const softrc_queue *queue, uint64_t 
     return interval - interval / 4096 * (hash >> 22);
 }
 
+/* The compiler reckoned with the link's whole rate and with empty queues. After congestion, neither holds. */
+static uint64_t planned_timeout(const softrc *rc, const softrc_queue *queue)
+{
+    uint64_t planned = queue->spec.connection.retransmit_ns;
+    double rate = queue->congestion.pace.rate;
+    return rate > 0 ? (uint64_t)((double)planned / rate) + 2 * dcqcn_period_ns(rc->settings.link_rate) : planned;
+}
+
 static void arm_timer(const softrc *rc, softrc_queue *queue, uint64_t now)
 {
     softrc_requester *requester = &queue->requester;
-    uint64_t base = larger(queue->spec.connection.retransmit_ns, rc->settings.min_retransmit_ns);
+    uint64_t base = larger(planned_timeout(rc, queue), rc->settings.min_retransmit_ns);
     uint32_t doublings = requester->backoff > RETRIES_BEFORE_BACKOFF ? requester->backoff - RETRIES_BEFORE_BACKOFF : 0;
     bool waiting = requester->unacked_psn != requester->next_psn;
     uint64_t backed_off = staggered(rc, queue, smaller(base << doublings, MAX_RETRANSMIT_NS));
@@ -84,6 +92,19 @@ static void describe_datagram(const softrc_queue *queue, const epic_send *send, 
     packet->length = send->length;
 }
 
+static bool has_packet(const softrc_queue *queue)
+{
+    const softrc_requester *requester = &queue->requester;
+    return !requester->paused && requester->sending != requester->posted &&
+           (queue->spec.datagram || requester->next_psn - requester->unacked_psn < queue->spec.connection.window);
+}
+
+uint64_t softrc_request_deadline(const softrc_queue *queue)
+{
+    bool is_paced = dcqcn_is_limiting(&queue->congestion.pace) && !queue->broken && has_packet(queue);
+    return smaller(queue->requester.deadline, is_paced ? queue->congestion.pace.next_send : EPIC_NEVER);
+}
+
 bool softrc_next_request(softrc *rc, softrc_queue *queue, roce_packet *packet, uint64_t now)
 {
     softrc_requester *requester = &queue->requester;
@@ -95,9 +116,7 @@ bool softrc_next_request(softrc *rc, softrc_queue *queue, roce_packet *packet, u
         requester->paused = false;
         go_back(requester);
     }
-    if (requester->paused || requester->sending == requester->posted)
-        return false;
-    if (!queue->spec.datagram && requester->next_psn - requester->unacked_psn >= queue->spec.connection.window)
+    if (!has_packet(queue) || (dcqcn_is_limiting(&queue->congestion.pace) && now < queue->congestion.pace.next_send))
         return false;
 
     const softrc_request *request = request_at(queue, requester->sending);
@@ -113,6 +132,7 @@ bool softrc_next_request(softrc *rc, softrc_queue *queue, roce_packet *packet, u
         acknowledge(rc, queue, requester->next_psn);
     } else {
         describe_segment(queue, request, packet);
+        dcqcn_on_send(&queue->congestion.pace, rc->settings.link_rate, packet->length, now);
         if (requester->deadline == EPIC_NEVER)
             arm_timer(rc, queue, now);
     }

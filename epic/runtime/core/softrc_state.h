@@ -1,7 +1,8 @@
-/* State shared by the three parts of the software transport. */
+/* State shared by the parts of the software transport. */
 #ifndef EPIC_SOFTRC_STATE_H
 #define EPIC_SOFTRC_STATE_H
 
+#include "dcqcn.h"
 #include "softrc.h"
 
 #define SOFTRC_MAX_REGIONS 8
@@ -40,12 +41,19 @@ typedef struct softrc_responder {
     uint8_t reply; /* The syndrome that is owed, or 0. */
 } softrc_responder;
 
+typedef struct softrc_congestion {
+    dcqcn pace;
+    uint64_t next_notification;
+    bool owes_notification, holds_mark, sends_mark;
+} softrc_congestion;
+
 typedef struct softrc_queue {
     epic_queue_spec spec;
     uint32_t index;
     bool broken;
     softrc_requester requester;
     softrc_responder responder;
+    softrc_congestion congestion;
 } softrc_queue;
 
 typedef struct softrc_region {
@@ -69,6 +77,13 @@ void softrc_break(softrc *rc, softrc_queue *queue, uint8_t syndrome);
 
 bool softrc_next_request(softrc *rc, softrc_queue *queue, roce_packet *packet, uint64_t now);
 void softrc_on_acknowledgement(softrc *rc, softrc_queue *queue, const roce_packet *packet, uint64_t now);
+
+uint64_t softrc_request_deadline(const softrc_queue *queue);
+
+void softrc_on_mark(softrc *rc, softrc_queue *queue, uint64_t now);
+void softrc_on_notification(softrc *rc, softrc_queue *queue, uint64_t now);
+bool softrc_next_notification(softrc_queue *queue, roce_packet *packet);
+uint8_t softrc_traffic_class(const softrc *rc, softrc_queue *queue, uint8_t opcode);
 
 bool softrc_next_reply(softrc_queue *queue, roce_packet *packet);
 void softrc_on_request(softrc *rc, softrc_queue *queue, const roce_packet *packet);

@@ -30,7 +30,7 @@ static epic_engine *lay_out(epic_arena *arena, const engine_config *config, cons
 epic_engine *engine_create(const engine_config *config, uint64_t min_retransmit_ns, epic_counters *counters)
 {
     uint32_t count = config->children + config->has_parent;
-    softrc_settings settings = {config->mac, config->mac, config->address, min_retransmit_ns, counters};
+    softrc_settings settings = {config->mac, config->mac, config->address, min_retransmit_ns, counters, config->traffic_class, 0, true};
     epic_queue_spec *specs = calloc(count, sizeof *specs);
     if (!specs)
         return NULL;
@@ -112,7 +112,12 @@ void engine_receive(epic_engine *engine, const uint8_t *frame, size_t length, ui
     epic_transport *transport = softrc_transport(engine->rc);
     epic_channel *parent = engine->config->has_parent ? &engine->edges[engine->config->children] : NULL;
     softrc_receive(engine->rc, frame, length, now);
-    for (epic_completion completion; transport->poll(transport, &completion);)
+    for (epic_completion completion; transport->poll(transport, &completion);) {
         channel_on_completion(&engine->edges[completion.queue], &completion);
+        /* An ECN mark goes where the data goes. */
+        uint32_t children = engine->config->children;
+        bool goes_up = parent && completion.queue < children;
+        softrc_pass_mark(engine->rc, completion.queue, goes_up ? children : 0, children + goes_up);
+    }
     while (combine_step(engine, parent) || pass_result_down(engine, parent)) {}
 }

@@ -11,7 +11,7 @@
 extern "C" {
 #endif
 
-#define EPIC_VERBS_QPNS 96
+#define EPIC_VERBS_QPNS 160
 
 /* The queue pairs of one rank of one group. */
 typedef struct epic_verbs epic_verbs;
@@ -20,6 +20,9 @@ typedef struct epic_verbs epic_verbs;
  * On failure *verbs may still be set, so that epic_verbs_error() can say why: destroy it either way. */
 epic_status epic_verbs_create(uint32_t address, uint32_t ranks, epic_verbs **verbs);
 const char *epic_verbs_error(const epic_verbs *verbs);
+
+/* The same, for a group with flowcells on so many paths. */
+epic_status epic_verbs_create_multipath(uint32_t address, uint32_t ranks, uint32_t paths, epic_verbs **verbs);
 
 /* What belongs in this rank's `epic_member.qpns`. An index that has no queue pair gets 0. */
 void epic_verbs_qpns(const epic_verbs *verbs, uint32_t qpns[EPIC_VERBS_QPNS]);

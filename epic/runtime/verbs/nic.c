@@ -12,7 +12,7 @@
 #define HOP_LIMIT 64
 
 /* Indices, as lower/queue_pairs.py and rescue.c plan them. The first four are the side channel, tree and rescue. */
-enum { SIDE_INDEX = 0, FIXED_INDICES = 4, EVERYONE_INDEX = 32, LEADERS_INDEX = 64 };
+enum { SIDE_INDEX = 0, FIXED_INDICES = 4, EVERYONE_INDEX = 32, LEADERS_INDEX = 64, CELLS_INDEX = EVERYONE_INDEX + CIRCLE_CELL_QPNS };
 
 static union ibv_gid gid_of(uint32_t address)
 {
@@ -59,8 +59,10 @@ static bool open_device(epic_verbs *nic, struct ibv_device_attr *limits)
 }
 
 /* Whether the rank will have a tree, or lead one, is not known yet. So it provides for both. */
-static bool may_need(uint32_t index, uint32_t ranks)
+static bool may_need(uint32_t index, uint32_t ranks, uint32_t paths)
 {
+    if (index >= CELLS_INDEX)
+        return paths > 1 && index % CELLS_MAX_PATHS < paths;
     if (index < EVERYONE_INDEX)
         return index < FIXED_INDICES;
     uint32_t link = index - (index < LEADERS_INDEX ? EVERYONE_INDEX : LEADERS_INDEX);
@@ -68,11 +70,11 @@ static bool may_need(uint32_t index, uint32_t ranks)
 }
 
 /* Returns what could not be made, with errno set, or null. */
-static const char *make_queues(epic_verbs *nic, uint32_t ranks, const struct ibv_device_attr *limits)
+static const char *make_queues(epic_verbs *nic, uint32_t ranks, uint32_t paths, const struct ibv_device_attr *limits)
 {
     uint32_t queues = 0;
     for (uint32_t index = 0; index < EPIC_VERBS_QPNS; index++)
-        queues += 2 * may_need(index, ranks);
+        queues += 2 * may_need(index, ranks, paths);
     nic->depth = (uint32_t)smaller(smaller(DEPTH, (uint32_t)limits->max_qp_wr), (uint32_t)limits->max_cqe / queues);
     if (!(nic->domain = ibv_alloc_pd(nic->context)))
         return "a protection domain";
@@ -88,13 +90,18 @@ static const char *make_queues(epic_verbs *nic, uint32_t ranks, const struct ibv
             .qp_type = index == SIDE_INDEX ? IBV_QPT_UD : IBV_QPT_RC,
             .sq_sig_all = 1,
         };
-        if (may_need(index, ranks) && !(nic->pairs[index] = ibv_create_qp(nic->domain, &wanted)))
+        if (may_need(index, ranks, paths) && !(nic->pairs[index] = ibv_create_qp(nic->domain, &wanted)))
             return "a queue pair";
     }
     return NULL;
 }
 
 epic_status epic_verbs_create(uint32_t address, uint32_t ranks, epic_verbs **verbs)
+{
+    return epic_verbs_create_multipath(address, ranks, 1, verbs);
+}
+
+epic_status epic_verbs_create_multipath(uint32_t address, uint32_t ranks, uint32_t paths, epic_verbs **verbs)
 {
     if (!verbs)
         return EPIC_ERROR_ARGUMENT;
@@ -107,6 +114,10 @@ epic_status epic_verbs_create(uint32_t address, uint32_t ranks, epic_verbs **ver
         snprintf(nic->error, sizeof nic->error, "a group cannot have %u ranks", ranks);
         return EPIC_ERROR_ARGUMENT;
     }
+    if (paths > CELLS_MAX_PATHS) {
+        snprintf(nic->error, sizeof nic->error, "flowcells cannot have %u paths", paths);
+        return EPIC_ERROR_ARGUMENT;
+    }
     struct ibv_device_attr limits;
     if (!open_device(nic, &limits)) {
         char text[INET_ADDRSTRLEN];
@@ -114,7 +125,7 @@ epic_status epic_verbs_create(uint32_t address, uint32_t ranks, epic_verbs **ver
         snprintf(nic->error, sizeof nic->error, "no active RoCEv2 port of this host has the address %s", text);
         return EPIC_ERROR_SYSTEM;
     }
-    const char *missing = make_queues(nic, ranks, &limits);
+    const char *missing = make_queues(nic, ranks, paths, &limits);
     if (missing) {
         snprintf(nic->error, sizeof nic->error, "cannot make %s: %s", missing, strerror(errno));
         return EPIC_ERROR_SYSTEM;
@@ -161,6 +172,6 @@ struct ibv_ah_attr nic_path_to(const epic_verbs *nic, uint32_t address, uint32_t
 {
     /* Linux makes the UDP source port by XORing a label's upper 6 bits into its lower 14. It would replace label 0. */
     uint32_t flow_label = 1u << 14 | ((source_port & 0x3FFF) ^ 1);
-    struct ibv_global_route route = {gid_of(address), flow_label, nic->gid_index, HOP_LIMIT, 0};
+    struct ibv_global_route route = {gid_of(address), flow_label, nic->gid_index, HOP_LIMIT, nic->traffic_class};
     return (struct ibv_ah_attr){.grh = route, .is_global = 1, .port_num = nic->port};
 }

@@ -16,7 +16,7 @@ struct epic_verbs {
     uint32_t address;
     uint32_t depth; /* Of every send and receive queue. */
     uint32_t mtu;   /* The largest path MTU, in bytes. */
-    uint8_t port, gid_index;
+    uint8_t port, traffic_class, gid_index;
     bool is_spent; /* It failed, or a communicator has had it. */
     char error[NETWORK_ERROR_SIZE];
 };

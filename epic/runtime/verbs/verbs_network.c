@@ -106,7 +106,7 @@ static bool exchange(epic_network *network)
     return false;
 }
 
-static uint64_t deadline(epic_network *network) { return rank_deadline(network->rank); }
+static uint64_t deadline(epic_network *network) { return rank_next_work(network->rank); }
 
 static bool is_quiet(epic_network *network)
 {
@@ -204,13 +204,16 @@ static epic_network *open_network(void *context, const epic_group *group, uint32
     verbs_network *self = calloc(1, sizeof *self);
     if (!self)
         return NULL;
+    epic_options chosen = *options;
+    chosen.min_retransmit_ns = port_retransmit_ns(0, options->min_retransmit_ns);
     self->nic = context;
     self->transport = (epic_transport){register_memory, post_send, post_receive, poll_completion, shut_down};
     self->network = (epic_network){.readable = self->nic->events->fd, .exchange = exchange, .deadline = deadline,
                                    .is_quiet = is_quiet, .close = close_network};
     if (choose_pairs(self, group, rank, options->min_retransmit_ns, error)) {
         self->nic->is_spent = true;
-        const char *undone = start(self, group, rank, options);
+        self->nic->traffic_class = (uint8_t)group->traffic.traffic_class;
+        const char *undone = start(self, group, rank, &chosen);
         if (!undone)
             return &self->network;
         snprintf(error, NETWORK_ERROR_SIZE, "cannot %s: %s", undone, strerror(errno));

@@ -1,0 +1,97 @@
+/* The sending half of flowcells: giving cells to paths, releasing them on tokens, and failing over. */
+#include "bytes.h"
+#include "cells_parts.h"
+#include "roce.h"
+
+static cells_cell *cell_at(const epic_cells *self, uint64_t index) { return &self->cells[index % self->cell_capacity]; }
+
+void cells_on_token(epic_cells *self, cells_path *path, const cells_note *token, uint64_t now)
+{
+    path->confirmed = token->count;
+    path->last_progress = now;
+    for (cells_cell *cell = self->cells; cell < self->cells + self->cell_capacity; cell++) {
+        if (cell->path == path && cell->awaited && cell->awaited <= token->count) {
+            path_note_delay(path, now - smaller(now, cell->departure), now);
+            cell->awaited = 0;
+        }
+    }
+    self->has_asked &= token->limit <= self->limit;
+    self->limit = larger(self->limit, token->limit);
+    /* A stalled path may still send from these buffers. The receiver has their numbers, and ignores it. */
+    while (self->released < smaller(token->number, self->posted)) {
+        channel_on_completion(self->channel, &(epic_completion){.event = EPIC_SENT});
+        if (++self->released % self->setting.length == 0)
+            *cell_at(self, self->released / self->setting.length - 1) = (cells_cell){0};
+    }
+}
+
+static bool has_spare_path(const epic_cells *self)
+{
+    uint32_t usable = 0;
+    EACH_PATH(path, self)
+        usable += !path->is_set_aside;
+    return usable > 1;
+}
+
+static void set_aside(epic_cells *self, cells_path *path)
+{
+    path->is_set_aside = true;
+    self->has_asked = false;
+    for (cells_cell *cell = self->cells; cell < self->cells + self->cell_capacity; cell++)
+        if (cell->path == path)
+            *cell = (cells_cell){0};
+}
+
+/* The queue pair of a path that was set aside keeps retrying. Once it has caught up, the path works again. */
+static void watch_paths(epic_cells *self, uint64_t now)
+{
+    EACH_PATH(path, self) {
+        if (!path_is_waiting(path))
+            path->is_set_aside = false;
+        else if (!path->is_set_aside && now >= path_stall_time(self, path) && has_spare_path(self))
+            set_aside(self, path);
+    }
+}
+
+uint64_t cells_deadline(const epic_cells *self)
+{
+    uint64_t deadline = EPIC_NEVER;
+    EACH_PATH(path, self)
+        if (path_is_waiting(path) && !path->is_set_aside)
+            deadline = smaller(deadline, path_stall_time(self, path));
+    return has_spare_path(self) ? deadline : EPIC_NEVER;
+}
+
+static bool send_message(epic_cells *self, cells_cell *cell, uint64_t now)
+{
+    cells_path *path = cell->path;
+    const cells_message *message = &self->outgoing[cell->next % self->window];
+    if (path->next_out != cell->next && !cells_post_note(self, path, (cells_note){.kind = NOTE_JUMP, .number = cell->next}, now))
+        return false;
+    path->next_out = cell->next;
+    if (!cells_post(self, path, message, now))
+        return false;
+    path->next_out = ++cell->next;
+    path->messages_out++;
+    self->link_free_at = larger(self->link_free_at, now) + (uint64_t)roce_wire_ns(message->length, self->setting.link_rate);
+    if (cell->next % self->setting.length == 0) {
+        cell->awaited = path->awaited = path->messages_out;
+        cell->departure = self->link_free_at;
+    }
+    return true;
+}
+
+void cells_send(epic_cells *self, uint64_t now)
+{
+    watch_paths(self, now);
+    uint64_t length = self->setting.length, end = smaller(self->posted, self->limit);
+    for (uint64_t index = self->released / length; larger(index * length, self->released) < end; index++) {
+        cells_cell *cell = cell_at(self, index);
+        if (!cell->path)
+            *cell = (cells_cell){.path = path_for_next_cell(self, now), .next = index * length};
+        cell->next = larger(cell->next, self->released);
+        while (cell->next < smaller(end, (index + 1) * length) && send_message(self, cell, now)) {}
+    }
+    if (self->posted > self->limit && !self->has_asked)
+        self->has_asked = cells_post_note(self, path_for_next_cell(self, now), (cells_note){.kind = NOTE_ASK, .limit = self->limit}, now);
+}

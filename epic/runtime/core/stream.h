@@ -1,0 +1,30 @@
+/* A channel between two hosts, on one queue pair or as flowcells over several. */
+#ifndef EPIC_STREAM_H
+#define EPIC_STREAM_H
+
+#include "cells.h"
+
+typedef struct stream_spec {
+    epic_queue_spec queue; /* The first path's. The others count up from its numbers and its source port. */
+    cells_setting cells;   /* With one path there are no cells. */
+} stream_spec;
+
+typedef struct epic_stream {
+    epic_channel channel;
+    epic_cells *cells;
+    uint32_t first_queue, queue_count;
+} epic_stream;
+
+/* Lists its queue pairs, and returns their number. */
+uint32_t stream_queue_specs(const stream_spec *spec, epic_queue_spec *queues);
+void stream_layout(epic_stream *self, epic_arena *arena, const stream_spec *spec);
+void stream_attach(epic_stream *self, epic_transport *transport, uint32_t first_queue);
+
+/* Returns false if the completion is of another queue pair. */
+bool stream_on_completion(epic_stream *self, const epic_completion *completion, uint64_t now);
+
+/* Call this after sending on the channel or releasing from it, and at the deadline. */
+void stream_advance(epic_stream *self, uint64_t now);
+uint64_t stream_deadline(const epic_stream *self);
+
+#endif
