@@ -5,9 +5,10 @@
 
 #define PERIOD_BYTES (512u << 10) /* 42 us at 100 Gbps. Slower links keep the same dynamics. */
 #define GAIN (1.0 / 16)
-#define RECOVERY_PERIODS 5
-#define ADDITIVE_STEP 0.01
-#define HYPER_STEP 0.05
+#define RECOVERY_PERIODS 2
+#define HYPER_PERIODS 16
+#define ADDITIVE_STEP 0.03
+#define HYPER_STEP 0.1
 #define LOWEST_RATE 0.005
 #define FULL_RATE 0.999
 #define PERIODS_REMEMBERED 128
@@ -20,7 +21,7 @@ static void pass_calm_period(dcqcn *self)
 {
     self->alpha *= 1 - GAIN;
     if (++self->calm_periods > RECOVERY_PERIODS)
-        self->target += self->calm_periods > 3 * RECOVERY_PERIODS ? HYPER_STEP : ADDITIVE_STEP;
+        self->target += self->calm_periods > HYPER_PERIODS ? HYPER_STEP : ADDITIVE_STEP;
     self->target = self->target < 1 ? self->target : 1;
     self->rate = (self->rate + self->target) / 2;
     self->rate = self->rate < FULL_RATE ? self->rate : 1;
@@ -37,7 +38,7 @@ static void catch_up(dcqcn *self, uint64_t period, uint64_t now)
     }
 }
 
-bool dcqcn_on_congestion(dcqcn *self, uint64_t link_rate, uint64_t now)
+bool dcqcn_on_congestion(dcqcn *self, double depth, uint64_t link_rate, uint64_t now)
 {
     uint64_t period = dcqcn_period_ns(link_rate);
     catch_up(self, period, now);
@@ -46,7 +47,7 @@ bool dcqcn_on_congestion(dcqcn *self, uint64_t link_rate, uint64_t now)
     else if (now - self->last_cut < period - period / 8) /* Notifications a period apart arrive with some jitter. */
         return false;
     self->target = self->rate;
-    self->rate *= 1 - self->alpha / 2;
+    self->rate *= 1 - depth * self->alpha / 2;
     self->rate = self->rate > LOWEST_RATE ? self->rate : LOWEST_RATE;
     self->alpha += GAIN * (1 - self->alpha);
     self->calm_periods = 0;

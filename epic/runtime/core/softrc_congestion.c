@@ -2,15 +2,18 @@
 #include "softrc_state.h"
 
 #define SWITCH_QPN_BIT (1u << 23)
+#define TREE_CUT_DEPTH 0.5 /* A step crosses each link both ways, so it collects the marks of two flows. */
 #define CNP_DSCP 48 /* Where switches are usually set to give strict priority. */
 
 static bool is_enabled(const softrc *rc) { return rc->settings.traffic_class & ROCE_ECN_CAPABLE && rc->settings.link_rate; }
 
-void softrc_on_notification(softrc *rc, softrc_queue *queue, uint64_t now)
+static void slow_down(softrc *rc, softrc_queue *queue, double depth, uint64_t now)
 {
     if (is_enabled(rc))
-        rc->settings.counters->rate_cuts += dcqcn_on_congestion(&queue->congestion.pace, rc->settings.link_rate, now);
+        rc->settings.counters->rate_cuts += dcqcn_on_congestion(&queue->congestion.pace, depth, rc->settings.link_rate, now);
 }
+
+void softrc_on_notification(softrc *rc, softrc_queue *queue, uint64_t now) { slow_down(rc, queue, 1, now); }
 
 void softrc_on_mark(softrc *rc, softrc_queue *queue, uint64_t now)
 {
@@ -20,7 +23,7 @@ void softrc_on_mark(softrc *rc, softrc_queue *queue, uint64_t now)
         congestion->holds_mark = true;
     } else if (queue->spec.connection.peer_qpn & SWITCH_QPN_BIT) {
         /* A switch has no rate of its own to cut. In lock step, a rank that slows down slows the whole tree. */
-        softrc_on_notification(rc, queue, now);
+        slow_down(rc, queue, TREE_CUT_DEPTH, now);
     } else if (is_enabled(rc) && now >= congestion->next_notification) {
         congestion->owes_notification = true;
         congestion->next_notification = now + dcqcn_period_ns(rc->settings.link_rate);
