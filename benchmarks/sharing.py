@@ -66,7 +66,9 @@ def share(congestion: str, window: int, settings: Settings, packets: int = 24576
 
 def main() -> None:
     least = 1.0
-    for congestion, window, pfc in ((c, w, p) for c in ("none", "dcqcn") for w, p in ((64, 0), (512, 0), (512, 200_000))):
+    for congestion, window, pfc in (
+        (c, w, p) for c in ("none", "dcqcn") for w, p in ((64, 0), (512, 0), (512, 200_000))
+    ):
         found = share(congestion, window, Settings(pfc=pfc))
         print(
             f"{congestion:5} window {window:3}, PFC {'on ' if pfc else 'off'}: tree {found.tree:.1%}, ring {found.ring:.1%}, "
