@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from epic.errors import SourceError
 from epic.ir.fabric import MAX_LINKS
@@ -19,16 +20,31 @@ _DELIMITERS = ",;\t|"
 _Row = list[Cell]
 
 
-def read_rows(source: Source) -> tuple[_Row, list[_Row]]:
+class Subject(NamedTuple):
+    """What a table is about: how to tell its row of headings, and the words for what is wrong with it."""
+
+    score: Callable[[_Row], int] = heading_score
+    """0 for a row that cannot be the headings."""
+    named: str = "the hosts or a tier"
+    example: str = "host,leaf,spine"
+    row: str = "host"
+    if_long: str = "describe a smaller fabric"
+    if_wide: str = "remove the columns that name no host or switch"
+
+
+_FABRIC = Subject()
+
+
+def read_rows(source: Source, subject: Subject = _FABRIC) -> tuple[_Row, list[_Row]]:
     """The headings, and the rows below them at the same width."""
     lines = source.text.split("\n")
     if len(lines) > MAX_LINKS + 1:
         message = f"this table has more lines than the limit of {MAX_LINKS}"
-        raise SourceError(source.at(MAX_LINKS + 1, 1), message, "describe a smaller fabric")
-    delimiter, start = _find_headings(source, lines)
+        raise SourceError(source.at(MAX_LINKS + 1, 1), message, subject.if_long)
+    delimiter, start = _find_headings(source, lines, subject)
     if source.text.count(delimiter) + len(lines) > MAX_CELLS:
         message = f"this table has more cells than the limit of {MAX_CELLS}"
-        raise SourceError(source.at(start + 1, 1), message, "remove the columns that name no host or switch")
+        raise SourceError(source.at(start + 1, 1), message, subject.if_wide)
     found = _rows(source, lines, delimiter, start)
     headings = next(found)
     labels = [cell.text for cell in headings]
@@ -41,11 +57,12 @@ def read_rows(source: Source) -> tuple[_Row, list[_Row]]:
             end = source.at(row[0].span.line, len(row[0].span.text) + 1)
             rows.append(row + [Cell("", end)] * (len(headings) - len(row)))
     if not rows:
-        raise SourceError(headings[0].span, "there are no rows below these headings", "add a row for each host")
+        hint = f"add a row for each {subject.row}"
+        raise SourceError(headings[0].span, "there are no rows below these headings", hint)
     return headings, rows
 
 
-def _find_headings(source: Source, lines: list[str]) -> tuple[str, int]:
+def _find_headings(source: Source, lines: list[str], subject: Subject) -> tuple[str, int]:
     """The delimiter and line that give the most telling headings, and then the most columns."""
     best, found = (0, 0), None
     filled = (index for index, line in enumerate(lines) if re.search(r"\w", line) and not _is_comment(line))
@@ -54,12 +71,12 @@ def _find_headings(source: Source, lines: list[str]) -> tuple[str, int]:
         for delimiter in _DELIMITERS:
             texts = next(csv.reader([lines[index][:10_000]], delimiter=delimiter, skipinitialspace=True))
             row = [Cell(text.strip(), span) for text in texts if text.strip()]
-            score = heading_score(row), len(row)
+            score = subject.score(row), len(row)
             if score[0] and score > best:
                 best, found = score, (delimiter, index)
     if found is None:
-        hint = "start with a row such as host,leaf,spine, separated by commas, semicolons or tabs"
-        raise SourceError(source.at(1, 1), "cannot find a row of headings that names the hosts or a tier", hint)
+        hint = f"start with a row such as {subject.example}, separated by commas, semicolons or tabs"
+        raise SourceError(source.at(1, 1), f"cannot find a row of headings that names {subject.named}", hint)
     return found
 
 
