@@ -1,0 +1,38 @@
+"""What `simulate` and `defrag` share."""
+
+from __future__ import annotations
+
+import re
+
+import click
+
+from epic.cli.options import Parsed, word_choice
+from epic.ir import units
+from epic.ir.memory import MAX_MEMORY
+from epic.ir.types import SwitchKind
+
+
+def _seconds(text: str) -> float:
+    seconds = units.parse_duration(f"{text}s" if re.fullmatch(r"[\d.]+", text) else text)
+    if seconds > 86400:
+        raise ValueError(f"'{text}' is longer than a day")
+    return seconds
+
+
+def parse_memory(text: str) -> int:
+    if (size := units.parse_size(text)) > MAX_MEMORY:
+        raise ValueError(f"'{text}' is more than the limit of {units.format_size(MAX_MEMORY)}")
+    return size
+
+
+SECONDS = Parsed("time", _seconds)
+MEMORY = Parsed("size", parse_memory)
+bound_option = click.option(
+    "--bound",
+    type=click.IntRange(0, 10**6),
+    metavar="N",
+    help="The rings that may leave a rack.  [default: its uplinks]",
+)
+target_option = click.option(
+    "--target", type=word_choice(SwitchKind), default="bmv2", help="The kind of each switch that names none."
+)
