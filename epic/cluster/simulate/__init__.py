@@ -1,0 +1,1 @@
+"""A flow-level simulation of training jobs that share a fabric."""
