@@ -14,8 +14,8 @@ from typing import Generic, TypeVar
 
 L = TypeVar("L", bound=Hashable)
 
-_LONGEST_CHAIN = 200
-_ATTEMPTS = 6
+_LONGEST_CHAIN = 24
+_ATTEMPTS = 40
 _ROUNDING = 1e-6
 
 
@@ -36,6 +36,8 @@ class Balancer(Generic[L]):
         self._users: defaultdict[L, dict[int, None]] = defaultdict(dict)
         self._pool_of: dict[L, Sequence[L]] = {}
         self._chance, self._weighed = random.Random(0), 0
+        self._strayed: dict[int, tuple[L, ...]] = {}
+        """Where flows were before the moves that have neither gained nor lost."""
         for flow in range(len(self._routes)):
             self._put(flow)
 
@@ -53,6 +55,7 @@ class Balancer(Generic[L]):
                         if not self._relieve(link, longest if patience > 0 else 1):
                             failures[link] += 1 if patience > 0 else attempts
                             patience -= (self._weighed - before) * (longest > 1)
+        self._restore(self._strayed)
         return self._routes
 
     def is_even(self) -> bool:
@@ -66,31 +69,37 @@ class Balancer(Generic[L]):
         return sorted((link for link in pool if gains[link] > cheapest + _ROUNDING), key=lambda link: -gains[link])
 
     def _relieve(self, link: L, longest: int) -> bool:
+        """If the chain gains nothing, as much of it stays as has lost nothing. The next one starts from there."""
         undo: dict[int, tuple[L, ...]] = {}
-        change = 0.0
-        while len(undo) < longest and (move := self._best_move(link, undo, change)):
+        moved, change = set[int](), 0.0
+        while len(moved) < longest and (move := self._best_move(link, moved, change)):
             cost, flow, route = move
-            undo[flow] = self._routes[flow]
+            moved.add(flow)
+            undo[flow] = left = self._routes[flow]
             self._move(flow, route)
             change += cost
             if change < -_ROUNDING:
+                self._strayed = {}
                 return True
+            if change < _ROUNDING and longest > 1:
+                self._strayed, undo = undo | self._strayed, {}
             crowded = [
                 each
-                for touched in (*route, *undo[flow])
+                for touched in (*route, *left)
                 if touched in self._pool_of and self._pool_of[touched] is not self._pool_of.get(link)
                 for each in self._crowded(self._pool_of[touched])[:1]
             ]
             if not crowded:
                 break
             link = self._chance.choice(crowded)
-        for flow, route in undo.items():
-            self._move(flow, route)
+        self._restore(undo)
         return False
 
-    def _best_move(
-        self, link: L, moved: dict[int, tuple[L, ...]], debt: float
-    ) -> tuple[float, int, tuple[L, ...]] | None:
+    def _restore(self, routes: dict[int, tuple[L, ...]]) -> None:
+        for flow, route in routes.items():
+            self._move(flow, route)
+
+    def _best_move(self, link: L, moved: set[int], debt: float) -> tuple[float, int, tuple[L, ...]] | None:
         """Off this link: the first that pays the debt, or else the cheapest."""
         flows = [flow for flow in self._users[link] if flow not in moved]
         self._chance.shuffle(flows)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from epic.ir import ecmp, tofino
 from epic.ir.plan import Circle, Edge, GroupPlan, Plan, Tree
-from epic.ir.types import Algorithm, Mode
+from epic.ir.types import Algorithm, Mode, Multipath
 from epic.lower.balance import Balancer
 from epic.lower.context import Context
 from epic.lower.links import Links, Way
@@ -36,7 +36,9 @@ class _Stream(NamedTuple):
 
 def pin_edges(plan: Plan, context: Context) -> Plan:
     topology, links = context.topology, Links(context.topology)
-    streams = [stream for stream in _streams(plan) if topology.home(stream.path[0]) != topology.home(stream.path[-1])]
+    streams = [
+        stream for stream in _streams(plan, context) if topology.home(stream.path[0]) != topology.home(stream.path[-1])
+    ]
     pinner = _Pinner(plan, links, _spread(streams, links))
     return replace(plan, groups=tuple(map(pinner.group, plan.groups)))
 
@@ -45,8 +47,11 @@ def _unrouted(edge: Edge, modes: Mapping[str, Mode]) -> frozenset[str]:
     return frozenset(end for end in (edge.child, edge.parent) if modes.get(end, Mode.TERMINATED) is not Mode.TERMINATED)
 
 
-def _streams(plan: Plan) -> Iterator[_Stream]:
-    used = {(each.spec.group, choice.algorithm) for each in plan.collectives for choice in each.choices}
+def _streams(plan: Plan, context: Context) -> Iterator[_Stream]:
+    """Those that carry a collective. A ring of flowcells has no one path to count on."""
+    in_cells = {group.name for group in context.program.groups if group.multipath is Multipath.CELLS}
+    pinned = (each for each in plan.collectives if each.spec.group not in in_cells)
+    used = {(each.spec.group, choice.algorithm) for each in pinned for choice in each.choices}
     for group in plan.groups:
         for tree in group.trees:
             modes = tree.modes
