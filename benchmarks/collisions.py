@@ -54,30 +54,35 @@ def unpinned(plan: Plan, seed: int) -> Plan:
             return replace(plan, groups=(replace(group, everyone=replace(group.everyone, source_ports=ports)),))
 
 
-def seconds(plan: Plan, on: str) -> float:
-    outcome = run(Bundle.from_plan(plan), make_jobs(plan, {}, 0), on)[0]
-    if outcome.errors or outcome.wrong:
-        raise SystemExit(f"the allreduce failed: {outcome.errors or 'wrong result'}")
-    return outcome.seconds
+def seconds(plan: Plan, on: str, calls: int) -> list[float]:
+    """Of each call, on new communicators that know nothing of the paths."""
+    outcomes = run(Bundle.from_plan(plan), make_jobs(plan, {}, 0) * calls, on)
+    for outcome in outcomes:
+        if outcome.errors or outcome.wrong:
+            raise SystemExit(f"the allreduce failed: {outcome.errors or 'wrong result'}")
+    return [outcome.seconds for outcome in outcomes]
 
 
 @click.command()
 @click.option("--on", type=click.Choice(["sim", "mininet"]), default="sim", show_default=True)
 @click.option("--draws", type=click.IntRange(1), default=5, show_default=True, help="Of source ports.")
-def main(on: str, draws: int) -> None:
-    rate, length = ("100Gbps", 8 << 20) if on == "sim" else ("100Mbps", 4 << 20)
+@click.option("--calls", type=click.IntRange(1), default=8, show_default=True, help="In each run.")
+def main(on: str, draws: int, calls: int) -> None:
+    rate, length = ("100Gbps", 4 << 20) if on == "sim" else ("50Mbps", 1 << 20)
     single, cells = (crossing_ring(multipath, rate, length) for multipath in ("pinned", "cells"))
-    ideal = seconds(single, on)
-    print(f"one path, no collision: {ideal * 1e3:.2f} ms")
+    ideal = statistics.mean(seconds(single, on, min(calls, 2)))
+    print(f"one path, no collision: {ideal * 1e3:.2f} ms a call")
     shares = []
     for seed in range(draws):
-        plain, spread = (ideal / seconds(unpinned(plan, seed), on) for plan in (single, cells))
-        print(f"draw {seed}: ECMP {plain:.1%} of that rate, flowcells {spread:.1%}")
-        shares.append(spread)
-    print(f"flowcells' mean: {statistics.mean(shares):.1%}")
+        plain, spread = seconds(unpinned(single, seed), on, 1), seconds(unpinned(cells, seed), on, calls)
+        shares.append(ideal / statistics.mean(spread))
+        print(
+            f"draw {seed}: ECMP {ideal / plain[0]:.1%} of that rate; flowcells {shares[-1]:.1%}",
+            f"(first call {ideal / spread[0]:.1%}, last {ideal / spread[-1]:.1%})",
+        )
     conclude(
         Figure("flowcells' worst share of the collision-free rate", min(shares), 0.90),
-        Figure("their share when nothing collides", ideal / seconds(cells, on), 0.97),
+        Figure("their share when nothing collides", ideal / statistics.mean(seconds(cells, on, min(calls, 2))), 0.97),
     )
 
 

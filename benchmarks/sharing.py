@@ -71,8 +71,9 @@ def main() -> None:
     ):
         found = share(congestion, window, Settings(pfc=pfc))
         print(
-            f"{congestion:5} window {window:3}, PFC {'on ' if pfc else 'off'}: tree {found.tree:.1%}, ring {found.ring:.1%}, "
-            f"longest queue {found.queues.longest_bytes >> 10} KiB, {found.queues.overflows} dropped, {found.resent} resent"
+            f"{congestion:5} window {window:3}, PFC {'on ' if pfc else 'off'}:",
+            f"tree {found.tree:.1%}, ring {found.ring:.1%}, longest queue {found.queues.longest_bytes >> 10} KiB,",
+            f"{found.queues.overflows} dropped, {found.resent} resent",
         )
         if congestion == "dcqcn":
             least = min(least, found.tree, found.ring)

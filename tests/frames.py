@@ -18,8 +18,9 @@ def ethernet():
     return Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02")
 
 
-def roce(source, destination, body=b"", **bth):
-    return bytes(ethernet() / IP(src=source, dst=destination) / UDP(sport=50000, chksum=0) / BTH(**bth) / body)
+def roce(source, destination, body=b"", tos=0, **bth):
+    ip = IP(src=source, dst=destination, tos=tos)
+    return bytes(ethernet() / ip / UDP(sport=50000, chksum=0) / BTH(**bth) / body)
 
 
 def immediate(size, operation=ADD, lane_bits=32, last=0, receiver=None, check=0):
@@ -44,9 +45,9 @@ class Peer:
     def __init__(self, port, address, switch_address, switch_qpn):
         self.port, self.ends, self.qpn = port, (address, switch_address), switch_qpn
 
-    def step(self, psn, payload, **fields):
+    def step(self, psn, payload, tos=0, **fields):
         body = struct.pack("!I", immediate(**{"size": len(payload)} | fields)) + payload
-        return self.port, roce(*self.ends, Raw(body), opcode=SEND_ONLY_WITH_IMMEDIATE, dqpn=self.qpn, psn=psn)
+        return self.port, roce(*self.ends, Raw(body), tos, opcode=SEND_ONLY_WITH_IMMEDIATE, dqpn=self.qpn, psn=psn)
 
     def ack(self, psn, syndrome=0x1F):
         return self.port, roce(*self.ends, AETH(syndrome=syndrome), opcode=ACKNOWLEDGE, dqpn=self.qpn, psn=psn)

@@ -10,7 +10,7 @@ from epic.runtime.binding import POINTER, library, struct_of, to_c
 
 Bool = Annotated[int, 8]
 SENT, RECEIVED, BROKEN = range(3)
-RETRANSMIT_NS = 1000
+RETRANSMIT_NS, LINK_RATE = 1000, 100 * 10**9
 
 
 @dataclass
@@ -63,14 +63,16 @@ class Transport(ctypes.Structure):
 
 
 class End:
-    def __init__(self, address, peer, qpn=17, first_psn=100, window=128, receives=64):
+    def __init__(self, address, peer, qpn=17, first_psn=100, window=128, receives=64, traffic_class=0):
         self._library = library()
         self._library.softrc_create.restype = POINTER
         self._memory, self._kept = ctypes.create_string_buffer(1 << 20), []
         self.counters = struct_of(Counters)()
         connection = Connection(qpn, int(IPv4Address(peer)), qpn, 50000, 1024, window, RETRANSMIT_NS)
         arena = Arena(-(-ctypes.addressof(self._memory) // 16) * 16, 0)
-        settings = RcSettings(1, 2, int(IPv4Address(address)), 0, ctypes.addressof(self.counters))
+        settings = RcSettings(
+            1, 2, int(IPv4Address(address)), 0, ctypes.addressof(self.counters), traffic_class, LINK_RATE
+        )
         structs = (ctypes.byref(to_c(each)) for each in (arena, settings, QueueSpec(connection, 0, first_psn, 64, 64)))
         self._rc = POINTER(self._library.softrc_create(*structs, 1))
         self._transport = Transport.from_address(self._rc.value)

@@ -43,6 +43,7 @@ def test_a_short_campaign_passes_and_reaches_every_algorithm_and_mix():
     wanted += [f"calls with {low} below {high}" for low, high in mixes]
     wanted += ["calls in fixed point", "bad ICRCs seen by hosts", "frames dropped by full buffers"]
     wanted += ["runs in which a switch loses its state", "runs with several groups"]
+    wanted += ["calls with flowcells", "rate cuts", "pause frames"]
     assert [name for name in wanted if not report.tally[name]] == []
 
 

@@ -105,6 +105,10 @@ class Cluster:
         (soft,) = self._emulation.gather([self._soft], PATIENCE_SECONDS)
         return {rank: guest.finish() for rank, guest in self.guests.items()} | {SOFT_RANK: soft}
 
+    def cut(self, switch, neighbour):
+        network = self._emulation.network
+        network.configure(switch, "ip", [f"link set eth{network.topology.port(switch, neighbour).number} down"])
+
     def close(self):
         for guest in self.guests.values():
             guest.close()

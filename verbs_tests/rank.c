@@ -75,12 +75,14 @@ static void execute(epic_comm *comm)
     free(call), free(input), free(size), free(output);
 }
 
+#define PATHS 4
+
 int main(int argc, char **argv)
 {
     epic_verbs *verbs;
     if (argc != 4 || (port = open(argv[3], O_RDWR)) < 0)
         die("usage: rank ADDRESS RANKS PORT");
-    if (epic_verbs_create(ntohl(inet_addr(argv[1])), (uint32_t)atoi(argv[2]), &verbs))
+    if (epic_verbs_create_multipath(ntohl(inet_addr(argv[1])), (uint32_t)atoi(argv[2]), PATHS, &verbs))
         die(epic_verbs_error(verbs));
     uint32_t qpns[EPIC_VERBS_QPNS];
     epic_verbs_qpns(verbs, qpns);

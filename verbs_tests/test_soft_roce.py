@@ -122,3 +122,25 @@ def test_six_collectives_through_a_tofino(image):
     """Its ICRC holds only by way of unusual identifications and source ports, which a real peer must accept."""
     plan = planned(SPEC.replace("int64", "int32"), target="tofino", mode="translated")
     assert isolated(one_round, image, plan).faults == ALL_RIGHT
+
+
+def before_and_after_a_cut(image, plan, pcap):
+    cluster = Cluster(image, plan, Settings(pcap=pcap))
+    cluster.open()
+    before = cluster.run(seed=1)
+    cluster.cut(*plan.groups[0].everyone.paths[0][1:3])
+    return before, cluster.run(seed=2)
+
+
+def test_flowcells_carry_the_dscp_and_leave_a_link_that_is_cut(image, tmp_path):
+    spec = """
+    fabric racks = clos(leaves = 3, hosts = 1, spines = 4)
+    group workers = host[*] { multipath = cells, paths = 4, dscp = 26 }
+    collective total = allreduce(sum) of int32[400009] over workers
+    """
+    plan, pcap = planned(spec, mode="host"), tmp_path / "links.pcap"
+    before, after = isolated(before_and_after_a_cut, image, plan, pcap)
+    assert before.faults == after.faults == {"total": 0}
+    assert len({port for port, bth in sent_by(plan, 0, pcap) if len(bth) > 1024}) > 1
+    with RawPcapReader(str(pcap)) as reader:
+        assert {frame[15] >> 2 for frame, _ in reader if len(frame) > 1024} == {26}

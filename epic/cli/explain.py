@@ -48,6 +48,7 @@ def _print(each: Explanation) -> None:
     if len(each.by_length) > 1:
         ranges = (f"{c.algorithm} " + ("beyond" if c.up_to is None else f"up to {c.up_to}") for c in each.by_length)
         click.echo(f"By length: {', '.join(ranges)}.")
+    click.echo(f"Traffic: {each.transport}.")
     click.echo(f"Precision: {each.precision}.\n")
     print_table(
         ("switch", "realization", ">memory", "why"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import count
 
@@ -18,11 +18,11 @@ from epic.errors import EpicError, InputError, ToolError
 from epic.ir import memory, wire
 from epic.ir.host import GroupConfig
 from epic.ir.nic_numbers import with_nic_numbers
-from epic.ir.plan import GroupPlan, Plan
+from epic.ir.plan import GroupPlan, Plan, Traffic
 from epic.ir.processor import processor_configs
 from epic.ir.program import DEFAULT_TOLERANCE, MAX_GROUPS, Group
 from epic.ir.topology import Topology
-from epic.ir.types import Mode, SwitchKind
+from epic.ir.types import Mode, Multipath, SwitchKind
 from epic.lower.dynamic import DynamicGroup, plan_group, plan_on_hosts
 from epic.lower.queue_pairs import GROUP_QPN_SHIFT, number_group
 
@@ -38,6 +38,7 @@ class Terms:
     tolerance: float = DEFAULT_TOLERANCE
     payload: int | None = None
     window: int | None = None
+    traffic: Traffic = field(default_factory=Traffic)
 
 
 class Ledger:
@@ -187,7 +188,11 @@ class Ledger:
         return [Share(switch, holding.epoch, each, processors.get(switch)) for switch, each in entries.items()]
 
     def _wishes(self, hosts: tuple[str, ...]) -> Group:
-        return Group("ranks", hosts, self.terms.payload, self.terms.window)
+        terms, traffic = self.terms, self.terms.traffic
+        multipath = Multipath.CELLS if traffic.paths > 1 else Multipath.PINNED
+        return Group(
+            "ranks", hosts, terms.payload, terms.window, 0, traffic.dscp, traffic.congestion, multipath, traffic.paths
+        )
 
     def _on_hosts(self, hosts: tuple[str, ...], reason: str) -> DynamicGroup:
         return plan_on_hosts(self.base, self.topology, self._wishes(hosts), reason)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from epic.ir import memory
 from epic.ir.capabilities import CAPABILITIES
 from epic.ir.fabric import Switch
-from epic.ir.plan import Alternative, Choice, CollectivePlan, GroupPlan, Plan, Tree
+from epic.ir.plan import Alternative, Choice, CollectivePlan, GroupPlan, Plan, Traffic, Tree
 from epic.ir.printer import format_signature
 from epic.ir.timing import Path
 from epic.ir.tofino_ports import circuits
 from epic.ir.topology import Topology
-from epic.ir.types import Algorithm, DType, Mode, Operator
+from epic.ir.types import Algorithm, Congestion, DType, Mode, Operator
 from epic.ir.units import format_duration
 
 FORWARD = "forward"
@@ -49,6 +49,15 @@ class Explanation:
     by_length: tuple[Choice, ...]
     switches: dict[str, SwitchRole]
     alternatives: tuple[Alternative, ...]
+    traffic: Traffic = field(default_factory=Traffic)
+
+    @property
+    def transport(self) -> str:
+        traffic = self.traffic
+        reaction = "DCQCN" if traffic.congestion is Congestion.DCQCN else "no congestion control"
+        cells = f"flowcells of {traffic.cell} packets over {traffic.paths} queue pairs between racks"
+        paths = cells if traffic.cell and self.algorithm is not Algorithm.TREE else "one path for each connection"
+        return f"DSCP {traffic.dscp}, {reaction}, {paths}"
 
 
 def explain(plan: Plan) -> list[Explanation]:
@@ -92,6 +101,7 @@ def _explain(plan: Plan, topology: Topology, collective: CollectivePlan) -> Expl
         collective.choices,
         switches,
         collective.alternatives,
+        group.traffic,
     )
 
 

@@ -50,12 +50,21 @@ def _check_shape(group: GroupPlan, tree: Tree, topology: Topology) -> None:
         _require(list(topology.wires(edge.path)), f"group {group.name} has an edge without links")
 
 
+def _check_traffic(group: GroupPlan) -> None:
+    traffic = group.traffic
+    _require(0 <= traffic.dscp <= wire.MAX_DSCP, f"group {group.name} has a bad DSCP")
+    window = min((circle.window for circle in (group.everyone, group.leaders) if circle.paths), default=0)
+    has_cells = 1 < traffic.paths <= wire.MAX_PATHS and 0 < traffic.cell * wire.CELLS_PER_WINDOW <= window
+    _require(has_cells or (traffic.paths, traffic.cell) == (1, 0), f"group {group.name} has bad flowcells")
+
+
 def _check_collectives(plan: Plan) -> None:
     groups = {group.name: group for group in plan.groups}
     for collective in plan.collectives:
         choices = collective.choices
         _require(choices and choices[-1].up_to is None, f"collective {collective.spec.name} lacks an algorithm")
     for group in plan.groups:
+        _check_traffic(group)
         for circle in filter(lambda each: each.paths, (group.everyone, group.leaders)):
             is_sound = circle.payload in wire.PATH_MTUS and 2 <= circle.window <= wire.MAX_WINDOW
             _require(is_sound and len(circle.source_ports) == len(circle.paths), f"group {group.name} has a bad circle")

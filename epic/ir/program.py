@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from epic.errors import Span
+from epic.ir import wire
 from epic.ir.fabric import Fabric
 from epic.ir.types import Congestion, DType, Kind, Multipath, Operator
 
@@ -26,7 +27,7 @@ class Group:
     dscp: int = 0
     congestion: Congestion = Congestion.DCQCN
     multipath: Multipath = Multipath.PINNED
-    paths: int = 8
+    paths: int = wire.MAX_PATHS
     """For flowcells."""
 
 

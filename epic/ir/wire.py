@@ -6,7 +6,10 @@ import zlib
 
 ROCE_PORT = 4791
 ECN_CAPABLE = 2
+MAX_DSCP = 63
 MAX_PATHS = 16
+CELLS_PER_WINDOW = 4
+"""A ring's window holds at least so many flowcells."""
 STEP_OVERHEAD = 48
 """IPv4, UDP, BTH, immediate and ICRC: what the MTU must hold beside the payload."""
 ETHERNET_OVERHEAD = 38

@@ -20,13 +20,14 @@ class Managed:
 
     @classmethod
     def of(cls, bundle: Bundle, terms: Terms) -> Managed:
-        """Keeps the bundle's own P4. Its mode, and the tightest tolerance of its float sums, hold for every group."""
+        """Keeps the bundle's own P4. Its mode, its float sums' tightest tolerance and its first group's traffic
+        settings hold for every group."""
         plan = bundle.plan
         empty = Bundle.from_plan(replace(plan, groups=(), collectives=()))
         programs = {name: text for name, text in bundle.files.items() if name.endswith(".p4")}
         tolerances = [each.spec.tolerance for each in plan.collectives if each.spec.adds_floats]
         terms = replace(terms, mode=plan.mode, tolerance=min(tolerances, default=terms.tolerance))
-        first = plan.groups[0].hosts
+        terms, first = replace(terms, traffic=plan.groups[0].traffic), plan.groups[0].hosts
         return cls(
             Bundle(empty.plan, empty.files | programs),
             tuple(dict.fromkeys((*first, *plan.fabric.hosts))),

@@ -35,7 +35,7 @@ _GROUP_READERS: values.Readers = {
     "payload": _payload,
     "window": _window,
     "first_psn": between(0, wire.PSN_MODULUS - 1),
-    "dscp": between(0, 63),
+    "dscp": between(0, wire.MAX_DSCP),
     "congestion": values.one_of(Congestion),
     "multipath": values.one_of(Multipath),
     "paths": between(2, wire.MAX_PATHS),

@@ -17,6 +17,7 @@ from epic.lower.choice import GroupChooser
 from epic.lower.circles import seat_groups
 from epic.lower.context import Context
 from epic.lower.source_ports import pin_edges
+from epic.lower.traffic import shape_traffic
 
 _TYPICAL_LENGTH = 1 << 20
 
@@ -34,8 +35,8 @@ class DynamicGroup:
 
 def plan_on_hosts(base: Plan, topology: Topology, wishes: Group, reason: str) -> DynamicGroup:
     """Quick, since it leaves the algorithm to the runtime's rule of thumb."""
-    plan, _ = _seated(base, topology, wishes, Mode.HOST, 0.0)
-    return DynamicGroup(plan.groups[0], reason=reason)
+    plan, context = _seated(base, topology, wishes, Mode.HOST, 0.0)
+    return DynamicGroup(shape_traffic(plan, context).groups[0], reason=reason)
 
 
 def plan_group(
@@ -49,11 +50,12 @@ def plan_group(
     try:
         chooser = GroupChooser(plan, plan.groups[0], wishes, context, used)
     except SourceError as error:
-        return DynamicGroup(plan.groups[0], reason=error.message.partition(": ")[2])
+        return DynamicGroup(shape_traffic(plan, context).groups[0], reason=error.message.partition(": ")[2])
     group = replace(plan.groups[0], trees=chooser.layout.trees, leaders=chooser.layout.leaders)
     rules = tuple(rule for on_hosts in (False, True) for rule in _rules(chooser, tolerance, on_hosts))
     reason = "" if group.trees else "host mode was asked for" if mode is Mode.HOST else "no switch would be faster"
-    return DynamicGroup(pin_edges(replace(plan, groups=(group,)), context).groups[0], rules, reason)
+    pinned = pin_edges(replace(plan, groups=(group,)), context)
+    return DynamicGroup(shape_traffic(pinned, context).groups[0], rules, reason)
 
 
 def _seated(base: Plan, topology: Topology, wishes: Group, mode: Mode, tolerance: float) -> tuple[Plan, Context]:

@@ -15,7 +15,6 @@ from epic.lower.context import Context
 
 _ROUND_TRIPS_PER_CELL = 1.5
 _SHORTEST_CELL = 16  # Packets. Each cell costs a token and that token's ACK.
-_CELLS_PER_WINDOW = 4
 
 
 def shape_traffic(plan: Plan, context: Context) -> Plan:
@@ -29,8 +28,10 @@ def _shape(group: GroupPlan, wishes: Group, topology: Topology) -> GroupPlan:
         return replace(group, traffic=traffic)
     rate = min(topology.uplink(host).wire.rate for host in group.hosts)
     in_flight = CircleTiming(group.everyone, topology).round_trip * rate / 8 / wire.packet_bytes(group.everyone.payload)
-    cell = min(max(_SHORTEST_CELL, math.ceil(_ROUND_TRIPS_PER_CELL * in_flight)), wire.MAX_WINDOW // _CELLS_PER_WINDOW)
-    window = 1 << (_CELLS_PER_WINDOW * cell - 1).bit_length()
+    cell = min(
+        max(_SHORTEST_CELL, math.ceil(_ROUND_TRIPS_PER_CELL * in_flight)), wire.MAX_WINDOW // wire.CELLS_PER_WINDOW
+    )
+    window = 1 << (wire.CELLS_PER_WINDOW * cell - 1).bit_length()
 
     def widened(circle: Circle) -> Circle:
         return replace(circle, window=max(circle.window, window)) if circle.paths else circle

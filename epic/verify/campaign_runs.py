@@ -11,8 +11,8 @@ from epic.emit.bundle import Bundle
 from epic.ir import wire
 from epic.ir.plan import GroupPlan
 from epic.ir.topology import Topology
-from epic.ir.types import Mode, SwitchKind
-from epic.lab.settings import Faults, Settings
+from epic.ir.types import Algorithm, Mode, SwitchKind
+from epic.lab.settings import Faults, Marking, Settings
 from epic.lab.simulator import Simulator
 from epic.verify.campaign_calls import Trial, random_job
 from epic.verify.campaign_specs import random_scenario
@@ -44,7 +44,15 @@ class Bench:
         self.wiped = chance.sample(self._stateful, 1) if self._stateful and chance.random() < 0.05 else []
         # Falling back takes a word from every rank, and they ask only every 2 s, over the same bad links.
         timeout, fallback = (60.0, 0.1) if self.wiped else (30.0, 0.0)
-        self.settings = Settings(_faults(chance, self._checks_icrcs), pcap, timeout, buffer=buffer, fallback=fallback)
+        self.settings = Settings(
+            _faults(chance, self._checks_icrcs),
+            pcap,
+            timeout,
+            buffer=buffer,
+            fallback=fallback,
+            marking=chance.choice((Marking(), Marking(), Marking(0, 4096, 0.5))),
+            pfc=chance.choice((0, 0, 0, 4096)),
+        )
         simulator.restart(self.settings)
         # From less than a round trip to long enough that the others ask on the side channel.
         longest_pause = chance.choices((0, 1e-5, 1e-3, 2.0), (30, 40, 27, 3))[0]
@@ -69,14 +77,18 @@ class Bench:
         tally["runs in which a switch loses its state"] += len(self.wiped)
         tally["runs with several groups"] += len(plan.groups) > 1
         tally["frames dropped by full buffers"] += self._simulator.overflows
+        tally["pause frames"] += self._simulator.queues.pauses
         for group in plan.groups:
             for rank in range(len(group.hosts)):
                 counters = self._simulator.counters(group.name, rank)
                 tally["frames sent by hosts"] += counters.packets_sent
                 tally["frames resent by hosts"] += counters.retransmissions
                 tally["bad ICRCs seen by hosts"] += counters.bad_icrcs
+                tally["rate cuts"] += counters.rate_cuts
         for job in (trial.job for trial in self.trials):
             tally.update(("calls", f"calls by {job.choice.algorithm}"))
+            if job.choice.algorithm is not Algorithm.TREE:
+                tally["calls with flowcells"] += bool(plan.group(job.spec.group).traffic.cell)
             if job.choice.algorithm.uses_switches:
                 tally.update(set(self._features(plan.group(job.spec.group))))
                 tally["calls in fixed point"] += bool(job.choice.lane_bits)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from random import Random
 from typing import NamedTuple
 
 from epic.compiler import plan_source
 from epic.errors import InputError
 from epic.ir import wire
-from epic.ir.plan import Plan
+from epic.ir.plan import GroupPlan, Plan
 from epic.ir.program import Collective
 from epic.ir.types import DType, Kind, Mode, Operator, SwitchKind
 from epic.lang.syntax import Source
@@ -51,8 +52,21 @@ def _compile(spec: str, style: str, chance: Random) -> Plan:
         return merit.get(style, 0) + chance.random()
 
     if style.endswith("layouts"):
-        return plan_with_layout(spec, rating)
-    return plan_source(Source("campaign.epic", spec), mode=style)
+        plan = plan_with_layout(spec, rating)
+    else:
+        plan = plan_source(Source("campaign.epic", spec), mode=style)
+    return replace(plan, groups=tuple(_with_short_cells(group, chance) for group in plan.groups))
+
+
+def _with_short_cells(group: GroupPlan, chance: Random) -> GroupPlan:
+    """So that short calls change paths, and fill windows."""
+    if not group.traffic.cell:
+        return group
+    cell = chance.choice((1, 2, 4))
+    everyone, leaders = (
+        replace(circle, window=4 * cell) if circle.paths else circle for circle in (group.everyone, group.leaders)
+    )
+    return replace(group, traffic=replace(group.traffic, cell=cell), everyone=everyone, leaders=leaders)
 
 
 def _spec(chance: Random, kinds: Sequence[SwitchKind]) -> str:
@@ -90,10 +104,12 @@ def _fabric(chance: Random, kinds: Sequence[SwitchKind]) -> tuple[list[str], int
 def _group_attributes(chance: Random) -> str:
     """Mostly small packets and windows, so that short calls reuse slots."""
     first_psn = chance.choice((0, wire.PSN_MODULUS // 2, wire.PSN_MODULUS, wire.PSN_MODULUS)) - chance.randrange(12)
-    chosen = {
+    chosen: dict[str, object] = {
         "payload": chance.choice((None, 4, 8, 16, 32, 64, 128, 256, 512)),
         "window": chance.choice((None, 1, 2, 2, 4, 4, 8)),
     }
+    chosen["multipath"] = chance.choice((None, None, "cells"))
+    chosen["paths"] = chosen["multipath"] and chance.choice((2, 3))
     return ", ".join(
         [f"first_psn = {max(0, first_psn) % wire.PSN_MODULUS}", *(f"{k} = {v}" for k, v in chosen.items() if v)]
     )

@@ -2,12 +2,15 @@
 #include "bytes.h"
 #include "cells_parts.h"
 
-#define NOTES_IN_FLIGHT 16
+#define NOTES_IN_FLIGHT 4
 
-epic_queue_spec cells_path_spec(const epic_queue_spec *channel)
+/* A round trip, and as much again as ACKs may be held back for. */
+static uint32_t flight_of(const cells_setting *setting) { return setting->length + setting->length / 4; }
+
+epic_queue_spec cells_path_spec(const epic_queue_spec *channel, const cells_setting *setting)
 {
     epic_queue_spec spec = *channel;
-    spec.send_depth = spec.receive_depth = channel->send_depth + NOTES_IN_FLIGHT;
+    spec.send_depth = spec.receive_depth = spec.connection.window = flight_of(setting) + NOTES_IN_FLIGHT;
     spec.reserve = 0;
     return spec;
 }
@@ -18,7 +21,8 @@ void cells_layout(epic_cells *self, epic_arena *arena, const epic_queue_spec *ch
     self->mtu = channel->connection.mtu;
     self->window = channel->send_depth;
     self->limit = self->incoming_depth = channel->receive_depth;
-    self->path_depth = cells_path_spec(channel).send_depth;
+    self->path_depth = cells_path_spec(channel, setting).send_depth;
+    self->flight = flight_of(setting);
     self->cell_capacity = self->window / setting->length + 2;
     self->retransmit_ns = larger(channel->connection.retransmit_ns, setting->min_retransmit_ns);
     self->random = (uint64_t)channel->connection.peer_address << 32 | channel->connection.source_port;
@@ -91,12 +95,13 @@ bool cells_post_note(epic_cells *self, cells_path *path, cells_note note, uint64
     store_be64(bytes + 8, note.number);
     store_be64(bytes + 16, note.limit);
     store_be64(bytes + 24, note.count);
+    store_be64(bytes + 32, now);
     return cells_post(self, path, &(cells_message){bytes, CELLS_NOTE_BYTES, 0}, now);
 }
 
 static void take_note(epic_cells *self, cells_path *path, const uint8_t *bytes, uint64_t now)
 {
-    cells_note note = {load_be64(bytes), load_be64(bytes + 8), load_be64(bytes + 16), load_be64(bytes + 24)};
+    cells_note note = {load_be64(bytes), load_be64(bytes + 8), load_be64(bytes + 16), load_be64(bytes + 24), load_be64(bytes + 32)};
     if (note.kind == NOTE_JUMP)
         path->next_in = note.number;
     else if (note.kind == NOTE_TOKEN)
@@ -141,8 +146,10 @@ void cells_advance(epic_cells *self, uint64_t now)
     /* A sender that waits for room times no path, so it would not notice if this answer took a dead one. */
     bool answers = self->asked_limit && self->buffers >= self->asked_limit + self->setting.length;
     self->asked_limit = answers ? 0 : self->asked_limit;
-    EACH_PATH(path, self)
+    EACH_PATH(path, self) {
+        cells_note token = {NOTE_TOKEN, self->delivered, self->buffers, path->messages_in, 0};
         if (path->owes_token || answers)
-            path->owes_token = !cells_post_note(self, path, (cells_note){NOTE_TOKEN, self->delivered, self->buffers, path->messages_in}, now);
+            path->owes_token = !cells_post_note(self, path, token, now);
+    }
     cells_send(self, now);
 }

@@ -10,7 +10,7 @@
 
 #define CELLS_MAX_PATHS 16
 #define CELLS_PER_WINDOW 4 /* At least. An unfinished cell holds its buffers, and a ring needs half a window free. */
-#define CELLS_NOTE_BYTES 32
+#define CELLS_NOTE_BYTES 40
 
 typedef struct cells_setting {
     uint32_t paths, length;
@@ -24,8 +24,8 @@ typedef struct cells_path {
     uint64_t messages_out, messages_in;
     uint64_t awaited, confirmed;           /* `messages_out` at the last cell's end, and as the last token had it. */
     uint64_t last_progress;
-    uint64_t delay, timed_at;              /* Of the latest cell, from leaving this host to its token. */
-    uint64_t mean_delay, delay_variation;
+    uint64_t mean_round_trip, variation;   /* From a cell's leaving this host to its token. */
+    uint64_t delay, timed_at;              /* The latest, less the time for which the token was queued. */
     bool owes_token, is_set_aside;
 } cells_path;
 
@@ -47,6 +47,7 @@ typedef struct epic_cells {
     epic_channel *channel;
     cells_setting setting;
     uint32_t first_queue, mtu, window, path_depth, cell_capacity;
+    uint32_t flight; /* The most messages on one path. Short queues make a collision show soon. */
     uint64_t retransmit_ns;
     cells_path *paths;
     /* Sending. The peer has every message before `released`, and room for those before `limit`. */
@@ -55,8 +56,10 @@ typedef struct epic_cells {
     uint64_t posted, released, limit;
     cells_path *current;
     uint64_t link_free_at; /* When this host's link would be done with all that was posted, if it had no other work. */
-    uint64_t random;
-    bool has_asked;
+    uint64_t random, quickest_at;
+    int64_t quickest_way_back;
+    uint32_t trust;
+    bool is_leaving, has_asked;
     /* Receiving. A message that has arrived has a nonzero immediate. */
     cells_message *incoming;
     uint32_t incoming_depth;
@@ -65,7 +68,7 @@ typedef struct epic_cells {
 } epic_cells;
 
 /* The queue pair of one path, given the channel's with that path's numbers and source port. */
-epic_queue_spec cells_path_spec(const epic_queue_spec *channel);
+epic_queue_spec cells_path_spec(const epic_queue_spec *channel, const cells_setting *setting);
 
 void cells_layout(epic_cells *self, epic_arena *arena, const epic_queue_spec *channel, const cells_setting *setting);
 

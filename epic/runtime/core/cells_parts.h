@@ -14,6 +14,7 @@ typedef enum {
 
 typedef struct cells_note {
     uint64_t kind, number, limit, count;
+    uint64_t sent_at; /* By its sender's clock. Posting sets it. */
 } cells_note;
 
 /* These two return false if the path's queue is full. */
@@ -24,7 +25,7 @@ void cells_send(epic_cells *self, uint64_t now);
 void cells_on_token(epic_cells *self, cells_path *path, const cells_note *token, uint64_t now);
 
 static inline bool path_is_waiting(const cells_path *path) { return path->completed < path->posted || path->confirmed < path->awaited; }
-void path_note_delay(cells_path *path, uint64_t delay, uint64_t now);
+void path_note_token(epic_cells *self, cells_path *path, uint64_t departure, uint64_t token_sent_at, uint64_t now);
 uint64_t path_stall_time(const epic_cells *self, const cells_path *path);
 cells_path *path_for_next_cell(epic_cells *self, uint64_t now);
 

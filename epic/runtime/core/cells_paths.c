@@ -4,22 +4,9 @@
 #include "roce.h"
 
 #define RESENDS_BEFORE_STALL 3 /* A lost packet is the queue pair's own business. */
-#define CELLS_REMEMBERED 32
-
-void path_note_delay(cells_path *path, uint64_t delay, uint64_t now)
-{
-    if (!path->timed_at)
-        path->mean_delay = delay;
-    path->delay_variation = (3 * path->delay_variation + larger(delay, path->mean_delay) - smaller(delay, path->mean_delay)) / 4;
-    path->mean_delay = (7 * path->mean_delay + delay) / 8;
-    path->delay = delay;
-    path->timed_at = now;
-}
-
-uint64_t path_stall_time(const epic_cells *self, const cells_path *path)
-{
-    return path->last_progress + larger(RESENDS_BEFORE_STALL * self->retransmit_ns, path->mean_delay + 2 * path->delay_variation);
-}
+#define MOST_TRUST 8
+#define DELAYS_REMEMBERED 16
+#define CLOCK_DRIFT_SHIFT 12 /* 244 parts in a million. */
 
 static uint32_t draw(epic_cells *self, uint32_t bound)
 {
@@ -27,25 +14,67 @@ static uint32_t draw(epic_cells *self, uint32_t bound)
     return (uint32_t)((self->random >> 32) * bound >> 32);
 }
 
-/* A cell lasts one and a half round trips of an idle path. Software adds delays that are no path's fault. */
+/* Alone on a path, a flow's round trip lasts two thirds of a cell; shared with another, about two cells. Software
+ * adds delays that are no path's fault, which the floor under its timeouts reflects. */
 static uint64_t tolerable_delay(const epic_cells *self)
 {
-    return (uint64_t)(self->setting.length * roce_wire_ns(self->mtu, self->setting.link_rate)) + self->setting.min_retransmit_ns / 8;
+    double cell_ns = self->setting.length * roce_wire_ns(self->mtu, self->setting.link_rate);
+    return (uint64_t)(0.9 * cell_ns) + self->setting.min_retransmit_ns / 32;
+}
+
+/* How much longer than the quickest this token took. The two hosts' clocks differ by a constant, which cancels. */
+static uint64_t wait_on_the_way_back(epic_cells *self, uint64_t sent_at, uint64_t now)
+{
+    int64_t way_back = (int64_t)(now - sent_at);
+    int64_t quickest = (int64_t)((uint64_t)self->quickest_way_back + ((now - self->quickest_at) >> CLOCK_DRIFT_SHIFT));
+    if (self->quickest_at && way_back > quickest)
+        return (uint64_t)way_back - (uint64_t)quickest;
+    self->quickest_way_back = way_back;
+    self->quickest_at = now;
+    return 0;
+}
+
+/* Of two flows that collide only one should leave: the newcomer, which has earned no trust, or else by chance. */
+static void judge_current_path(epic_cells *self)
+{
+    if (self->current->delay <= tolerable_delay(self))
+        self->trust += self->trust < MOST_TRUST;
+    else if (self->trust)
+        self->trust--;
+    else
+        self->is_leaving |= draw(self, 4) > 0;
+}
+
+void path_note_token(epic_cells *self, cells_path *path, uint64_t departure, uint64_t token_sent_at, uint64_t now)
+{
+    uint64_t round_trip = now - smaller(now, departure);
+    if (!path->timed_at)
+        path->mean_round_trip = round_trip;
+    uint64_t deviation = larger(round_trip, path->mean_round_trip) - smaller(round_trip, path->mean_round_trip);
+    path->variation = (3 * path->variation + deviation) / 4;
+    path->mean_round_trip = (7 * path->mean_round_trip + round_trip) / 8;
+    path->delay = round_trip - smaller(round_trip, wait_on_the_way_back(self, token_sent_at, now));
+    path->timed_at = now;
+    if (path == self->current)
+        judge_current_path(self);
+}
+
+uint64_t path_stall_time(const epic_cells *self, const cells_path *path)
+{
+    return path->last_progress + larger(RESENDS_BEFORE_STALL * self->retransmit_ns, path->mean_round_trip + 2 * path->variation);
 }
 
 /* A path that has not been timed lately is worth trying, but less than one that is known to be good. */
 static uint64_t expected_delay(const cells_path *path, uint64_t tolerable, uint64_t now)
 {
-    return path->timed_at && now - path->timed_at < CELLS_REMEMBERED * tolerable ? path->delay : tolerable;
+    return path->timed_at && now - path->timed_at < DELAYS_REMEMBERED * tolerable ? path->delay : tolerable;
 }
 
-/* Cells stay on a path while it is quick. Of two flows that collide, only one should leave, so each tosses a coin. */
 cells_path *path_for_next_cell(epic_cells *self, uint64_t now)
 {
-    uint64_t tolerable = tolerable_delay(self);
-    uint64_t least = self->current->is_set_aside ? EPIC_NEVER : expected_delay(self->current, tolerable, now);
-    if (least != EPIC_NEVER && (least <= tolerable || draw(self, 2)))
+    if (!self->is_leaving && !self->current->is_set_aside)
         return self->current;
+    uint64_t tolerable = tolerable_delay(self), least = self->current->is_set_aside ? EPIC_NEVER : self->current->delay;
     for (uint32_t first = draw(self, self->setting.paths), i = 0; i < self->setting.paths; i++) {
         cells_path *path = &self->paths[(first + i) % self->setting.paths];
         uint64_t delay = expected_delay(path, tolerable, now);
@@ -54,5 +83,6 @@ cells_path *path_for_next_cell(epic_cells *self, uint64_t now)
             self->current = path;
         }
     }
+    self->is_leaving = self->trust = 0;
     return self->current;
 }

@@ -11,7 +11,7 @@ void cells_on_token(epic_cells *self, cells_path *path, const cells_note *token,
     path->last_progress = now;
     for (cells_cell *cell = self->cells; cell < self->cells + self->cell_capacity; cell++) {
         if (cell->path == path && cell->awaited && cell->awaited <= token->count) {
-            path_note_delay(path, now - smaller(now, cell->departure), now);
+            path_note_token(self, path, cell->departure, token->sent_at, now);
             cell->awaited = 0;
         }
     }
@@ -66,6 +66,8 @@ static bool send_message(epic_cells *self, cells_cell *cell, uint64_t now)
 {
     cells_path *path = cell->path;
     const cells_message *message = &self->outgoing[cell->next % self->window];
+    if (path->posted - path->completed >= self->flight)
+        return false;
     if (path->next_out != cell->next && !cells_post_note(self, path, (cells_note){.kind = NOTE_JUMP, .number = cell->next}, now))
         return false;
     path->next_out = cell->next;
@@ -90,7 +92,10 @@ void cells_send(epic_cells *self, uint64_t now)
         if (!cell->path)
             *cell = (cells_cell){.path = path_for_next_cell(self, now), .next = index * length};
         cell->next = larger(cell->next, self->released);
-        while (cell->next < smaller(end, (index + 1) * length) && send_message(self, cell, now)) {}
+        /* A cell's path is chosen as late as can be, when the one before it is on its way. */
+        while (cell->next < smaller(end, (index + 1) * length))
+            if (!send_message(self, cell, now))
+                return;
     }
     if (self->posted > self->limit && !self->has_asked)
         self->has_asked = cells_post_note(self, path_for_next_cell(self, now), (cells_note){.kind = NOTE_ASK, .limit = self->limit}, now);

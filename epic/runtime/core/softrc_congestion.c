@@ -2,7 +2,7 @@
 #include "softrc_state.h"
 
 #define SWITCH_QPN_BIT (1u << 23)
-#define TREE_CUT_DEPTH 0.5 /* A step crosses each link both ways, so it collects the marks of two flows. */
+#define TREE_CUT_DEPTH 0.35 /* A step crosses each link both ways, so a tree is cut twice as often, and its alpha is higher. */
 #define CNP_DSCP 48 /* Where switches are usually set to give strict priority. */
 
 static bool is_enabled(const softrc *rc) { return rc->settings.traffic_class & ROCE_ECN_CAPABLE && rc->settings.link_rate; }

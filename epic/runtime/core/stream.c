@@ -8,7 +8,7 @@
 uint32_t stream_queue_specs(const stream_spec *spec, epic_queue_spec *queues)
 {
     for (uint32_t path = 0; path < spec->cells.paths; path++) {
-        queues[path] = spec->cells.paths > 1 ? cells_path_spec(&spec->queue) : spec->queue;
+        queues[path] = spec->cells.paths > 1 ? cells_path_spec(&spec->queue, &spec->cells) : spec->queue;
         epic_connection *connection = &queues[path].connection;
         connection->qpn += path;
         connection->peer_qpn += path;

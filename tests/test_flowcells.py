@@ -1,0 +1,169 @@
+"""Rings over several paths."""
+
+import json
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks import flow_times
+from benchmarks.collisions import crossing_ring, seconds, unpinned
+from benchmarks.flow_sizes import FlowSizes
+from epic.control.ledger import Terms
+from epic.emit.bundle import Bundle
+from epic.errors import InputError
+from epic.lab.emulated_run import run_jobs
+from epic.lab.emulation import Emulation, prepare
+from epic.lab.isolation import isolated
+from epic.lab.managed import Managed
+from epic.lab.oracle import count_wrong
+from epic.lab.settings import Faults, Settings
+from epic.lab.simulator import Simulator
+from epic.lab.workload import make_jobs
+from tests.support import ROUGH, compile_text, epicc, need_mininet, run_right
+
+RACKS = """
+fabric racks = clos(leaves = 3, hosts = 1, spines = 3)
+group workers = host[*] { multipath = cells, paths = 4, first_psn = 16777200 }
+collective total   = allreduce(sum)      of int32[600011]  over workers
+collective lowest  = reduce(min)         of int32[300011]  over workers to 2
+collective weights = broadcast           of uint8[900001]  over workers from 1
+collective shards  = reduce_scatter(sum) of int64[300003]  over workers
+collective joined  = allgather           of float16[77777] over workers
+collective step    = barrier over workers
+"""
+
+
+@pytest.mark.parametrize("faults", [Faults(), ROUGH, Faults(burst=0.01, late=0.1, corrupt=0.01)], ids=str)
+def test_six_collectives(faults):
+    run_right(compile_text(RACKS, mode="host"), faults=faults)
+
+
+def start(plan, settings, pauses=()):
+    simulator, job = Simulator(Bundle.from_plan(plan), settings), make_jobs(plan, {}, 0)[0]
+    outputs, pauses = np.zeros(job.output_shape, job.inputs.dtype), dict(pauses)
+    calls = [
+        simulator.call("workers", rank, job.call, job.inputs[rank], row, pauses.get(rank, 0.0))
+        for rank, row in enumerate(outputs)
+    ]
+
+    def finish():
+        simulator.run()
+        return [call.error for call in calls if call.error] or count_wrong(plan, job, outputs)
+
+    return simulator, calls, finish
+
+
+@pytest.mark.parametrize("directions", [[(0, 1)], [(1, 0)], [(0, 1), (1, 0)]])
+@pytest.mark.parametrize("multipath", ["cells", "pinned"])
+def test_only_flowcells_outlive_a_spine_link_that_is_cut_in_mid_transfer(multipath, directions):
+    plan = crossing_ring(multipath, "100Gbps", 1 << 19)
+    simulator, calls, finish = start(plan, Settings(timeout=0.05))
+    simulator.run_events(20_000)
+    assert simulator.counters("workers", 0).packets_sent > 100 and not any(call.finished for call in calls)
+    for a, b in directions:
+        simulator.set_loss(("leaf0", "spine1")[a], ("leaf0", "spine1")[b], 1.0)
+    assert finish() == 0 if multipath == "cells" else "timed out" in finish()[0]
+
+
+def test_what_a_stalled_path_sends_after_it_heals_changes_nothing():
+    """Its buffers have been reused by then, so it sends new data under old numbers."""
+    simulator, calls, finish = start(crossing_ring("cells", "100Gbps", 1 << 20), Settings())
+    for turn in range(1000):
+        if any(call.finished for call in calls):
+            break
+        for spine in range(4):
+            simulator.set_loss("leaf0", f"spine{spine}", float(spine == turn % 4))
+        simulator.run_events(15_000)
+    for spine in range(4):
+        simulator.set_loss("leaf0", f"spine{spine}", 0.0)
+    assert turn > 4 and finish() == 0
+
+
+def test_the_last_path_is_kept_through_an_outage_of_all():
+    simulator, calls, finish = start(crossing_ring("cells", "100Gbps", 1 << 18), Settings())
+    for loss in (1.0, 0.0):
+        simulator.run_events(10_000 if loss else 60_000)
+        assert not any(call.finished for call in calls)
+        for spine in range(4):
+            simulator.set_loss("leaf0", f"spine{spine}", loss)
+    assert finish() == 0
+
+
+def test_a_sender_waits_for_a_receiver_that_takes_nothing():
+    """A chain flows on while its last rank is held up by a slow link, so the others run into their windows."""
+    text = """
+    fabric f {
+        switch a, b, c
+        host h[3]
+        link h[0] -- a
+        link h[1] -- b
+        link h[2] -- c
+        link a -- b
+        link b -- c { rate = 10Gbps }
+    }
+    group workers = h[*] { multipath = cells, paths = 2 }
+    collective weights = broadcast of uint8[8Mi] over workers
+    """
+    run_right(compile_text(text, mode="host"), faults=Faults(loss=0.001))
+
+
+def test_flows_that_collide_move_apart():
+    single, cells = (crossing_ring(multipath, "100Gbps", 1 << 20) for multipath in ("pinned", "cells"))
+    ideal, collided = (seconds(plan, "sim", 1)[0] for plan in (single, unpinned(single, 0)))
+    assert collided > 1.9 * ideal and seconds(unpinned(cells, 0), "sim", 5)[-1] < 1.1 * ideal
+
+
+def cut_while_running(bundle, jobs):
+    emulation = Emulation(bundle, "mininet", Settings(timeout=60))
+    network = emulation.network
+    port = f"eth{network.topology.port('leaf0', 'spine1').number}"
+
+    def cut_once_busy():
+        while True:
+            line = next(x for x in Path(f"/proc/{network.pid('leaf0')}/net/dev").read_text().splitlines() if port in x)
+            if (sent := int(line.split()[9])) > 1 << 20:
+                network.configure("leaf0", "ip", [f"link set {port} down"])
+                return seen.append(sent)
+            if done.wait(0.02):
+                return None
+
+    seen, done = [], threading.Event()
+    threading.Thread(target=cut_once_busy, daemon=True).start()
+    outcomes = run_jobs(emulation, jobs)
+    done.set()
+    return outcomes[0], seen
+
+
+def test_a_spine_link_is_cut_in_mininet():
+    need_mininet()
+    bundle = Bundle.from_plan(crossing_ring("cells", "50Mbps", 1 << 20))
+    jobs = make_jobs(bundle.plan, {}, 0)
+    prepare(bundle, "mininet")
+    outcome, (sent,) = isolated(cut_while_running, bundle, jobs)
+    assert sent < 1.75 * (4 << 20) and outcome.retransmissions
+    assert (outcome.errors, count_wrong(bundle.plan, jobs[0], outcome.outputs)) == ({}, 0)
+
+
+def test_explain_shows_them_and_a_manager_keeps_them(tmp_path):
+    (spec := tmp_path / "racks.epic").write_text(RACKS)
+    assert "flowcells of 53 packets over 4 queue pairs" in epicc("explain", spec, "--mode", "host").stdout
+    assert json.loads(epicc("explain", spec, "--json").stdout)["collectives"][0]["traffic"]["paths"] == 4
+    assert Managed.of(compile_text(RACKS), Terms()).terms.traffic.paths == 4
+
+
+def test_a_plan_whose_cells_do_not_fit_its_window_is_refused(tmp_path):
+    plan = compile_text(RACKS, mode="host").plan
+    group = replace(plan.groups[0], traffic=replace(plan.groups[0].traffic, cell=1000))
+    Bundle.from_plan(replace(plan, groups=(group,))).write(tmp_path / "bundle")
+    with pytest.raises(InputError, match="flowcells"):
+        Bundle.read(tmp_path / "bundle")
+
+
+@pytest.mark.parametrize("scheme", flow_times.SCHEMES)
+def test_a_lone_flow_of_the_benchmark_takes_the_wires_time(scheme, tmp_path):
+    (tmp_path / "sizes").write_text("4096000 1\n")
+    found = flow_times.measure(flow_times.fat_tree(scheme, 4), FlowSizes.read(tmp_path / "sizes"), 0.01, 1e-6)
+    assert found.flows == 1 and found.mean == pytest.approx(1000 * 4182 * 8 / 100e3, rel=0.05)
