@@ -65,7 +65,7 @@ def seconds(plan: Plan, on: str, calls: int) -> list[float]:
 
 @click.command()
 @click.option("--on", type=click.Choice(["sim", "mininet"]), default="sim", show_default=True)
-@click.option("--draws", type=click.IntRange(1), default=5, show_default=True, help="Of source ports.")
+@click.option("--draws", type=click.IntRange(1), default=8, show_default=True, help="Of source ports.")
 @click.option("--calls", type=click.IntRange(1), default=8, show_default=True, help="In each run.")
 def main(on: str, draws: int, calls: int) -> None:
     rate, length = ("100Gbps", 4 << 20) if on == "sim" else ("50Mbps", 1 << 20)

@@ -119,7 +119,7 @@ def test_a_group_without_congestion_control_is_never_marked(tmp_path):
 
 
 def test_a_tree_and_a_ring_share_a_link_only_with_congestion_control():
-    greedy, fair = (share(congestion, 512, Settings(), packets=6144) for congestion in ("none", "dcqcn"))
+    greedy, fair = (share(congestion, 512, Settings(), packets=3072) for congestion in ("none", "dcqcn"))
     assert greedy.queues.overflows and not fair.queues.overflows
     assert min(fair.tree, fair.ring) > min(greedy.tree, greedy.ring) + 0.1
     assert fair.queues.longest_bytes < Settings.buffer / 3

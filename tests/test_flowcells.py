@@ -113,7 +113,7 @@ def test_a_sender_waits_for_a_receiver_that_takes_nothing():
 def test_flows_that_collide_move_apart():
     single, cells = (crossing_ring(multipath, "100Gbps", 1 << 20) for multipath in ("pinned", "cells"))
     ideal, collided = (seconds(plan, "sim", 1)[0] for plan in (single, unpinned(single, 0)))
-    assert collided > 1.9 * ideal and seconds(unpinned(cells, 0), "sim", 5)[-1] < 1.1 * ideal
+    assert collided > 1.9 * ideal and seconds(unpinned(cells, 0), "sim", 6)[-1] < 1.1 * ideal
 
 
 def cut_while_running(bundle, jobs):

@@ -4,13 +4,10 @@
 
 #define NOTES_IN_FLIGHT 4
 
-/* A round trip, and as much again as ACKs may be held back for. */
-static uint32_t flight_of(const cells_setting *setting) { return setting->length + setting->length / 4; }
-
 epic_queue_spec cells_path_spec(const epic_queue_spec *channel, const cells_setting *setting)
 {
     epic_queue_spec spec = *channel;
-    spec.send_depth = spec.receive_depth = spec.connection.window = flight_of(setting) + NOTES_IN_FLIGHT;
+    spec.send_depth = spec.receive_depth = spec.connection.window = setting->length + NOTES_IN_FLIGHT;
     spec.reserve = 0;
     return spec;
 }
@@ -22,7 +19,6 @@ void cells_layout(epic_cells *self, epic_arena *arena, const epic_queue_spec *ch
     self->window = channel->send_depth;
     self->limit = self->incoming_depth = channel->receive_depth;
     self->path_depth = cells_path_spec(channel, setting).send_depth;
-    self->flight = flight_of(setting);
     self->cell_capacity = self->window / setting->length + 2;
     self->retransmit_ns = larger(channel->connection.retransmit_ns, setting->min_retransmit_ns);
     self->random = (uint64_t)channel->connection.peer_address << 32 | channel->connection.source_port;

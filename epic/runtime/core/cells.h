@@ -47,7 +47,6 @@ typedef struct epic_cells {
     epic_channel *channel;
     cells_setting setting;
     uint32_t first_queue, mtu, window, path_depth, cell_capacity;
-    uint32_t flight; /* The most messages on one path. Short queues make a collision show soon. */
     uint64_t retransmit_ns;
     cells_path *paths;
     /* Sending. The peer has every message before `released`, and room for those before `limit`. */

@@ -5,7 +5,7 @@
 
 #define RESENDS_BEFORE_STALL 3 /* A lost packet is the queue pair's own business. */
 #define MOST_TRUST 8
-#define DELAYS_REMEMBERED 16
+#define DELAYS_REMEMBERED 32
 #define CLOCK_DRIFT_SHIFT 12 /* 244 parts in a million. */
 
 static uint32_t draw(epic_cells *self, uint32_t bound)
@@ -14,12 +14,12 @@ static uint32_t draw(epic_cells *self, uint32_t bound)
     return (uint32_t)((self->random >> 32) * bound >> 32);
 }
 
-/* Alone on a path, a flow's round trip lasts two thirds of a cell; shared with another, about two cells. Software
+/* Alone on a path, a flow's round trip lasts at most one cell; shared with another, nearly two. Software
  * adds delays that are no path's fault, which the floor under its timeouts reflects. */
 static uint64_t tolerable_delay(const epic_cells *self)
 {
     double cell_ns = self->setting.length * roce_wire_ns(self->mtu, self->setting.link_rate);
-    return (uint64_t)(0.9 * cell_ns) + self->setting.min_retransmit_ns / 32;
+    return (uint64_t)(1.25 * cell_ns) + self->setting.min_retransmit_ns / 32;
 }
 
 /* How much longer than the quickest this token took. The two hosts' clocks differ by a constant, which cancels. */
@@ -34,15 +34,15 @@ static uint64_t wait_on_the_way_back(epic_cells *self, uint64_t sent_at, uint64_
     return 0;
 }
 
-/* Of two flows that collide only one should leave: the newcomer, which has earned no trust, or else by chance. */
+/* Of two flows that collide only one should leave: the newcomer, whose path has earned no trust yet. */
 static void judge_current_path(epic_cells *self)
 {
     if (self->current->delay <= tolerable_delay(self))
         self->trust += self->trust < MOST_TRUST;
     else if (self->trust)
-        self->trust--;
+        self->trust /= 2;
     else
-        self->is_leaving |= draw(self, 4) > 0;
+        self->is_leaving = true;
 }
 
 void path_note_token(epic_cells *self, cells_path *path, uint64_t departure, uint64_t token_sent_at, uint64_t now)
@@ -83,6 +83,7 @@ cells_path *path_for_next_cell(epic_cells *self, uint64_t now)
             self->current = path;
         }
     }
-    self->is_leaving = self->trust = 0;
+    self->is_leaving = false;
+    self->trust = 0;
     return self->current;
 }

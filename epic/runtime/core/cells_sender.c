@@ -66,7 +66,8 @@ static bool send_message(epic_cells *self, cells_cell *cell, uint64_t now)
 {
     cells_path *path = cell->path;
     const cells_message *message = &self->outgoing[cell->next % self->window];
-    if (path->posted - path->completed >= self->flight)
+    /* A cell's worth in flight fills an idle path, and keeps queues so short that a collision shows soon. */
+    if (path->posted - path->completed >= self->setting.length)
         return false;
     if (path->next_out != cell->next && !cells_post_note(self, path, (cells_note){.kind = NOTE_JUMP, .number = cell->next}, now))
         return false;
