@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import click
+
 from epic.cli.options import take
 from epic.lab.settings import Faults, Settings
 
@@ -15,6 +17,7 @@ WHERE = {
 
 
 def lab_settings(options: dict[str, Any]) -> Settings:
-    return Settings(
-        Faults(**take(options, "loss", "reorder", "duplicate", "seed")), **take(options, "timeout", "buffer")
-    )
+    if options.get("pfc") and options.get("on", "sim") != "sim":
+        raise click.UsageError("only the simulator has --pfc")
+    faults = Faults(**take(options, "loss", "reorder", "duplicate", "seed"))
+    return Settings(faults, **take(options, "timeout", "buffer", "pfc"))

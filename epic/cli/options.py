@@ -82,6 +82,7 @@ link_options = combined(
 )
 lab_options = combined(
     link_options,
+    click.option("--pfc", type=SIZE, help="In the simulator, a switch that holds so much from one port pauses it."),
     click.option("--timeout", type=DURATION, default="30s", help="How long a call may make no progress."),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
