@@ -55,7 +55,7 @@ def command(spec: Path | None, ranks: int | None, on: str | None, dtype: str, as
     sweep = Sweep(sizes, on or ("mininet" if options["peers"] else "sim"), options["peers"], options["repeats"])
     with progress("Timing"):
         bundle = sweep_bundle(spec or ranks or 8, DType(dtype), **take(options, "target", "fabric", "mode", "rate"))
-        timings = bench(bundle, sweep, lab_settings(options))
+        timings = bench(bundle, sweep, lab_settings(options, sweep.on))
     ok, ratios = not any(timing.wrong for timing in timings), speedups(timings)
     if as_json:
         print_json({"ok": ok, "on": sweep.on, "type": dtype, "results": [_as_json(each, ratios) for each in timings]})

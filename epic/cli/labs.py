@@ -16,8 +16,8 @@ WHERE = {
 }
 
 
-def lab_settings(options: dict[str, Any]) -> Settings:
-    if options.get("pfc") and options.get("on", "sim") != "sim":
+def lab_settings(options: dict[str, Any], on: str = "sim") -> Settings:
+    if options.get("pfc") and on != "sim":
         raise click.UsageError("only the simulator has --pfc")
     faults = Faults(**take(options, "loss", "reorder", "duplicate", "seed"))
     return Settings(faults, **take(options, "timeout", "buffer", "pfc"))

@@ -48,6 +48,10 @@ class Topology:
         )
         return graph
 
+    @cached_property
+    def _adjacent_switches(self) -> dict[str, list[str]]:
+        return {name: [port.peer for port in self.ports[name] if port.peer in self.switches] for name in self.switches}
+
     def uplink(self, host: str) -> Port:
         """A host with several links uses its first."""
         return self.ports[host][0]
@@ -65,9 +69,14 @@ class Topology:
     def distances(self, switch: str) -> dict[str, int]:
         """Hops from a switch to each switch that it can reach."""
         if switch not in self._distances:
-            import networkx as nx
-
-            self._distances[switch] = dict(nx.single_source_shortest_path_length(self.graph, switch))
+            # By hand, since importing networkx takes longer than the rest of a small compile.
+            hops, order = {switch: 0}, [switch]
+            for node in order:
+                for peer in self._adjacent_switches[node]:
+                    if peer not in hops:
+                        hops[peer] = hops[node] + 1
+                        order.append(peer)
+            self._distances[switch] = hops
         return self._distances[switch]
 
     def ports_toward(self, switch: str, node: str) -> list[Port]:
