@@ -12,6 +12,7 @@ import msgspec
 from epic.cli.labs import lab_settings
 from epic.cli.managing import fabric_options, load_managed, policy_option
 from epic.cli.options import DURATION, PATH, link_options
+from epic.cluster.diagnose.recording import Recording, recording
 from epic.errors import InputError
 from epic.files import replacing, require_writable
 from epic.lab.launch import Launch, launch
@@ -28,6 +29,9 @@ from epic.lab.launch import Launch, launch
     metavar="FILE",
     help="Receives the manager's last status, with the switches' counts, as JSON.",
 )
+@click.option(
+    "--records", type=PATH, metavar="DIR", help="Keeps the records for 'epicc diagnose', also if all goes well."
+)
 @policy_option
 @link_options
 @fabric_options
@@ -39,7 +43,15 @@ def command(words: tuple[str, ...], on: str, once: bool, grace: float, report: P
     if report:
         require_writable(report)
     managed = load_managed(spec, options)
-    statuses, status = launch(managed, Launch(program, managed.ranks, on, once, grace), lab_settings(options))
+    with recording(options["records"]) as records:
+        job = Launch(program, managed.ranks, on, once, grace, records.directory)
+        try:
+            statuses, status = launch(managed, job, lab_settings(options))
+        except (SystemExit, KeyboardInterrupt):  # A job that hangs is most often ended by hand.
+            _explain(records)
+            raise
+        if any(statuses):
+            _explain(records)
     if report:
         with replacing(report) as scratch:
             scratch.write_bytes(msgspec.json.format(msgspec.json.encode(status)) + b"\n")
@@ -48,3 +60,9 @@ def command(words: tuple[str, ...], on: str, once: bool, grace: float, report: P
             how = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
             click.echo(f"error: {'the command' if once else f'rank {rank}'} {how}", err=True)
     sys.exit(1 if any(statuses) else 0)
+
+
+def _explain(records: Recording) -> None:
+    if diagnosis := records.keep_if_faulty():
+        click.echo("diagnosis: " + "\n".join(diagnosis.lines()), err=True)
+        click.echo(f"  the records are in {records.directory}", err=True)

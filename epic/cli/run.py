@@ -13,6 +13,7 @@ import click
 from epic.cli.labs import WHERE, lab_settings
 from epic.cli.options import LABS, PATH, json_option, lab_options, load_bundle, spec_options
 from epic.cli.output import print_json, print_table, progress
+from epic.control.testimony import fresh_directory
 from epic.emit.bundle import Bundle
 from epic.files import replacing, require_writable
 from epic.ir.printer import format_signature
@@ -30,6 +31,7 @@ from epic.lab.workload import Job, make_jobs, read_arrays, write_arrays
 @click.option("--pcap", type=PATH, metavar="FILE", help="Receives every frame that is sent on any link.")
 @click.option("--absent", type=click.IntRange(0), multiple=True, metavar="RANK", help="A rank that never starts.")
 @click.option("--replay", type=PATH, metavar="FILE", help="Plays a counterexample from 'epicc verify --pcap'.")
+@click.option("--records", type=PATH, metavar="DIR", help="Receives the records for 'epicc diagnose'.")
 @lab_options
 @spec_options
 @json_option
@@ -44,7 +46,8 @@ def command(spec: Path, on: str, absent: tuple[int, ...], as_json: bool, **optio
         else:
             jobs = make_jobs(bundle.plan, read_arrays(options["input"]) if options["input"] else {}, options["seed"])
             pcap = options["pcap"] and files.enter_context(replacing(options["pcap"]))
-            outcomes = run(bundle, jobs, on, replace(lab_settings(options), pcap=pcap, absent=frozenset(absent)))
+            settings = replace(lab_settings(options), pcap=pcap, absent=frozenset(absent))
+            outcomes = run(bundle, jobs, on, settings, options["records"] and fresh_directory(options["records"]))
     completed = not any(outcome.errors for outcome in outcomes)
     if options["output"] and completed:
         with replacing(options["output"]) as scratch:
@@ -70,6 +73,8 @@ def _replay(bundle: Bundle, options: dict[str, Any], has_other_lab: bool) -> tup
 
     if has_other_lab or any(options[name] for name in ("input", "pcap", "loss", "reorder", "duplicate", "seed")):
         raise click.UsageError("--replay runs in the simulator, with its own data and faults, and takes no --pcap")
+    if options["records"]:
+        raise click.UsageError("--replay keeps no --records")
     case, steps = read_trace(options["replay"], Case)
     instance = make_instance(bundle, case)
     return list(instance.jobs), replay(instance.bundle, instance.jobs, steps, options["timeout"])

@@ -5,12 +5,16 @@ from __future__ import annotations
 import threading
 import zlib
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Protocol
 
 import msgspec
 
 from epic.control.messages import Inventory, Share
 from epic.control.rpc import Client, Security, serve
+from epic.control.witness import Witness
 from epic.ir.entries import SwitchEntries
 from epic.ir.plan import Plan
 
@@ -25,9 +29,20 @@ def fingerprint(plan: Plan) -> int:
 
 
 class Device(Protocol):
-    """A switch (`install`, `remove`, `hits`) or its processor (`attach`, `detach`), in whichever process or thread."""
+    """A switch (`install`, `remove`, `hits`, `counts`) or its processor (`attach`, `detach`), wherever it runs."""
 
     def call(self, method: str, *arguments: Any) -> Any: ...
+
+
+class _Locked:
+    """A device takes one call at a time."""
+
+    def __init__(self, device: Device, lock: threading.RLock) -> None:
+        self._device, self._lock = device, lock
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        with self._lock:
+            return self._device.call(method, *arguments)
 
 
 class AgentService(Protocol):
@@ -51,7 +66,25 @@ class Agents:
         self._facts = local_fabric, min_retransmit_ns, fingerprint(plan)
         self._shares: dict[str, dict[int, Share]] = {name: {} for name in switches}
         self._past_packets: Counter[str] = Counter()
-        self._lock = threading.Lock()
+        self._earlier_packets: dict[tuple[str, int], int] = {}
+        """BMv2's counters still hold what an edge's last owner sent."""
+        self._lock = threading.RLock()
+        self._plan = plan
+        self._witness: Witness | None = None
+
+    @contextmanager
+    def witnessed(self, directory: Path) -> Iterator[None]:
+        """Meanwhile, keeps what the switches count in this directory of the ranks' records."""
+        with self._lock:
+            devices: dict[str, Device] = {name: _Locked(each, self._lock) for name, each in self._switches.items()}
+            self._witness = witness = Witness(self._plan, devices, directory)
+            for share in (share for held in self._shares.values() for share in held.values()):
+                witness.follow(share.switch, share.epoch, share.entries)
+        try:
+            with witness.running():
+                yield
+        finally:
+            self._witness = None
 
     def install(self, share: Share) -> None:
         with self._lock:
@@ -60,12 +93,19 @@ class Agents:
                 if share.processor:
                     self._processors[share.switch].call("attach", share.epoch, share.processor)
                 self._shares[share.switch][share.epoch] = share
+                self._earlier_packets[share.switch, share.epoch] = 0
+                self._earlier_packets[share.switch, share.epoch] = self._packets(share)
+                if witness := self._witness:
+                    witness.follow(share.switch, share.epoch, share.entries)
 
     def remove(self, share: Share) -> None:
         """Only the switch and the epoch need be given."""
         with self._lock:
             if installed := self._shares[share.switch].pop(share.epoch, None):
                 self._past_packets[share.switch] += self._packets(installed)
+                del self._earlier_packets[share.switch, share.epoch]
+                if witness := self._witness:
+                    witness.forget(share.switch, share.epoch)
                 self._switches[share.switch].call("remove", installed.entries)
                 if installed.processor:
                     self._processors[share.switch].call("detach", share.epoch)
@@ -85,7 +125,8 @@ class Agents:
         if share.processor and share.processor.engines:
             return int(self._processors[share.switch].call("packets", share.epoch))
         from_children = [entry for entry in share.entries.tables if entry.action == "from_child"]
-        return int(self._switches[share.switch].call("hits", SwitchEntries(tables=from_children)))
+        hits = int(self._switches[share.switch].call("hits", SwitchEntries(tables=from_children)))
+        return hits - self._earlier_packets[share.switch, share.epoch]
 
 
 class RemoteAgents:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from p4runtime_sh.p4runtime import P4RuntimeClient, P4RuntimeException, P4Runtim
 from epic.errors import InputError, ToolError
 from epic.ir.entries import MulticastGroup, SwitchEntries, TableEntry, fitted
 
-_CONNECT_SECONDS = 60
+_CONNECT_SECONDS, _READ_SECONDS = 60, 10
 _UPDATES_PER_WRITE = 1000
 
 
@@ -66,6 +66,21 @@ class P4RuntimeSwitch:
 
     def remove(self, entries: SwitchEntries) -> None:
         self._write(entries, p4runtime_pb2.Update.DELETE, "remove the entries")
+
+    def counts(self, wanted: Mapping[str, Sequence[int]]) -> dict[str, dict[int, int]]:
+        """Elements of several counters in one request, by name and index. Those that the program lacks are left out."""
+        names = {each.preamble.id: each.preamble.name.rpartition(".")[2] for each in self._info.counters}
+        found = {name: dict.fromkeys(wanted[name], 0) for name in names.values() if name in wanted}
+        request = p4runtime_pb2.ReadRequest(device_id=self._client.device_id)
+        for number, name in names.items():
+            for index in found.get(name, ()):
+                entry = request.entities.add().counter_entry
+                entry.counter_id, entry.index.index = number, index
+        with _reporting("read the counters"):
+            for response in self._client.stub.Read(request, timeout=_READ_SECONDS) if request.entities else ():
+                for entry in (entity.counter_entry for entity in response.entities):
+                    found[names[entry.counter_id]][entry.index.index] = entry.data.packet_count
+        return found
 
     def _write(self, entries: SwitchEntries, change: int, action: str) -> None:
         entities = [*map(self._table_entity, entries.tables), *map(self._multicast_entity, entries.multicast)]

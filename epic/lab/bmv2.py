@@ -7,6 +7,7 @@ import select
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -76,9 +77,14 @@ class Bmv2Switch:
     def remove(self, entries: SwitchEntries) -> None:
         self._client.remove(entries)
 
-    def hits(self, _: SwitchEntries) -> int:
-        """The program has no counters, which would slow BMv2 down."""
-        return 0
+    def counts(self, wanted: Mapping[str, Sequence[int]]) -> dict[str, dict[int, int]]:
+        return self._client.counts(wanted)
+
+    def hits(self, entries: SwitchEntries) -> int:
+        """Of entries for children. BMv2 counts their contributions, but not their ACKs."""
+        edges = [int(entry.parameters["edge"]) for entry in entries.tables]
+        counts = self.counts(dict.fromkeys(("edge_accepted", "edge_repeated"), edges))
+        return sum(sum(each.values()) for each in counts.values())
 
     def work_until(self, control: int) -> None:
         while not select.select([control], [], [], 1)[0]:

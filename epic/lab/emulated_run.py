@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -48,13 +49,23 @@ class _Host:
         return self._output
 
 
-def emulate(bundle: Bundle, jobs: Sequence[Job], on: str, settings: Settings) -> list[Outcome]:
+def emulate(
+    bundle: Bundle, jobs: Sequence[Job], on: str, settings: Settings, records: Path | None = None
+) -> list[Outcome]:
     prepare(bundle, on)
-    return isolated(_run_in_lab, bundle, jobs, on, settings)
+    return isolated(_run_in_lab, bundle, jobs, on, settings, records)
 
 
-def _run_in_lab(bundle: Bundle, jobs: Sequence[Job], on: str, settings: Settings) -> list[Outcome]:
-    return run_jobs(Emulation(bundle, on, settings), jobs)
+def _run_in_lab(
+    bundle: Bundle, jobs: Sequence[Job], on: str, settings: Settings, records: Path | None
+) -> list[Outcome]:
+    emulation = Emulation(bundle, on, settings)
+    witness = emulation.record(records) if records else None
+    outcomes = run_jobs(emulation, jobs)
+    if witness:
+        witness.sample(0.0)
+        witness.save()
+    return outcomes
 
 
 def run_jobs(emulation: Emulation, jobs: Sequence[Job]) -> list[Outcome]:

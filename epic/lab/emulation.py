@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import socket
 from collections.abc import Iterable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from epic.control.witness import Witness
 from epic.emit.bundle import Bundle
 from epic.ir import wire
 from epic.ir.host import NEVER, Options, group_config
@@ -91,6 +94,7 @@ class Emulation:
         self.network = network = Network(bundle.plan, settings, processors)
         # Without falling back, which would hide a switch that does not work.
         self._options = Options(round(settings.timeout * 1e9), min_retransmit_ns(on), fallback_ns=NEVER)
+        self._bundle = bundle
         self._sinks: list[socket.socket] = []
         for host in bundle.plan.fabric.hosts:
             home = network.topology.home(host)
@@ -115,6 +119,12 @@ class Emulation:
         """Call this in the rank's own process."""
         plan = self.network.plan
         return Comm(group_config(plan, plan.group(group), self.network.topology), rank, self._options)
+
+    def record(self, directory: Path) -> Witness:
+        """Ranks that start from now on keep their records there. The witness must not sample during `gather`."""
+        os.environ["EPIC_RECORDS"] = str(directory)
+        switches = {each.name: self.switch(each.name) for each in self.network.plan.fabric.switches}
+        return Witness.of_bundle(self._bundle, switches, directory)
 
     def switch(self, name: str) -> Remote:
         return next(remote for remote in self.network.services if remote.name == f"switch {name}")

@@ -9,7 +9,7 @@ import socket
 import sys
 import tempfile
 import uuid
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +38,8 @@ class Launch:
     """The command starts its own ranks, as mpirun and torchrun do."""
     grace: float = 10.0
     """Seconds for which the other ranks may go on after one has failed."""
+    records: Path | None = None
+    """Where the ranks' probes write, and the switches' counts go. It must be absolute."""
 
 
 def launch(managed: Managed, job: Launch, settings: Settings) -> tuple[list[int], Status]:
@@ -49,7 +51,7 @@ def launch(managed: Managed, job: Launch, settings: Settings) -> tuple[list[int]
             tempfile.TemporaryDirectory(prefix="epicc-") as scratch,
             closing(LocalFabric(managed, settings, Path(scratch) / "fabric")) as fabric,
         ):
-            return _with_manager(managed, fabric.agents, _local_commands(job), job.grace, scratch, (1, 2))
+            return _with_manager(managed, fabric.agents, _local_commands(job), job, scratch, (1, 2))
     if job.once:
         raise InputError("--once needs --on local, since in Mininet each rank starts on a host of its own")
     prepare(managed.bundle, job.on)
@@ -63,6 +65,8 @@ def launch(managed: Managed, job: Launch, settings: Settings) -> tuple[list[int]
 
 def rank_commands(job: Launch, master: str, port: int) -> list[Command]:
     shared = {"EPIC_JOB": uuid.uuid4().hex, "EPIC_JOIN": shlex.join([*python_command("epic.cli.main"), "join"])}
+    if job.records:
+        shared["EPIC_RECORDS"] = str(job.records)
     if job.once:
         return [Command(job.command, shared)]
     shared |= {"WORLD_SIZE": str(job.ranks), "MASTER_ADDR": master, "MASTER_PORT": str(port), "LOCAL_RANK": "0"}
@@ -98,17 +102,19 @@ def _in_mininet(
         min_retransmit_ns=min_retransmit_ns(job.on),
     )
     commands = commands_in_mininet(job, emulation.network, managed.hosts)
-    return _with_manager(managed, agents, commands, job.grace, tempfile.gettempdir(), outputs)
+    return _with_manager(managed, agents, commands, job, tempfile.gettempdir(), outputs)
 
 
 def _with_manager(
-    managed: Managed, agents: Agents, commands: list[Command], grace: float, scratch: str, outputs: tuple[int, int]
+    managed: Managed, agents: Agents, commands: list[Command], job: Launch, scratch: str, outputs: tuple[int, int]
 ) -> tuple[list[int], Status]:
     manager = Manager(managed.bundle.plan, managed.hosts, managed.terms, agents)
     # A Unix socket can be reached from every host's network namespace.
     server, address = manager.serve(f"unix:{scratch}/manager", Security())
     try:
         inherited = {name: value for name, value in os.environ.items() if name not in ("EPIC_HOST", "EPIC_MANAGER_CA")}
-        return run_together(commands, inherited | {"EPIC_MANAGER": address}, outputs, grace), manager.status(None)
+        with agents.witnessed(job.records) if job.records else nullcontext():
+            statuses = run_together(commands, inherited | {"EPIC_MANAGER": address}, outputs, job.grace)
+        return statuses, manager.status(None)
     finally:
         server.stop(None)

@@ -7,13 +7,16 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
+from multiprocessing.sharedctypes import RawArray
 from typing import Any
 
 from epic import native
-from epic.errors import ToolError
+from epic.errors import InputError, ToolError
 from epic.ir import wire
 from epic.ir.entries import format_mac
 from epic.ir.plan import Plan
@@ -73,15 +76,13 @@ def open_ports(numbers: Sequence[int], mtu: int, slots: int = _RING_SLOTS) -> in
 class _Wires:
     """Linux cannot be relied on for netem, and netem takes no seed. So a process of ours damages the frames."""
 
-    def __init__(self, plan: Plan, settings: Settings) -> None:
-        self._settings, links = settings, plan.fabric.links
-        self._losses = [link.wire.loss for link in links for _ in range(2)]
-        self._ports = open_ports(range(len(self._losses)), max(link.wire.mtu for link in links))
+    def __init__(self, plan: Plan, settings: Settings, losses: Any) -> None:
+        self._settings, self._losses = settings, losses
+        self._ports = open_ports(range(len(losses)), max(link.wire.mtu for link in plan.fabric.links))
 
     def work_until(self, _: int) -> None:
-        losses = (ctypes.c_double * len(self._losses))(*self._losses)
         pcap = self._settings.pcap and os.fsencode(self._settings.pcap)
-        library().serve_wires(self._ports, ctypes.byref(to_c(self._settings.faults)), losses, pcap)
+        library().serve_wires(self._ports, ctypes.byref(to_c(self._settings.faults)), self._losses, pcap)
         raise ToolError(f"cannot carry or capture the links' frames: {os.strerror(ctypes.get_errno())}")
 
 
@@ -130,6 +131,18 @@ class Network:
         gather(remotes, START_SECONDS, self.services)
         self.services += remotes
 
+    def set_loss(self, source: str, target: str, loss: float) -> None:
+        """Of one direction of a link, from now on. The network must have begun with some fault."""
+        if not self.has_wires:
+            raise InputError("only a network that starts with faults or a capture can change its losses")
+        halves = [ends for link in self.plan.fabric.links for ends in ((link.a, link.b), (link.b, link.a))]
+        self._losses[halves.index((source, target))] = loss
+
+    def set_rate(self, source: str, target: str, rate: float) -> None:
+        """Of one direction of a link, from now on."""
+        port = self.topology.port(source, target)
+        self.configure(source, "tc", [self._shaper(port._replace(wire=replace(port.wire, rate=rate)))])
+
     def mac(self, node: str) -> str:
         return format_mac(wire.mac_of(self.plan.address(node)))
 
@@ -143,7 +156,9 @@ class Network:
                 self._link(self._nodes[node], port, wires, half)
                 commands.append(f"link set eth{half} mtu {link.wire.mtu}")
         _batch(wires.pid, "ip", commands)
-        self.start_services([Remote.fork("the links' process", wires.pid, lambda: _Wires(self.plan, self.settings))])
+        self._losses = RawArray("d", [link.wire.loss for link in self.plan.fabric.links for _ in range(2)])
+        make = partial(_Wires, self.plan, self.settings, self._losses)
+        self.start_services([Remote.fork("the links' process", wires.pid, make)])
 
     def _interface_commands(self, node: str, ports: list[Port]) -> Iterator[str]:
         yield "link set lo up"
@@ -154,7 +169,7 @@ class Network:
 
     def _shaper(self, port: Port) -> str:
         limits = f"rate {port.wire.rate:.0f}bit burst {_BURST_BYTES} limit {max(self.settings.buffer, _BURST_BYTES)}"
-        return f"qdisc add dev eth{port.number} root tbf {limits}"
+        return f"qdisc replace dev eth{port.number} root tbf {limits}"
 
 
 def _batch(pid: int, tool: str, commands: Iterable[str]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -10,23 +11,26 @@ from epic.emit.bundle import Bundle
 from epic.errors import InputError
 from epic.lab.oracle import count_wrong
 from epic.lab.outcome import Outcome
+from epic.lab.recorded import RecordedSimulator
 from epic.lab.settings import Settings
 from epic.lab.simulator import Simulator
 from epic.lab.workload import Job
 
 
-def run(bundle: Bundle, jobs: Sequence[Job], on: str = "sim", settings: Settings | None = None) -> list[Outcome]:
-    """Stops after the first collective that fails to complete."""
+def run(
+    bundle: Bundle, jobs: Sequence[Job], on: str = "sim", settings: Settings | None = None, records: Path | None = None
+) -> list[Outcome]:
+    """Stops after the first collective that fails to complete. `records` is a directory for `epicc diagnose`."""
     settings = settings or Settings()
     largest = max(len(group.hosts) for group in bundle.plan.groups)
     if not settings.absent < set(range(largest)):
         raise InputError(f"absent ranks must be some, but not all, of the ranks 0 to {largest - 1}")
     if on == "sim":
-        outcomes = _simulate(bundle, jobs, settings)
+        outcomes = _simulate(bundle, jobs, settings, records)
     else:
         from epic.lab.emulated_run import emulate
 
-        outcomes = emulate(bundle, jobs, on, settings)
+        outcomes = emulate(bundle, jobs, on, settings, records)
     for job, outcome in zip(jobs, outcomes, strict=False):
         for rank in sorted(settings.absent.intersection(range(len(job.inputs)))):
             outcome.errors[rank] = "it never started"
@@ -35,12 +39,15 @@ def run(bundle: Bundle, jobs: Sequence[Job], on: str = "sim", settings: Settings
     return outcomes
 
 
-def _simulate(bundle: Bundle, jobs: Sequence[Job], settings: Settings) -> list[Outcome]:
-    simulator, outcomes = Simulator(bundle, settings), []
+def _simulate(bundle: Bundle, jobs: Sequence[Job], settings: Settings, records: Path | None) -> list[Outcome]:
+    simulator = RecordedSimulator(bundle, settings, records) if records else Simulator(bundle, settings)
+    outcomes = []
     for job in jobs:
         outcomes.append(_simulate_job(simulator, job, settings))
         if outcomes[-1].errors:
             break
+    if isinstance(simulator, RecordedSimulator):
+        simulator.close()
     return outcomes
 
 

@@ -7,6 +7,7 @@ import os
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from epic.emit.bundle import Bundle
@@ -25,6 +26,7 @@ from epic.runtime.binding import as_dict, struct_of, to_c
 T = TypeVar("T")
 _EVENTS_PER_TURN = 50_000  # Between turns, Python sees Ctrl-C.
 _FINISHED, _RUNNING, _OUT_OF_MEMORY = range(3)
+_c_call = lru_cache(maxsize=1024)(to_c)
 
 
 @dataclass(frozen=True)
@@ -69,13 +71,15 @@ class _SimOperation:
     finished_ps: U64 = 0
     status: U32 = 0
     next: U64 = 0
+    after: U64 = 0
+    is_done: U32 = 0
 
 
 class Operation:
     """One call of one rank. Its properties hold once the simulator has run."""
 
-    def __init__(self, struct: Any, rank: int, buffers: tuple[Array, Array]) -> None:
-        self._struct, self._rank, self._buffers = struct, rank, buffers
+    def __init__(self, struct: Any, rank: int, kept_alive: tuple[object, ...]) -> None:
+        self._struct, self._rank, self._kept_alive = struct, rank, kept_alive
         self.error = ""
 
     @property
@@ -85,6 +89,10 @@ class Operation:
     @property
     def finished(self) -> float:
         return float(self._struct.finished_ps) / 1e12
+
+    @property
+    def is_done(self) -> bool:
+        return bool(self._struct.is_done)
 
     def _collect(self) -> None:
         if self._struct.status:
@@ -153,11 +161,24 @@ class Simulator:
         for link in self._links:
             _allocated(self._lab.sim_connect(self._handle, ctypes.byref(link)))
 
-    def call(self, group: str, rank: int, call: Call, input: Array, output: Array, pause: float = 0.0) -> Operation:
-        """Queues a call, which the rank makes `pause` seconds after its previous one."""
+    def call(
+        self,
+        group: str,
+        rank: int,
+        call: Call,
+        input: Array,
+        output: Array,
+        pause: float = 0.0,
+        after: Operation | None = None,
+    ) -> Operation:
+        """Queues a call, which the rank makes `pause` seconds after its previous one.
+
+        It also waits for `after`, a call of the same host in any group, and is not made if that fails.
+        """
         handle = self._rank(group, rank)
-        struct = to_c(_SimOperation(call, address_of(input), address_of(output), round(pause * 1e12)))
-        self._operations.append(Operation(struct, handle, (input, output)))
+        struct = struct_of(_SimOperation)(_c_call(call), address_of(input), address_of(output), round(pause * 1e12))
+        struct.after = ctypes.addressof(after._struct) if after else 0
+        self._operations.append(Operation(struct, handle, (input, output, after and after._struct)))
         self._lab.sim_enqueue(self._handle, handle, ctypes.byref(struct))
         return self._operations[-1]
 

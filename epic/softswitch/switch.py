@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -110,6 +110,17 @@ class EmbeddedSwitch:
             self._program.library.p4_read_array(self.handle, number, pipe, index, buffer)
             values.append(int.from_bytes(buffer.raw, "big") >> -array.width % 8)
         return values
+
+    def counts(self, wanted: Mapping[str, Sequence[int]]) -> dict[str, dict[int, int]]:
+        """Elements of several 64-bit counters, by name and index. Counters that the program lacks are left out."""
+        found, buffer, read = {}, ctypes.create_string_buffer(8), self._program.library.p4_read_array
+        for number, array in enumerate(self._program.arrays):
+            if (name := array.name.rpartition(".")[2]) in wanted and (array.width, array.pipes) == (64, 1):
+                values = found[name] = dict.fromkeys(wanted[name], 0)
+                for index in (index for index in values if 0 <= index < array.size):
+                    read(self.handle, number, 0, index, buffer)
+                    values[index] = int.from_bytes(buffer.raw, "big")
+        return found
 
     def process(self, port: int, frame: bytes, now_ns: int = 0) -> list[tuple[int, bytes]]:
         """One frame in, and the frames that it causes with their ports. For tools and tests; drivers stay in C."""

@@ -26,16 +26,18 @@ struct standard_metadata_t {
     bit<1> checksum_error; bit<8> parser_error;
 }
 """
-TYPE_NAMES = {"standard_metadata_t", "register", "V1Switch"}
+TYPE_NAMES = {"standard_metadata_t", "register", "counter", "V1Switch"}
 
-_ALGORITHM = Opaque("HashAlgorithm")
+_ALGORITHM, _COUNTER_TYPE = Opaque("HashAlgorithm"), Opaque("CounterType")
 _STAGES = ("PARSER", "VERIFY", "INGRESS", "EGRESS", "COMPUTE", "DEPARSER")
 
 
 def symbols() -> dict[str, Any]:
     return {
         "HashAlgorithm": Namespace({name: Value(_ALGORITHM, f"p4_{name}") for name in ("crc32", "csum16")}),
+        "CounterType": Namespace({"packets": Value(_COUNTER_TYPE)}),
         "register": Constructor(_register),
+        "counter": Constructor(_counter),
         "V1Switch": Constructor(_package),
         "mark_to_drop": Function(_mark_to_drop),
         "hash": Function(_hash),
@@ -100,6 +102,20 @@ def _register(declaration: Node, path: str, scope: Scope) -> Namespace:
         return access(index, call, f"@ = {evaluate(value, call.scope, type).code}")
 
     return Namespace({"read": Function(read), "write": Function(write)})
+
+
+def _counter(declaration: Node, path: str, scope: Scope) -> Namespace:
+    type_node, argument_list, *_ = parts(declaration)
+    if len(parts(type_node)) != 1 or len(parts(argument_list)) != 2:
+        raise Unsupported(declaration, "expected counter(SIZE, CounterType.packets)")
+    size, unit = parts(argument_list)
+    evaluate(unit, scope, _COUNTER_TYPE)
+    array = declare_array(path, Bits(64), size, scope, is_counter=True)
+
+    def count(call: Call) -> Value:
+        return statement(array.access(evaluate(arguments(call, 1)[0], call.scope, Bits(32)), "@++"))
+
+    return Namespace({"count": Function(count)})
 
 
 def _package(declaration: Node, _: str, scope: Scope) -> str:

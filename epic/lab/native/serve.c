@@ -59,8 +59,9 @@ static uint64_t wall_clock_ns(void)
     return (uint64_t)time.tv_sec * 1000000000u + (uint64_t)time.tv_nsec;
 }
 
-/* Stands in the middle of every link: ports 2n and 2n + 1 are the two halves of link n. Returns only if it fails. */
-void serve_wires(port_set *set, const lab_faults *faults, const double *losses, const char *capture_path)
+/* Stands in the middle of every link: ports 2n and 2n + 1 are the two halves of link n. Returns only if it fails.
+ * Another process may change `losses` meanwhile. */
+void serve_wires(port_set *set, const lab_faults *faults, const volatile double *losses, const char *capture_path)
 {
     faulty_link *links = calloc(set->count + 1, sizeof *links);
     FILE *capture = capture_path ? capture_open(capture_path) : NULL;
@@ -76,6 +77,7 @@ void serve_wires(port_set *set, const lab_faults *faults, const double *losses, 
             for (int taken = 0; taken < FRAMES_PER_TURN && (frame = port_peek(&set->ports[i], &length)); taken++) {
                 if (capture)
                     capture_frame(capture, wall_clock_ns(), frame, length);
+                links[i].faults.loss = 1 - (1 - faults->loss) * (1 - losses[i]);
                 faulty_link_carry(&links[i], &held, now, frame, length);
                 port_release(&set->ports[i]);
             }

@@ -6,6 +6,7 @@
 
 #include "faults.h"
 #include "p4_switch.h"
+#include "probe.h"
 #include "processor.h"
 #include "soft_host.h"
 
@@ -46,11 +47,16 @@ typedef struct sim_operation {
     uint64_t started_ps, finished_ps;
     epic_status status;
     struct sim_operation *next;
+    /* A call on the same host that this one follows instead, as in a process with several communicators. If that
+     * fails, this is never made. */
+    const struct sim_operation *after;
+    uint32_t is_done;
 } sim_operation;
 
 typedef struct sim_rank {
     soft_host *host;
     epic_counters counters;
+    epic_probe *probe; /* May be null. */
     uint32_t node;
     sim_operation *first, *last;
     bool running;
@@ -83,6 +89,7 @@ typedef struct sim_node {
     uint32_t port_count;
     sim_rank *ranks; /* The one that sent last. */
     uint64_t wake_at;
+    bool is_stopped; /* Its ranks do nothing any more. */
     void (*on_event)(struct sim *, const lab_event *, void *context); /* Set for a host that a benchmark runs. */
     void *context;
 } sim_node;

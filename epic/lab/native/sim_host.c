@@ -34,6 +34,13 @@ void sim_host_free(sim_node *node)
     }
 }
 
+/* For the call that is now first in its rank's queue, once the call that it follows has returned. */
+static void schedule(const sim *self, sim_operation *operation)
+{
+    bool is_blocked = operation->after && !operation->after->is_done;
+    operation->started_ps = is_blocked ? EPIC_NEVER : self->now + operation->pause_ps;
+}
+
 void sim_enqueue(sim *self, sim_rank *rank, sim_operation *operation)
 {
     operation->next = NULL;
@@ -42,7 +49,7 @@ void sim_enqueue(sim *self, sim_rank *rank, sim_operation *operation)
         rank->last = rank->last->next = operation;
     } else {
         rank->first = rank->last = operation;
-        operation->started_ps = self->now + operation->pause_ps;
+        schedule(self, operation);
         sim_wake(self, rank->node, operation->started_ps);
     }
 }
@@ -51,16 +58,23 @@ static void advance_calls(sim *self, sim_rank *rank)
 {
     epic_rank *core = rank->host->rank;
     for (sim_operation *operation; (operation = rank->first) && operation->started_ps <= self->now;) {
-        if (!rank->running)
+        if (!rank->running && operation->after && operation->after->status)
+            operation->status = EPIC_ERROR_ABORTED;
+        else if (!rank->running)
             operation->status = rank_start(core, &operation->call, operation->input, operation->output, self->now / PS_PER_NS);
         rank_progress(core, self->now / PS_PER_NS);
+        probe_observe(rank->probe, self->now / PS_PER_NS);
         if ((rank->running = core->busy))
             return;
         operation->status = operation->status ? operation->status : core->failure;
         operation->finished_ps = self->now;
         self->unfinished--;
+        operation->is_done = true;
         if ((rank->first = operation->next))
-            rank->first->started_ps = self->now + rank->first->pause_ps;
+            schedule(self, rank->first);
+        EACH_RANK(other, &self->nodes[rank->node])
+            if (other->first && other->first->after == operation)
+                schedule(self, other->first);
     }
 }
 
@@ -93,6 +107,8 @@ static uint64_t next_work(const sim *self, const sim_node *node)
 void sim_host_on_event(sim *self, const lab_event *event)
 {
     sim_node *node = &self->nodes[event->node];
+    if (node->is_stopped)
+        return;
     EACH_RANK(rank, node) {
         if (event->frame)
             soft_host_receive(rank->host, event->frame, event->length, self->now / PS_PER_NS);
@@ -100,6 +116,8 @@ void sim_host_on_event(sim *self, const lab_event *event)
     }
     if (node->ports[HOST_PORT].free_at <= self->now)
         transmit(self, node);
+    EACH_RANK(rank, node)
+        probe_observe(rank->probe, self->now / PS_PER_NS);
     sim_wake(self, event->node, next_work(self, node));
 }
 

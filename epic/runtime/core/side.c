@@ -8,7 +8,6 @@
 
 #define SEND_DEPTH 8
 #define MAX_RECEIVE_DEPTH 64
-#define RANKS_NAMED 8
 
 enum { QUESTION = 1, REPLY = 2 };
 
@@ -156,34 +155,39 @@ bool side_heard_all(const epic_side *side, uint32_t first_round)
     return true;
 }
 
-typedef enum { PRESENT, SILENT, BEHIND } presence;
-
-static presence presence_of(const epic_side *side, uint32_t rank, uint32_t first_round)
+static side_presence presence_of(const epic_side *side, uint32_t rank, uint32_t first_round)
 {
     const side_peer *peer = &side->peers[rank];
     if (rank == side->rank)
-        return PRESENT;
+        return SIDE_PRESENT;
     if (peer->heard_in_round < first_round)
-        return SILENT;
-    return peer->position.calls_started < side->own.calls_started ? BEHIND : PRESENT;
+        return SIDE_SILENT;
+    return peer->position.calls_started < side->own.calls_started ? SIDE_BEHIND : SIDE_PRESENT;
+}
+
+side_roll side_call_roll(const epic_side *side, uint32_t first_round, side_presence wanted)
+{
+    side_roll roll = {0};
+    for (uint32_t rank = 0; rank < side->group->ranks; rank++)
+        if (presence_of(side, rank, first_round) == wanted && roll.count++ < SIDE_RANKS_NAMED)
+            roll.first[roll.count - 1] = rank;
+    return roll;
 }
 
 #define APPEND(text, size, ...) snprintf((text) + strlen(text), (size) - strlen(text), __VA_ARGS__)
 
-static void list_ranks(const epic_side *side, uint32_t first_round, presence wanted, char *text, size_t size)
+static void list_ranks(const epic_side *side, uint32_t first_round, side_presence wanted, char *text, size_t size)
 {
-    uint32_t total = 0, named = 0;
-    for (uint32_t rank = 0; rank < side->group->ranks; rank++)
-        total += presence_of(side, rank, first_round) == wanted;
+    side_roll roll = side_call_roll(side, first_round, wanted);
+    uint32_t total = roll.count, named = 0;
     if (!total)
         return;
     APPEND(text, size, "%s%s", *text ? "; " : "", total == 1 ? "rank" : "ranks");
-    for (uint32_t rank = 0; rank < side->group->ranks && named < RANKS_NAMED; rank++)
-        if (presence_of(side, rank, first_round) == wanted)
-            APPEND(text, size, "%s %" PRIu32, named++ ? "," : "", rank);
+    for (; named < smaller(total, SIDE_RANKS_NAMED); named++)
+        APPEND(text, size, "%s %" PRIu32, named ? "," : "", roll.first[named]);
     if (named < total)
         APPEND(text, size, " and %" PRIu32 " more", total - named);
-    if (wanted == SILENT)
+    if (wanted == SIDE_SILENT)
         APPEND(text, size, " %s not answer", total == 1 ? "does" : "do");
     else
         APPEND(text, size, " %s not entered the call", total == 1 ? "has" : "have");
@@ -192,6 +196,6 @@ static void list_ranks(const epic_side *side, uint32_t first_round, presence wan
 void side_explain_stall(const epic_side *side, uint32_t first_round, char *text, size_t size)
 {
     *text = 0;
-    list_ranks(side, first_round, SILENT, text, size);
-    list_ranks(side, first_round, BEHIND, text, size);
+    list_ranks(side, first_round, SIDE_SILENT, text, size);
+    list_ranks(side, first_round, SIDE_BEHIND, text, size);
 }

@@ -9,6 +9,7 @@
 #include "transport.h"
 
 #define SIDE_MESSAGE_BYTES 56
+#define SIDE_RANKS_NAMED 8
 
 typedef struct side_position {
     uint64_t calls_started;
@@ -65,6 +66,15 @@ bool side_peer_is_unfinished(const epic_side *side);
 bool side_heard_all(const epic_side *side, uint32_t first_round);
 
 void side_advance(epic_side *side);
+
+typedef enum { SIDE_PRESENT, SIDE_SILENT, SIDE_BEHIND } side_presence;
+
+typedef struct side_roll {
+    uint32_t count, first[SIDE_RANKS_NAMED];
+} side_roll;
+
+/* The ranks that have not answered since `first_round`, or that have and are not yet in this rank's call. */
+side_roll side_call_roll(const epic_side *side, uint32_t first_round, side_presence wanted);
 
 /* Says which ranks keep the current call from finishing, if any. Rounds before `first_round` do not count. */
 void side_explain_stall(const epic_side *side, uint32_t first_round, char *text, size_t size);

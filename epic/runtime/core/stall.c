@@ -40,19 +40,35 @@ void stall_compare_calls(epic_rank *self, const side_peer *peer)
     side_ask(&self->side);
 }
 
+uint32_t stall_first_round(const epic_rank *self)
+{
+    uint32_t round = self->side.round;
+    return (uint32_t)larger(self->stall_round, round > ROUNDS_UNTIL_SILENT ? round - ROUNDS_UNTIL_SILENT : 0);
+}
+
+/* As much of `epicc diagnose` as one rank can know. */
+static const char *short_diagnosis(const epic_rank *self)
+{
+    uint32_t silent = side_call_roll(&self->side, stall_first_round(self), SIDE_SILENT).count;
+    if (silent > 1 && silent + 1 == self->group->ranks)
+        return "hang, hardware: this rank hears nobody";
+    if (silent)
+        return "hang, stopped or cut off";
+    return side_call_roll(&self->side, stall_first_round(self), SIDE_BEHIND).count ? "hang, not entered" : "hang, hardware";
+}
+
 static void time_out(epic_rank *self)
 {
     char call[96], reason[200];
-    uint32_t round = self->side.round, recent = round > ROUNDS_UNTIL_SILENT ? round - ROUNDS_UNTIL_SILENT : 0;
     epic_describe_call(&self->side.own.call, call, sizeof call);
-    side_explain_stall(&self->side, (uint32_t)larger(self->stall_round, recent), reason, sizeof reason);
+    side_explain_stall(&self->side, stall_first_round(self), reason, sizeof reason);
     if (!*reason) {
         bool unanswered = self->tree.greets && self->tree.channel.sent && !self->tree.channel.released;
         snprintf(reason, sizeof reason, "every rank has entered the call, so a switch or a link is at fault%s",
                  unanswered ? " (a switch that served an earlier run of this group must be loaded again)" : "");
     }
-    rank_fail(self, EPIC_ERROR_TIMEOUT, "call %" PRIu64 ", %s, timed out after %g s without progress: %s",
-              self->side.own.calls_started, call, (double)self->timeout_ns / 1e9, reason);
+    rank_fail(self, EPIC_ERROR_TIMEOUT, "call %" PRIu64 ", %s, timed out after %g s without progress: %s (diagnosis: %s)",
+              self->side.own.calls_started, call, (double)self->timeout_ns / 1e9, reason, short_diagnosis(self));
 }
 
 /* Time in which this process did not run is no evidence against the others: they must have been asked. */

@@ -3,6 +3,7 @@
  * While a caller waits, its own thread moves the packets, so no step waits for another thread to wake.
  * Otherwise a background thread does, to finish a started call, to resend, and to answer the side channel. */
 #define _GNU_SOURCE
+#include <limits.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -15,6 +16,7 @@
 #include "bytes.h"
 #include "network.h"
 #include "packet_port.h"
+#include "probe_file.h"
 
 #define DEFAULT_TIMEOUT_NS 600000000000u
 #define DEFAULT_FALLBACK_NS 3000000000u
@@ -29,13 +31,14 @@
 
 struct epic_comm {
     epic_network *network; /* Null if it could not be opened. */
+    epic_probe *probe;     /* Null if there is nowhere to keep records. */
     pthread_mutex_t lock;
     _Atomic bool is_aborting; /* Asks a caller that holds the lock to let go. */
     pthread_t background;
     int stop_event; /* Negative unless the background thread runs. */
     void (*release)(void *);
     void *resource;
-    char open_error[NETWORK_ERROR_SIZE];
+    char error[NETWORK_ERROR_SIZE + PATH_MAX]; /* Why it could not be opened, or a timeout and where to learn more. */
 };
 
 /* Sleeps until then, or until a descriptor is readable. Returns whether `stop` is. */
@@ -64,6 +67,7 @@ static void *serve_in_background(void *argument)
             deadline = 0;
         else if (network->rank->busy || network->rank->side.cut.is_made)
             frames = network->readable;
+        probe_observe(comm->probe, monotonic_ns());
         pthread_mutex_unlock(&comm->lock);
     }
     return NULL;
@@ -92,7 +96,7 @@ epic_status comm_refuse(epic_status status, const char *reason, epic_comm **open
     if (!comm)
         return EPIC_ERROR_SYSTEM;
     *comm = (epic_comm){.lock = PTHREAD_MUTEX_INITIALIZER, .stop_event = -1};
-    snprintf(comm->open_error, sizeof comm->open_error, "%s", reason);
+    snprintf(comm->error, sizeof comm->error, "%s", reason);
     return status;
 }
 
@@ -109,8 +113,10 @@ epic_status comm_open(network_opener *open, void *context, const epic_group *gro
     epic_options chosen = options ? *options : (epic_options){0};
     chosen.timeout_ns = chosen.timeout_ns ? smaller(chosen.timeout_ns, MAX_WAIT_NS) : DEFAULT_TIMEOUT_NS;
     chosen.fallback_ns = chosen.fallback_ns ? chosen.fallback_ns : DEFAULT_FALLBACK_NS;
-    if (!(comm->network = open(context, group, rank, &chosen, comm->open_error)))
+    if (!(comm->network = open(context, group, rank, &chosen, comm->error)))
         return EPIC_ERROR_SYSTEM;
+    *comm->error = 0;
+    comm->probe = probe_file_open(getenv("EPIC_RECORDS"), comm->network->rank, &comm->network->counters);
     uint32_t entropy;
     if (getentropy(&entropy, sizeof entropy))
         rank_fail(comm->network->rank, EPIC_ERROR_SYSTEM, "cannot get a random number");
@@ -153,6 +159,15 @@ static epic_status unlock(epic_comm *comm, epic_status status)
 
 static void abort_rank(epic_rank *rank) { rank_fail(rank, EPIC_ERROR_ABORTED, "the communicator was aborted"); }
 
+static epic_status conclude(epic_comm *comm)
+{
+    const epic_rank *rank = comm->network->rank;
+    if (rank->failure == EPIC_ERROR_TIMEOUT && comm->probe && !*comm->error)
+        snprintf(comm->error, sizeof comm->error, "%s; `epicc diagnose` can tell more from %s", rank->error,
+                 probe_file_directory(comm->probe));
+    return rank->failure;
+}
+
 static epic_status drive(epic_comm *comm, uint64_t nanoseconds)
 {
     epic_network *network = comm->network;
@@ -162,9 +177,11 @@ static epic_status drive(epic_comm *comm, uint64_t nanoseconds)
         if (comm->is_aborting)
             abort_rank(network->rank);
         bool backlog = network->exchange(network);
+        uint64_t now = monotonic_ns();
+        probe_observe(comm->probe, now);
         if (!network->rank->busy)
-            return network->rank->failure;
-        if (monotonic_ns() >= limit)
+            return conclude(comm);
+        if (now >= limit)
             return EPIC_PENDING;
         if (backlog)
             continue;
@@ -183,7 +200,9 @@ static epic_status start_and_drive(epic_comm *comm, const epic_call *call, const
     epic_rank *rank = call ? lock(comm) : NULL;
     if (!rank)
         return EPIC_ERROR_ARGUMENT;
-    epic_status status = rank_start(rank, call, input, output, monotonic_ns());
+    uint64_t now = monotonic_ns();
+    epic_status status = rank_start(rank, call, input, output, now);
+    probe_observe(comm->probe, now);
     return unlock(comm, status ? status : drive(comm, nanoseconds));
 }
 
@@ -210,6 +229,7 @@ void epic_abort(epic_comm *comm)
     epic_rank *rank = lock(comm);
     if (rank) {
         abort_rank(rank);
+        probe_observe(comm->probe, monotonic_ns());
         unlock(comm, EPIC_OK);
     }
 }
@@ -235,7 +255,7 @@ void epic_set_timeout(epic_comm *comm, uint64_t nanoseconds)
 
 const char *epic_error(const epic_comm *comm)
 {
-    return !comm ? "out of memory" : comm->network ? comm->network->rank->error : comm->open_error;
+    return !comm ? "out of memory" : comm->network && !*comm->error ? comm->network->rank->error : comm->error;
 }
 
 void epic_read_counters(epic_comm *comm, epic_counters *counters)
@@ -248,7 +268,7 @@ void epic_read_counters(epic_comm *comm, epic_counters *counters)
 }
 
 /* Peers may still need a resend, this rank's steps if a switch fails, or after a failure its account of that. */
-static void linger(epic_network *network)
+static void linger(epic_network *network, epic_probe *probe)
 {
     epic_rank *rank = network->rank;
     uint64_t start = monotonic_ns(), patience = larger(MIN_LINGER_NS, LINGER_RETRIES * network->retransmit_ns);
@@ -259,6 +279,7 @@ static void linger(epic_network *network)
             next_question = now + 2 * IDLE_INTERVAL_NS + (now - start) / 2;
         }
         bool backlog = network->exchange(network);
+        probe_observe(probe, now);
         bool is_needed = !rank->failure && side_peer_is_unfinished(&rank->side);
         bool is_settled = !rank->failure && network->is_quiet(network) && side_heard_all(&rank->side, first_round);
         if (!is_needed && (is_settled || now - start >= (rank->failure ? MIN_LINGER_NS : patience)))
@@ -278,8 +299,9 @@ void epic_close(epic_comm *comm)
         close(comm->stop_event);
         if (comm->network->rank->busy)
             epic_abort(comm);
-        linger(comm->network);
+        linger(comm->network, comm->probe);
     }
+    probe_file_close(comm->probe);
     if (comm->network)
         comm->network->close(comm->network);
     if (comm->release)

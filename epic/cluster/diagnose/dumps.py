@@ -1,0 +1,113 @@
+"""Reading PyTorch Flight Recorder dumps: pickles of plain containers, or JSON."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NoReturn
+
+import msgspec
+
+from epic.errors import InputError
+from epic.files import read_text
+
+MAX_DUMP_BYTES = 1 << 30
+PICKLE_START = b"\x80"
+_RANK = re.compile(r"(\d{1,9})(?:\.[A-Za-z]+)*$")
+
+
+@dataclass(frozen=True)
+class Entry:
+    process_group: tuple[str, str]
+    """Its name and its description."""
+    profiling_name: str
+    collective_seq_id: int | None = None
+    seq_id: int = 0
+    """What PyTorch before 2.4 has instead."""
+    pg_id: int | None = None
+    """Differs from rank to rank."""
+    is_p2p: bool = False
+    state: str = ""
+    retired: bool = False
+    input_sizes: list[list[int]] = field(default_factory=list)
+    input_dtypes: list[str] = field(default_factory=list)
+    time_created_ns: int = 0
+    time_discovered_completed_ns: int | None = None
+
+    @property
+    def group(self) -> str:
+        return self.process_group[0]
+
+    @property
+    def number(self) -> int:
+        return self.seq_id if self.collective_seq_id is None else self.collective_seq_id
+
+    @property
+    def operation(self) -> str:
+        return self.profiling_name.rpartition(":")[2].lstrip("_")
+
+
+@dataclass(frozen=True)
+class GroupConfig:
+    ranks: str | list[int] = ""
+
+    @property
+    def members(self) -> list[int]:
+        return list(map(int, re.findall(r"\d{1,9}", self.ranks))) if isinstance(self.ranks, str) else self.ranks
+
+
+@dataclass(frozen=True)
+class GroupStatus:
+    last_enqueued_collective: int = -1
+    last_completed_collective: int = -1
+
+
+@dataclass(frozen=True)
+class Dump:
+    version: str
+    entries: list[Entry] = field(default_factory=list)
+    pg_config: dict[str, GroupConfig] = field(default_factory=dict)
+    pg_status: dict[int, GroupStatus] = field(default_factory=dict)
+
+
+class _DataOnly(pickle.Unpickler):
+    """Every way for a pickle to call something starts by looking it up here."""
+
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise InputError(f"is a pickle that asks for {module}.{name}, which no dump needs, so it was not loaded")
+
+
+def read_dump(path: Path, is_pickle: bool) -> tuple[int, Dump]:
+    """The rank, which only the file's name gives, and the contents. Errors do not name the file."""
+    document = _unpickle(path) if is_pickle else _parse(path)
+    if not isinstance(document, dict) or not document.keys() & {"entries", "pg_config", "pg_status"}:
+        raise InputError("is not a Flight Recorder dump")
+    try:
+        dump = msgspec.convert(document, Dump, strict=False, str_keys=True)
+    except msgspec.ValidationError as error:
+        raise InputError(f"is not a Flight Recorder dump that this epicc reads: {error}") from None
+    if not (rank := _RANK.search(path.name)):
+        raise InputError("is a Flight Recorder dump, but its name does not end in its rank")
+    return int(rank[1]), dump
+
+
+def _unpickle(path: Path) -> Any:
+    if path.stat().st_size > MAX_DUMP_BYTES:
+        raise InputError(f"is larger than the limit of {MAX_DUMP_BYTES >> 20} MiB")
+    data = path.read_bytes()
+    try:
+        return _DataOnly(io.BytesIO(data)).load()
+    except InputError:
+        raise
+    except Exception:  # Unpickling bad data may raise anything.
+        raise InputError("is a truncated or damaged pickle") from None
+
+
+def _parse(path: Path) -> Any:
+    try:
+        return msgspec.json.decode(read_text(path, MAX_DUMP_BYTES))
+    except (msgspec.DecodeError, RecursionError):
+        raise InputError("is truncated or damaged JSON") from None

@@ -1,0 +1,132 @@
+"""Reading a directory of evidence, and the diagnosis from end to end."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from epic.cluster.diagnose.dumps import PICKLE_START, Dump, read_dump
+from epic.cluster.diagnose.findings import Diagnosis, Verdict, counted, name_ranks, printable
+from epic.cluster.diagnose.flight import Flight
+from epic.cluster.diagnose.hangs import find_hangs
+from epic.cluster.diagnose.job import Communicator, Seat, assemble, read_seat
+from epic.cluster.diagnose.links import Links, check_testimony
+from epic.cluster.diagnose.slowness import find_slowness
+from epic.control.testimony import TESTIMONY_FILE, TESTIMONY_VERSION, Testimony
+from epic.errors import InputError
+from epic.files import read_text
+from epic.garbage import uncollected
+from epic.runtime import records
+from epic.stored import MAX_FILE_BYTES, parse_versioned
+
+_JSON_STARTS = (b"{", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_PROBLEMS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    patience: float = 5.0
+    """Seconds for which a call may stand still before it is a hang."""
+    slowdown: float = 1.5
+    """The factor by which a rank or a link must stretch the job's steps to be slow."""
+
+
+@dataclass
+class Evidence:
+    communicators: list[Communicator] = field(default_factory=list)
+    testimony: Testimony | None = None
+    dumps: dict[int, Dump] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
+class NoRecords(InputError):
+    """Nothing there can be analysed, or not yet."""
+
+
+@uncollected()
+def read_evidence(path: Path) -> Evidence:
+    """Of a directory, or of one file. A file that cannot be used becomes a problem, and the rest are still read."""
+    try:
+        paths = [path] if path.is_file() else sorted(each for each in path.iterdir() if not each.name.startswith("."))
+    except FileNotFoundError:
+        raise NoRecords(f"there is no directory {path}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    evidence, seats = Evidence(), list[Seat]()
+    for each in paths:
+        try:
+            _read_file(each, evidence, seats)
+        except InputError as error:
+            evidence.problems.append(str(error) if each.name in str(error) else f"{each.name} {error}")
+        except OSError as error:
+            evidence.problems.append(f"{each.name} cannot be read: {error.strerror}")
+    evidence.communicators = assemble(seats, evidence.problems)
+    if not evidence.communicators and not evidence.dumps:
+        reasons = "".join(f"\n  {printable(problem)}" for problem in evidence.problems[:_PROBLEMS_SHOWN])
+        raise NoRecords(f"{path} holds no probe records and no Flight Recorder dumps{reasons}")
+    return evidence
+
+
+def _read_file(path: Path, evidence: Evidence, seats: list[Seat]) -> None:
+    if not path.is_file():
+        raise InputError("is not a file" + ": give one job's directory at a time" * path.is_dir())
+    if path.name == TESTIMONY_FILE:
+        text = read_text(path, MAX_FILE_BYTES)
+        evidence.testimony = check_testimony(parse_versioned(text, Testimony, TESTIMONY_VERSION, path.name))
+        return
+    with path.open("rb", buffering=0) as file:
+        start = file.read(64)
+    if not start:
+        raise InputError("is empty")
+    if start.startswith(records.MAGIC) or path.suffix == records.SUFFIX:
+        seats.append(read_seat(path))
+    elif start.lstrip().startswith((PICKLE_START, *_JSON_STARTS)):
+        rank, dump = read_dump(path, start.startswith(PICKLE_START))
+        if evidence.dumps.setdefault(rank, dump) is not dump:
+            raise InputError(f"is a second dump of rank {rank}")
+    else:
+        raise InputError("is neither a probe's records nor a Flight Recorder dump")
+
+
+@uncollected()
+def diagnose(evidence: Evidence, thresholds: Thresholds | None = None) -> Diagnosis:
+    if not evidence.communicators:
+        return _from_dumps(evidence)
+    thresholds, communicators = thresholds or Thresholds(), evidence.communicators
+    ranks = {
+        address: rank for each in communicators for address, rank in zip(each.addresses, each.members, strict=True)
+    }
+    links = Links(evidence.testimony or Testimony(hosts={}, hops=[], samples=[]), ranks)
+    hangs = find_hangs(communicators, links, thresholds.patience)
+    findings = [*hangs, *find_slowness(communicators, links, thresholds.slowdown, is_hung=bool(hangs))]
+    decided = [each for each in findings if each.verdict is not Verdict.UNDECIDED]
+    calls = sum(max(seat.latest for seat in each.seats) for each in communicators)
+    sources = "with the switches' counters" if evidence.testimony else "without the switches' counters"
+    scope = f"read {counted(len(ranks), 'rank')}, {counted(len(communicators), 'communicator')} and "
+    problems = evidence.problems + ["the Flight Recorder dumps are left out beside probe records"] * bool(
+        evidence.dumps
+    )
+    return Diagnosis(
+        tuple(hangs + [each for each in decided if each not in hangs] if decided else findings),
+        f"{scope}{counted(calls, 'call')}, {sources}",
+        tuple(_notes(communicators)),
+        tuple(problems),
+    )
+
+
+def _notes(communicators: list[Communicator]) -> Iterator[str]:
+    for each in communicators:
+        if any(seat.header.flags & records.LEFT_SWITCHES for seat in each.seats):
+            yield f"{each.name} gave up on its switches after a stall, and runs on the hosts"
+
+
+def _from_dumps(evidence: Evidence) -> Diagnosis:
+    flight = Flight(evidence.dumps)
+    missing = set(flight.everyone) - evidence.dumps.keys()
+    problems = evidence.problems + [f"there is no dump of {name_ranks(missing)}"] * bool(missing)
+    scope = (
+        f"read the Flight Recorder dumps of {counted(len(evidence.dumps), 'rank')}, which show hangs but not slowness"
+    )
+    return Diagnosis(tuple(flight.findings()), scope, problems=tuple(problems))

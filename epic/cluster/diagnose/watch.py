@@ -1,0 +1,42 @@
+"""Diagnosing a job while it runs."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from epic.cluster.diagnose.evidence import Evidence, NoRecords, Thresholds, diagnose, read_evidence
+from epic.cluster.diagnose.findings import Diagnosis, Verdict
+from epic.runtime.records import CLOSED
+
+_INTERVAL_SECONDS = 0.5
+_START_SECONDS = 60.0
+_LOOKS_TO_SETTLE = 3
+
+
+def watch(path: Path, thresholds: Thresholds) -> Iterator[tuple[Evidence, Diagnosis]]:
+    """Each look, until two in a row find the same fault, or the job has ended. It waits a minute for one to start.
+
+    A live rank's record changes a hundred times a second, also between calls.
+    """
+    changed, pulse, headline, still = time.monotonic(), None, "", 0
+    while True:
+        try:
+            evidence = read_evidence(path)
+        except NoRecords:
+            if pulse is not None:  # A job that ends well removes the records that nobody asked it to keep.
+                return
+            if time.monotonic() - changed > _START_SECONDS:
+                raise
+        else:
+            diagnosis = diagnose(evidence, thresholds)
+            yield evidence, diagnosis
+            headers = [seat.header for each in evidence.communicators for seat in each.seats]
+            changed, still = (changed, still + 1) if headers == pulse else (time.monotonic(), 0)
+            is_closed = all(header.flags & CLOSED for header in headers) and still >= _LOOKS_TO_SETTLE
+            is_fault = diagnosis.verdict not in (Verdict.HEALTHY, Verdict.UNDECIDED) and diagnosis.headline == headline
+            if is_fault or is_closed or (still and time.monotonic() - changed > thresholds.patience):
+                return
+            pulse, headline = headers, diagnosis.headline
+        time.sleep(_INTERVAL_SECONDS)

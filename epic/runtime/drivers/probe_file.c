@@ -1,0 +1,124 @@
+#define _GNU_SOURCE
+#include "probe_file.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
+#define NAME_BYTES 64
+
+typedef struct probe_file {
+    epic_probe probe;
+    size_t size;
+    pid_t owner; /* A forked child shares the page, but does not end it. */
+    bool is_temporary;
+    char directory[PATH_MAX - NAME_BYTES], path[PATH_MAX];
+} probe_file;
+
+/* The same place as default_home() in runtime/records.py. Others can write to $TMPDIR, so it must be our own. */
+static bool find_own_directory(probe_file *self)
+{
+    const char *scratch = getenv("TMPDIR"), *job = getenv("EPIC_JOB");
+    char *path = self->directory;
+    size_t room = sizeof self->directory - NAME_BYTES - 1;
+    size_t length = (size_t)snprintf(path, room, "%s/epicc-records-%u", scratch && *scratch ? scratch : "/tmp", geteuid());
+    struct stat status;
+    if (length >= room)
+        return false;
+    mkdir(path, 0700);
+    if (lstat(path, &status) || !S_ISDIR(status.st_mode) || status.st_uid != geteuid())
+        return false;
+    snprintf(path + length, NAME_BYTES, "/%s", job && *job ? job : "job");
+    for (char *at = path + length + 1; *at; at++)
+        *at = strchr(PLAIN_CHARACTERS, *at) ? *at : '_';
+    return true;
+}
+
+static void make_directories(char *path)
+{
+    for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = 0;
+        mkdir(path, 0777);
+    }
+    mkdir(path, 0777);
+}
+
+static uint32_t job_rank(void)
+{
+    const char *text = getenv("OMPI_COMM_WORLD_RANK");
+    text = text ? text : getenv("RANK");
+    char *end;
+    unsigned long rank = text ? strtoul(text, &end, 10) : 0;
+    return text && *text && !*end && rank < PROBE_UNKNOWN ? (uint32_t)rank : PROBE_UNKNOWN;
+}
+
+/* The file gets its name once it is whole. Its blocks are reserved, or a full disk would kill the rank later. */
+static bool map_file(probe_file *self, const epic_rank *rank, const epic_counters *counters)
+{
+    char scratch[PATH_MAX];
+    snprintf(scratch, sizeof scratch, "%s/.opening-XXXXXX", self->directory);
+    make_directories(self->directory);
+    int file = mkostemp(scratch, O_CLOEXEC);
+    if (file < 0)
+        return false;
+    bool has_room = !fchmod(file, 0644) && !posix_fallocate(file, 0, (off_t)self->size);
+    probe_page *page = has_room ? mmap(NULL, self->size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
+    close(file);
+    if (page != MAP_FAILED) {
+        struct timespec wall;
+        clock_gettime(CLOCK_REALTIME, &wall);
+        probe_start(&self->probe, page, rank, counters);
+        page->header.opened_wall_ns = (uint64_t)wall.tv_sec * 1000000000u + (uint64_t)wall.tv_nsec;
+        page->header.job_rank = job_rank();
+        /* Queue-pair numbers go round, so a job that opens communicators for ever does not fill the disk. */
+        uint32_t address = page->header.address;
+        snprintf(self->path, sizeof self->path, "%s/%u.%u.%u.%u-%x.probe", self->directory, address >> 24,
+                 address >> 16 & 255, address >> 8 & 255, address & 255, page->header.side_qpn);
+        if (!rename(scratch, self->path))
+            return true;
+        munmap(page, self->size);
+    }
+    unlink(scratch);
+    return false;
+}
+
+epic_probe *probe_file_open(const char *directory, const epic_rank *rank, const epic_counters *counters)
+{
+    probe_file *self = directory && !strcmp(directory, "off") ? NULL : calloc(1, sizeof *self);
+    if (!self)
+        return NULL;
+    self->size = probe_page_size(rank->group);
+    self->owner = getpid();
+    self->is_temporary = !directory || !*directory;
+    bool has_place = self->is_temporary
+                         ? find_own_directory(self)
+                         : (size_t)snprintf(self->directory, sizeof self->directory, "%s", directory) < sizeof self->directory;
+    /* Another rank that closes may remove the directory under us, once. */
+    if (has_place && (map_file(self, rank, counters) || map_file(self, rank, counters)))
+        return &self->probe;
+    free(self);
+    return NULL;
+}
+
+const char *probe_file_directory(const epic_probe *probe) { return ((const probe_file *)probe)->directory; }
+
+void probe_file_close(epic_probe *probe)
+{
+    probe_file *self = (probe_file *)probe;
+    if (!self)
+        return;
+    if (self->owner == getpid()) {
+        probe->page->header.flags |= PROBE_CLOSED;
+        if (self->is_temporary && !probe->page->header.failure && !unlink(self->path))
+            rmdir(self->directory);
+    }
+    munmap(probe->page, self->size);
+    free(self);
+}

@@ -1,0 +1,16 @@
+/* A probe whose page is a mapped file: it can be read while the rank is stuck, and stays when the rank is killed. */
+#ifndef EPIC_PROBE_FILE_H
+#define EPIC_PROBE_FILE_H
+
+#include "probe.h"
+
+/* With a null or empty directory, the file goes to the job's own under $TMPDIR, and only a failure leaves it there.
+ * Returns null if the directory is "off" or cannot be written: a job is never refused for want of records. */
+epic_probe *probe_file_open(const char *directory, const epic_rank *rank, const epic_counters *counters);
+
+const char *probe_file_directory(const epic_probe *probe);
+
+/* Does not look at the rank, which may be gone. A null probe does nothing. */
+void probe_file_close(epic_probe *probe);
+
+#endif

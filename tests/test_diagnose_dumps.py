@@ -1,0 +1,138 @@
+"""PyTorch Flight Recorder dumps as evidence."""
+
+import json
+import os
+import pickle
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from epic.cluster.diagnose.evidence import diagnose, read_evidence
+from tests.support import ROOT, epicc, need
+
+INCIDENTS = Path(os.environ.get("EPIC_SHARED", ROOT.parent / "shared")) / "data" / "flight-recorder"
+
+
+def entry(number, name="all_reduce", group="0", state="scheduled", size=8):
+    return {
+        "process_group": (group, ""),
+        "pg_id": int(group),
+        "collective_seq_id": number,
+        "profiling_name": f"nccl:{name}",
+        "is_p2p": name.startswith(("send", "recv")),
+        "input_sizes": [[size]],
+        "input_dtypes": ["Float"],
+        "state": state,
+        "retired": state == "completed",
+    }
+
+
+def done(number, **more):
+    return entry(number, state="completed", **more)
+
+
+def write(directory, ranks, groups=None, as_json=False):
+    config = {
+        name: {"ranks": str(members)} for name, members in ({"0": list(range(len(ranks)))} | (groups or {})).items()
+    }
+    for rank, entries in enumerate(ranks):
+        dump = {"version": "2.9", "entries": entries, "pg_config": config}
+        if entries is not None:
+            (directory / f"trace_{rank}").write_bytes(json.dumps(dump).encode() if as_json else pickle.dumps(dump, 2))
+
+
+def verdict(directory):
+    diagnosis = diagnose(read_evidence(directory))
+    return diagnosis.verdict, diagnosis.ranks
+
+
+@pytest.mark.parametrize("name", ["gpu_error_1st", "lock_gil_1st"])
+def test_public_incidents_name_the_injected_ranks(name, tmp_path):
+    if not (INCIDENTS / name).is_dir():
+        pytest.skip("needs NVIDIA's dumps")
+    injected = json.loads(re.search(r"\[.*\]", (INCIDENTS / name / "fault_injection.log").read_text())[0])
+    for dump in (INCIDENTS / name).glob("_dump_*"):
+        shutil.copy(dump, tmp_path)
+    assert verdict(tmp_path)[1] == injected
+    (tmp_path / "_dump_3").write_bytes((tmp_path / "_dump_3").read_bytes()[:1000])
+    (tmp_path / "_dump_5").unlink()
+    assert verdict(tmp_path)[1] == injected
+
+
+STUCK = [done(1), entry(2)]
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+@pytest.mark.parametrize(
+    ("ranks", "expected"),
+    [
+        ([[done(1)]] * 3, ("healthy", [])),
+        ([STUCK, [done(1)], STUCK], ("hang_not_entered", [1])),
+        ([STUCK, STUCK, [done(1), entry(2, "broadcast")]], ("hang_inconsistent", [2])),
+        ([[done(1), entry(2, size=9)], STUCK, STUCK], ("hang_inconsistent", [0])),
+        ([[entry(1, "all_to_all", size=size)] for size in (1, 2, 2)], ("hang_hardware", [])),
+        ([STUCK, [done(1), done(2), entry(3)], [done(1), done(2), entry(3)]], ("hang_hardware", [0])),
+        ([STUCK, STUCK, None], ("undecided", [])),
+        ([[entry(0, "recv 0<-1")], [entry(0, "recv 1<-0")]], ("undecided", [])),
+    ],
+)
+def test_classes(ranks, expected, as_json, tmp_path):
+    write(tmp_path, ranks, as_json=as_json)
+    assert verdict(tmp_path) == expected
+
+
+def test_blame_follows_the_waits_across_groups_and_peers_are_local(tmp_path):
+    ranks = [[entry(1, group="1")], [entry(0, "recv 0<-1", "2")], [], []]
+    write(tmp_path, ranks, {"1": [0, 1], "2": [1, 3]})
+    assert verdict(tmp_path) == ("hang_not_entered", [3])
+
+
+def test_a_pickle_never_runs_and_bad_files_do_not_stop_the_rest(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "sprung"),)
+
+    write(tmp_path, [STUCK, [done(1)], STUCK, STUCK, STUCK, None, STUCK])
+    (tmp_path / "trace_3").write_bytes(pickle.dumps({"version": "2.9", "entries": [Trap()]}))
+    (tmp_path / "trace_4").write_bytes((tmp_path / "trace_4").read_bytes()[:50])
+    (tmp_path / "trace_6").write_bytes(pickle.dumps({"version": "2.9", "entries": [7]}))
+    (tmp_path / "notes.txt").write_text("hello")
+    (tmp_path / "config.json").write_text("{}")
+    said = json.loads(epicc("diagnose", tmp_path, "--json", status=1).stdout)
+    assert not (tmp_path / "sprung").exists()
+    assert (said["verdict"], said["ranks"]) == ("hang_not_entered", [1])
+    for problem in ("trace_3 is a pickle that asks for", "trace_4 is a truncated", "trace_6 is not a", "notes.txt is"):
+        assert any(each.startswith(problem) for each in said["problems"])
+    assert {"config.json is not a Flight Recorder dump", "there is no dump of ranks 3-6"} <= set(said["problems"])
+
+
+def test_names_in_dumps_stay_text(tmp_path):
+    write(tmp_path, [[entry(1, "<script>\x1b[2J")], []])
+    done = epicc("diagnose", tmp_path, "--html", tmp_path / "page.html", status=1)
+    page = (tmp_path / "page.html").read_text()
+    assert "\x1b" not in done.stdout and "<script>" not in page and "&lt;script&gt;" in page
+
+
+def test_nothing_to_read_is_bad_input(tmp_path):
+    assert "holds no probe records" in epicc("diagnose", tmp_path, status=2).stderr
+
+
+def test_pytorch_s_own_dumps(tmp_path):
+    need(modules=("torch",))
+    script = """import sys, datetime, contextlib, torch, torch.distributed as dist
+rank, home = int(sys.argv[1]), sys.argv[2]
+dist.init_process_group("gloo", f"file://{home}/.store", rank=rank, world_size=2)
+dist.all_reduce(torch.ones(4))
+with contextlib.suppress(RuntimeError):
+    rank or dist.all_reduce(torch.ones(4))
+c10d = torch._C._distributed_c10d
+dump = c10d._dump_fr_trace_json() if rank else c10d._dump_fr_trace(True, False, False)
+open(f"{home}/trace_{rank}", "wb").write(dump)"""
+    environment = os.environ | {"TORCH_FR_BUFFER_SIZE": "100", "GLOO_SOCKET_IFNAME": "lo"}
+    ranks = [subprocess.Popen([sys.executable, "-c", script, str(rank), tmp_path], env=environment) for rank in (0, 1)]
+    assert [rank.wait(200) for rank in ranks] == [0, 0]
+    assert verdict(tmp_path) == ("hang_not_entered", [1])
