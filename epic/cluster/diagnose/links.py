@@ -15,7 +15,7 @@ from epic.errors import InputError
 _FEWEST_LOST, _LEAST_LOSS, _LOSS_OVER_OTHERS = 10, 0.01, 5
 _FEWEST_SAMPLES = 3
 _SHORTEST_QUEUE, _SMALLEST_BYTES_IN_FLIGHT = 4, 1024
-_QUEUED_SHARE, _LAGGING_SHARE = 0.2, 0.6
+_FAIR_SHARE, _LAGGING_SHARE, _STANDS_OUT = 0.2, 0.6, 2
 _SLOTS_SHOWN = 3
 
 
@@ -71,26 +71,25 @@ class Links:
         lost, sent = self._lost[: 1 - _FEWEST_SAMPLES], self._sent[: 1 - _FEWEST_SAMPLES]
         totals, offered = lost[-1] - lost[0], sent[-1] - sent[0]
         shares, is_used = totals / np.maximum(offered, 1), self._is_counted & (offered >= _FEWEST_LOST)
-        usual = float(np.quantile(shares[is_used], 0.5, method="lower")) if is_used.any() else 0.0
+        usual = float(np.quantile(shares[is_used], 0.75, method="lower")) if is_used.any() else 0.0
         for index, hop in self._counted():
             is_steady = totals[index] >= _FEWEST_LOST and np.count_nonzero(np.diff(lost[:, index])) >= _FEWEST_SAMPLES
             if is_steady and shares[index] >= max(_LEAST_LOSS, _LOSS_OVER_OTHERS * max(usual, hop.loss)):
                 yield hop, f"{totals[index]:.0f} of {offered[index]:.0f} packets from {self._ends(hop)} were lost"
 
     def congested(self) -> Iterator[tuple[Hop, str]]:
-        """The one on which packets queue most often, if they do in a fair share of the samples."""
-        hosts, best = self._hosts, (0, 0.0, 0)
-        inside = [set(each.inside) for each in self._samples]
+        """The one on which packets queue in a fair share of the samples, and far more than on any other."""
+        inside, queues = [set(each.inside) for each in self._samples], [(0, 0.0, 0)] * 2
         for index, hop in self._counted():
             in_flight = hop.rate * hop.delay / 8 / _SMALLEST_BYTES_IN_FLIGHT
             is_queued = self._queued[:, index] >= _SHORTEST_QUEUE + in_flight
-            if hop.target in hosts:  # Between calls, a rank leaves packets in its socket for a while.
-                is_queued &= np.array([hop.target in each for each in inside])
-            if is_queued.any():
-                best = max(best, (int(is_queued.sum()), float(self._queued[is_queued, index].mean()), index))
-        times, length, index = best
-        if times >= max(_FEWEST_SAMPLES, _QUEUED_SHARE * len(self._samples)):
-            where = f"{length:.0f} packets were queued from {self._ends(self._hops[index])}"
+            if hop.target in self._hosts:  # Between calls, a rank leaves packets in its socket for a while.
+                is_queued &= np.array([hop.target in each for each in inside], bool)
+            queues.append((int(is_queued.sum()), float(self._queued[is_queued, index].sum()), index))
+        *others, (times, packets, index) = sorted(queues)
+        stands_out = times >= _STANDS_OUT * others[-1][0] or packets >= _STANDS_OUT * max(each[1] for each in others)
+        if stands_out and times >= self._fair_share:
+            where = f"{packets / times:.0f} packets were queued from {self._ends(self._hops[index])}"
             yield self._hops[index], f"about {where} in {times} of {len(self._samples)} samples"
 
     def laggards(self) -> Iterator[tuple[Hop, str]]:
@@ -98,7 +97,7 @@ class Links:
         votes = Counter(vote for sample in self._samples for vote in self._trailing(sample))
         for (switch, host), times in votes.most_common(1):
             hop = self.uplink(self.ranks[host])
-            if hop and times >= max(_FEWEST_SAMPLES, _LAGGING_SHARE * votes.total()):
+            if hop and times >= max(self._fair_share, _LAGGING_SHARE * votes.total()):
                 who = name_ranks([self.ranks[host]])
                 yield hop, f"{switch} was waiting for {who} alone in {times} of {len(self._samples)} samples"
 
@@ -112,6 +111,10 @@ class Links:
             names = [name_ranks(own)] * bool(own) + [child for child in tree.missing() if child not in self.ranks]
             lines.append(f"the oldest open slot of {tree.switch} lacks {', '.join(names)}")
         return ranks, lines
+
+    @property
+    def _fair_share(self) -> float:
+        return max(_FEWEST_SAMPLES, _FAIR_SHARE * len(self._samples))
 
     def _trailing(self, sample: Sample) -> Iterator[tuple[str, str]]:
         for tree in (tree for tree in sample.trees if len(tree.children) > 1):
