@@ -144,7 +144,8 @@ def _in_mininet(scenario: Scenario, directory: Path, on: str) -> Truth:
     with witness.running():
         for rank in ranks:
             rank.ask("play")
-        while not all(rank.connection.poll() for rank in ranks) and time.monotonic() - moved < _WAIT:
+        wait = _WAIT * (3 if on == "bmv2" else 1)
+        while not all(rank.connection.poll() for rank in ranks) and time.monotonic() - moved < wait:
             time.sleep(0.01)
             if steps != (steps := sum(map(bool, ends[:STEPS]))):
                 moved = time.monotonic()

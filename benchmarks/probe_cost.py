@@ -25,8 +25,8 @@ from epic.lab.settings import Settings
 from epic.lang.syntax import Source
 from epic.runtime.arrays import address_of
 
-RANKS, GROUPS = 4, ("on0", "off0", "off1", "on1")
-TURNS = {4 << 10: 6000, 1 << 20: 1000}
+RANKS, GROUPS = 2, ("on0", "off0", "off1", "on1")
+TURNS = {4 << 10: 3000, 1 << 20: 500}
 """By bytes. A turn is one call on each communicator, in a shuffled order."""
 
 

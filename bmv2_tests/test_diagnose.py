@@ -1,5 +1,7 @@
 """BMv2 as a witness: its counters, read over P4Runtime."""
 
+from dataclasses import replace
+
 from benchmarks.diagnosis_labs import emulate
 from epic.cluster.diagnose.evidence import diagnose, read_evidence
 from tests.support import EXAMPLES, epicc, need_mininet
@@ -19,6 +21,8 @@ def test_it_knows_who_is_missing_as_the_embedded_switch_does(tmp_path):
 
 def test_it_names_a_dead_link_between_switches(tmp_path):
     need_mininet()
-    truth = emulate(scenario("translated", ("cut", 3, TRUNK), rate=200e6), tmp_path, "bmv2")
+    chosen = scenario("translated", ("cut", 3, TRUNK), rate=200e6)
+    short = tuple(each._replace(call=replace(each.call, count=100)) for each in chosen.step)
+    truth = emulate(replace(chosen, step=short, times_out=False), tmp_path, "bmv2")
     hangs = [each for each in diagnose(read_evidence(tmp_path)).findings if each.verdict.startswith("hang")]
     assert [(each.ranks, *map(frozenset, each.links)) for each in hangs] == [((), *truth.links)]

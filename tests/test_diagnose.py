@@ -183,6 +183,9 @@ def test_run_keeps_records(absent, verdict, ranks, tmp_path):
     epicc("run", EXAMPLES / "pod.epic", *absent, "--timeout", 2, "--records", tmp_path / "new", status=len(ranks))
     said = json.loads(epicc("diagnose", tmp_path / "new", "--json", status=len(ranks)).stdout)
     assert (said["verdict"], said["ranks"]) == (verdict, ranks)
+    if not absent:
+        min((tmp_path / "new").glob("*.probe")).unlink()
+        assert diagnosis_of(tmp_path / "new").verdict == "undecided"
 
 
 def test_a_cut_in_mininet(tmp_path):

@@ -110,6 +110,14 @@ def test_a_pickle_never_runs_and_bad_files_do_not_stop_the_rest(tmp_path):
     assert {"config.json is not a Flight Recorder dump", "there is no dump of ranks 3-6"} <= set(said["problems"])
 
 
+def test_part_of_the_dumps_is_not_called_healthy(tmp_path):
+    write(tmp_path, [[done(1)], [done(1)]])
+    (tmp_path / "notes_7").write_text("hello")
+    assert verdict(tmp_path) == ("healthy", [])
+    (tmp_path / "trace_2").touch()
+    assert verdict(tmp_path) == ("undecided", [])
+
+
 def test_names_in_dumps_stay_text(tmp_path):
     write(tmp_path, [[entry(1, "<script>\x1b[2J")], []])
     done = epicc("diagnose", tmp_path, "--html", tmp_path / "page.html", status=1)

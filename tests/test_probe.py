@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -43,14 +44,18 @@ with epic.connect() as comm:
     assert killed.records["sent"].all() and (killed.records["entered"][1:] >= killed.records["finished"][:-1]).all()
 
 
-def test_a_job_that_ends_well_leaves_nothing(home):
+def test_a_job_that_ends_well_leaves_nothing_and_clears_what_is_stale(home):
+    for job, age in (("old", 8), ("recent", 6)):
+        (home / job).mkdir(parents=True)
+        (home / job / "a.probe").touch()
+        os.utime(home / job / "a.probe", (time.time() - age * 86400,) * 2)
     body = """del os.environ["EPIC_RECORDS"]
 with epic.connect() as comm:
     comm.barrier()
     assert len(os.listdir(f"{os.environ['TMPDIR']}/epicc-records-{os.geteuid()}/{os.environ['EPIC_JOB']}")) == 2
     comm.barrier()"""
     epicc("launch", "--ranks", 2, *program(body))
-    assert list(home.iterdir()) == []
+    assert list(home.iterdir()) == [home / "recent"]
 
 
 def test_a_job_runs_when_records_cannot_be_written(home):
@@ -65,6 +70,13 @@ def test_only_the_latest_failures_are_kept(home):
                 failed.is_kept = True
         assert running.directory.is_dir() and failed.directory.is_dir()
     assert len(list(home.iterdir())) == FAILURES_KEPT
+
+
+def test_watch_ends_with_a_healthy_job(home, tmp_path):
+    body = "with epic.connect() as comm:\n    for _ in range(3): time.sleep(0.2), comm.barrier()"
+    with subprocess.Popen([*EPICC, "launch", "--ranks", "2", "--records", tmp_path, *program(body)]) as job:
+        assert epicc("diagnose", tmp_path, "--watch").stdout.startswith("healthy\n  read 2 ranks, 1 communicator and 3")
+    assert job.returncode == 0
 
 
 def test_watch_names_a_rank_while_the_job_is_stuck(home, tmp_path):

@@ -33,7 +33,7 @@ class RecordedSimulator(Simulator):
         super().__init__(bundle, settings)
         lab = self._lab
         declare(lab.sim_record, POINTER, POINTER, ctypes.c_char_p)
-        declare(lab.probe_file_close, None, POINTER)
+        declare(lab.probe_file_leave, None, POINTER)
         declare(lab.sim_advance, None, POINTER, ctypes.c_uint64)
         declare(lab.sim_now, ctypes.c_uint64, POINTER)
         declare(lab.sim_stop_host, None, POINTER, _U32)
@@ -69,6 +69,6 @@ class RecordedSimulator(Simulator):
         if handle not in self._recorded:
             if not (probe := self._lab.sim_record(handle, os.fsencode(self._directory.absolute()))):
                 raise ToolError(f"cannot write records to {self._directory}")
-            weakref.finalize(self, self._lab.probe_file_close, probe)
+            weakref.finalize(self, self._lab.probe_file_leave, probe)
             self._recorded.add(handle)
         return handle

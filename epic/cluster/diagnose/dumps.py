@@ -89,9 +89,15 @@ def read_dump(path: Path, is_pickle: bool) -> tuple[int, Dump]:
         dump = msgspec.convert(document, Dump, strict=False, str_keys=True)
     except msgspec.ValidationError as error:
         raise InputError(f"is not a Flight Recorder dump that this epicc reads: {error}") from None
-    if not (rank := _RANK.search(path.name)):
+    if not (name := split_name(path)):
         raise InputError("is a Flight Recorder dump, but its name does not end in its rank")
-    return int(rank[1]), dump
+    return name[1], dump
+
+
+def split_name(path: Path) -> tuple[str, int] | None:
+    """What the dumps of one job have in common, and the rank."""
+    rank = _RANK.search(path.name)
+    return (path.name[: rank.start()], int(rank[1])) if rank else None
 
 
 def _unpickle(path: Path) -> Any:

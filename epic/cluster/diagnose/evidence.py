@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from epic.cluster.diagnose.dumps import PICKLE_START, Dump, read_dump
-from epic.cluster.diagnose.findings import Diagnosis, Verdict, counted, name_ranks, printable
+from epic.cluster.diagnose.dumps import PICKLE_START, Dump, read_dump, split_name
+from epic.cluster.diagnose.findings import Diagnosis, Finding, Verdict, counted, name_ranks, printable
 from epic.cluster.diagnose.flight import Flight
 from epic.cluster.diagnose.hangs import find_hangs
 from epic.cluster.diagnose.job import Communicator, Seat, assemble, read_seat
@@ -39,6 +39,9 @@ class Evidence:
     testimony: Testimony | None = None
     dumps: dict[int, Dump] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
+    prefixes: set[str] = field(default_factory=set)
+    named: set[int] = field(default_factory=set)
+    """The ranks whose files are named as the dumps are, whether or not they can be read."""
 
 
 class NoRecords(InputError):
@@ -62,6 +65,7 @@ def read_evidence(path: Path) -> Evidence:
             evidence.problems.append(str(error) if each.name in str(error) else f"{each.name} {error}")
         except OSError as error:
             evidence.problems.append(f"{each.name} cannot be read: {error.strerror}")
+    evidence.named = {name[1] for name in map(split_name, paths) if name and name[0] in evidence.prefixes}
     evidence.communicators = assemble(seats, evidence.problems)
     if not evidence.communicators and not evidence.dumps:
         reasons = "".join(f"\n  {printable(problem)}" for problem in evidence.problems[:_PROBLEMS_SHOWN])
@@ -84,6 +88,7 @@ def _read_file(path: Path, evidence: Evidence, seats: list[Seat]) -> None:
         seats.append(read_seat(path))
     elif start.lstrip().startswith((PICKLE_START, *_JSON_STARTS)):
         rank, dump = read_dump(path, start.startswith(PICKLE_START))
+        evidence.prefixes.add((split_name(path) or ("",))[0])
         if evidence.dumps.setdefault(rank, dump) is not dump:
             raise InputError(f"is a second dump of rank {rank}")
     else:
@@ -101,6 +106,7 @@ def diagnose(evidence: Evidence, thresholds: Thresholds | None = None) -> Diagno
     links = Links(evidence.testimony or Testimony(hosts={}, hops=[], samples=[]), ranks)
     hangs = find_hangs(communicators, links, thresholds.patience)
     findings = [*hangs, *find_slowness(communicators, links, thresholds.slowdown, is_hung=bool(hangs))]
+    findings = findings or _unless_unknown({rank for each in communicators for rank in each.unrecorded})
     decided = [each for each in findings if each.verdict is not Verdict.UNDECIDED]
     calls = sum(max(seat.latest for seat in each.seats) for each in communicators)
     sources = "with the switches' counters" if evidence.testimony else "without the switches' counters"
@@ -116,6 +122,12 @@ def diagnose(evidence: Evidence, thresholds: Thresholds | None = None) -> Diagno
     )
 
 
+def _unless_unknown(unread: set[int]) -> list[Finding]:
+    """A job is not called healthy on part of its records."""
+    line = f"the records that were read show no fault, but those of {name_ranks(unread)} are missing"
+    return [Finding(Verdict.UNDECIDED, (), (line,))] if unread else []
+
+
 def _notes(communicators: list[Communicator]) -> Iterator[str]:
     for each in communicators:
         if any(seat.header.flags & records.LEFT_SWITCHES for seat in each.seats):
@@ -124,9 +136,9 @@ def _notes(communicators: list[Communicator]) -> Iterator[str]:
 
 def _from_dumps(evidence: Evidence) -> Diagnosis:
     flight = Flight(evidence.dumps)
-    missing = set(flight.everyone) - evidence.dumps.keys()
+    missing = {*flight.everyone, *evidence.named} - evidence.dumps.keys()
     problems = evidence.problems + [f"there is no dump of {name_ranks(missing)}"] * bool(missing)
     scope = (
         f"read the Flight Recorder dumps of {counted(len(evidence.dumps), 'rank')}, which show hangs but not slowness"
     )
-    return Diagnosis(tuple(flight.findings()), scope, problems=tuple(problems))
+    return Diagnosis(tuple(flight.findings() or _unless_unknown(missing)), scope, problems=tuple(problems))

@@ -83,7 +83,7 @@ def find_hangs(communicators: Sequence[Communicator], links: Links, patience: fl
     findings = findings or [_without_culprit(stuck, links)]
     first = findings[0]
     context = [f"the longest wait is {format_duration(max(stall.seconds for stall in stuck))}"]
-    context += links.missing()[1] if agreed else []
+    context = [*context, *links.missing()[1]] if agreed else []
     return [*findings[1:], Finding(first.verdict, first.ranks, (*first.evidence, *context), first.links)]
 
 

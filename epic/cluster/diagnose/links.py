@@ -99,7 +99,8 @@ class Links:
             hop = self.uplink(self.ranks[host])
             if hop and times >= max(self._fair_share, _LAGGING_SHARE * votes.total()):
                 who = name_ranks([self.ranks[host]])
-                yield hop, f"{switch} was waiting for {who} alone in {times} of {len(self._samples)} samples"
+                waiting = f"{switch} was waiting for {who} alone in {times} of {len(self._samples)} samples"
+                yield hop, waiting + self._came_last(switch, host)
 
     def missing(self) -> tuple[set[int], list[str]]:
         """The ranks that are absent from a switch's oldest open slot now, and what each switch says."""
@@ -115,6 +116,13 @@ class Links:
     @property
     def _fair_share(self) -> float:
         return max(_FEWEST_SAMPLES, _FAIR_SHARE * len(self._samples))
+
+    def _came_last(self, switch: str, host: str) -> str:
+        own, filled = 0, 0
+        for sign, sample in ((-1, self._samples[0]), (1, self._samples[-1])):
+            for tree in (tree for tree in sample.trees if tree.switch == switch and host in tree.children):
+                own, filled = own + sign * tree.last[tree.children.index(host)], filled + sign * sum(tree.last)
+        return f", and it came last to {own} of {filled} slots" if 0 < own <= filled else ""
 
     def _trailing(self, sample: Sample) -> Iterator[tuple[str, str]]:
         for tree in (tree for tree in sample.trees if len(tree.children) > 1):
@@ -137,6 +145,6 @@ def check_testimony(testimony: Testimony) -> Testimony:
     for sample in testimony.samples:
         lists = [sample.sent, sample.received, sample.moved or sample.sent]
         is_even = all(len(each) == len(testimony.hops) for each in lists)
-        if not is_even or any(len(tree.accepted) != len(tree.children) for tree in sample.trees):
+        if not is_even or any({len(tree.accepted), len(tree.last)} != {len(tree.children)} for tree in sample.trees):
             raise InputError("is damaged: a sample does not fit the fabric")
     return testimony

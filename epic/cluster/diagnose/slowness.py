@@ -55,7 +55,7 @@ def _late_ranks(every: Sequence[Rounds], slowdown: float) -> Iterator[Finding]:
             chosen = stretch.start + np.flatnonzero(late[stretch])
             own, others, wait = (format_duration(float(np.median(each[chosen]))) for each in (gaps, usual_gaps, late))
             lines = (
-                f"rank {rank} came last to {len(chosen)} of {counted(stretch.stop - stretch.start, 'call')} in a row",
+                f"rank {rank} came late to {len(chosen)} of {counted(stretch.stop - stretch.start, 'call')} in a row",
                 f"it computed for {own} before each where the others took {others}, and they waited {wait}",
             )
             yield Finding(Verdict.COMPUTATION, (rank,), lines)

@@ -10,6 +10,7 @@ from epic.cluster.diagnose.dumps import Dump
 from epic.cluster.diagnose.evidence import Evidence
 from epic.cluster.diagnose.findings import Diagnosis
 from epic.cluster.diagnose.job import Communicator, describe
+from epic.cluster.diagnose.rounds import Rounds, gaps_between_calls
 from epic.emit.render import render
 from epic.ir.units import format_duration
 from epic.runtime.records import UNFINISHED
@@ -85,17 +86,17 @@ def _probe_rows(communicators: list[Communicator], ranks: list[int]) -> Iterator
 
 
 def _origins(communicators: list[Communicator]) -> dict[int, int]:
-    """Each rank's clock at about the same moment: the end of a call that they finished together."""
+    """Each rank's clock at about the same moment: the end of the shortest of the latest calls that all finished."""
     origins: dict[int, int] = {}
+    gaps = gaps_between_calls(communicators)
     for communicator in communicators:
-        number = min(seat.latest - seat.is_inside for seat in communicator.seats)
-        ends = {}
-        for seat in communicator.seats:
-            own = (
-                seat.records["finished"][seat.records["number"] == number].tolist()
-                or seat.records["entered"][:1].tolist()
-            )
-            ends[seat.rank] = own[0] if own else seat.header.now
+        rounds, seats = Rounds(communicator, gaps), communicator.seats
+        if rounds.count:
+            shortest = rounds.durations[:, -_CALLS_DRAWN:].max(0).argmin()
+            moments = rounds.records["finished"][:, -_CALLS_DRAWN:][:, shortest].tolist()
+        else:
+            moments = [int(seat.records["entered"][-1]) if len(seat.records) else seat.header.now for seat in seats]
+        ends = {seat.rank: moment for seat, moment in zip(seats, moments, strict=True)}
         shift = next((end - origins[rank] for rank, end in ends.items() if rank in origins), 0)
         origins = {rank: end - shift for rank, end in ends.items()} | origins
     return origins

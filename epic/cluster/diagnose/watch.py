@@ -21,6 +21,7 @@ def watch(path: Path, thresholds: Thresholds) -> Iterator[tuple[Evidence, Diagno
     A live rank's record changes a hundred times a second, also between calls.
     """
     changed, pulse, headline, still = time.monotonic(), None, "", 0
+    most = 0
     while True:
         try:
             evidence = read_evidence(path)
@@ -31,8 +32,11 @@ def watch(path: Path, thresholds: Thresholds) -> Iterator[tuple[Evidence, Diagno
                 raise
         else:
             diagnosis = diagnose(evidence, thresholds)
-            yield evidence, diagnosis
             headers = [seat.header for each in evidence.communicators for seat in each.seats]
+            most = max(most, len(headers))
+            # Ranks that close remove their files one by one, which is no cause for doubt.
+            if len(headers) == most or not evidence.problems or any(each.ranks for each in diagnosis.findings):
+                yield evidence, diagnosis
             changed, still = (changed, still + 1) if headers == pulse else (time.monotonic(), 0)
             is_closed = all(header.flags & CLOSED for header in headers) and still >= _LOOKS_TO_SETTLE
             is_fault = diagnosis.verdict not in (Verdict.HEALTHY, Verdict.UNDECIDED) and diagnosis.headline == headline

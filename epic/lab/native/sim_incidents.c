@@ -3,7 +3,7 @@
 #include "probe_file.h"
 #include "sim.h"
 
-/* The caller closes the probe. */
+/* The caller lets go of the probe. */
 epic_probe *sim_record(sim_rank *rank, const char *directory)
 {
     rank->probe = probe_file_open(directory, rank->host->rank, &rank->counters);

@@ -1,11 +1,14 @@
 #define _GNU_SOURCE
 #include "probe_file.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -13,6 +16,9 @@
 
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
 #define NAME_BYTES 64
+#define LAUNCH_PREFIX "launch-"
+#define STALE_SECONDS (7 * 24 * 3600)
+#define ATTEMPTS 4
 
 typedef struct probe_file {
     epic_probe probe;
@@ -21,6 +27,40 @@ typedef struct probe_file {
     bool is_temporary;
     char directory[PATH_MAX - NAME_BYTES], path[PATH_MAX];
 } probe_file;
+
+/* Records that nobody came for: those of a job that failed, or ended without closing. A live rank's are locked. */
+static void remove_if_stale(int job, const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    int file = dot && !strcmp(dot, ".probe") ? openat(job, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC) : -1;
+    struct stat status;
+    if (file < 0)
+        return;
+    if (!fstat(file, &status) && time(NULL) - status.st_mtime > STALE_SECONDS && !flock(file, LOCK_EX | LOCK_NB))
+        unlinkat(job, name, 0);
+    close(file);
+}
+
+/* `epicc launch` looks after its own directories. */
+static void tidy_home(const char *path)
+{
+    DIR *home = opendir(path);
+    for (struct dirent *each; home && (each = readdir(home));) {
+        bool is_job = *each->d_name != '.' && strncmp(each->d_name, LAUNCH_PREFIX, strlen(LAUNCH_PREFIX));
+        int descriptor = is_job ? openat(dirfd(home), each->d_name, O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC) : -1;
+        DIR *job = descriptor < 0 ? NULL : fdopendir(descriptor);
+        for (struct dirent *file; job && (file = readdir(job));)
+            remove_if_stale(descriptor, file->d_name);
+        if (job) {
+            closedir(job);
+            unlinkat(dirfd(home), each->d_name, AT_REMOVEDIR);
+        } else if (descriptor >= 0) {
+            close(descriptor);
+        }
+    }
+    if (home)
+        closedir(home);
+}
 
 /* The same place as default_home() in runtime/records.py. Others can write to $TMPDIR, so it must be our own. */
 static bool find_own_directory(probe_file *self)
@@ -35,6 +75,9 @@ static bool find_own_directory(probe_file *self)
     mkdir(path, 0700);
     if (lstat(path, &status) || !S_ISDIR(status.st_mode) || status.st_uid != geteuid())
         return false;
+    static atomic_flag is_tidied = ATOMIC_FLAG_INIT;
+    if (!atomic_flag_test_and_set(&is_tidied))
+        tidy_home(path);
     snprintf(path + length, NAME_BYTES, "/%s", job && *job ? job : "job");
     for (char *at = path + length + 1; *at; at++)
         *at = strchr(PLAIN_CHARACTERS, *at) ? *at : '_';
@@ -68,6 +111,7 @@ static bool map_file(probe_file *self, const epic_rank *rank, const epic_counter
     int file = mkostemp(scratch, O_CLOEXEC);
     if (file < 0)
         return false;
+    flock(file, LOCK_SH); /* It lasts as long as the mapping. */
     bool has_room = !fchmod(file, 0644) && !posix_fallocate(file, 0, (off_t)self->size);
     probe_page *page = has_room ? mmap(NULL, self->size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
     close(file);
@@ -100,9 +144,10 @@ epic_probe *probe_file_open(const char *directory, const epic_rank *rank, const 
     bool has_place = self->is_temporary
                          ? find_own_directory(self)
                          : (size_t)snprintf(self->directory, sizeof self->directory, "%s", directory) < sizeof self->directory;
-    /* Another rank that closes may remove the directory under us, once. */
-    if (has_place && (map_file(self, rank, counters) || map_file(self, rank, counters)))
-        return &self->probe;
+    /* Another rank may remove the directory while it is still empty. */
+    for (int attempt = 0; has_place && attempt < ATTEMPTS; attempt++)
+        if (map_file(self, rank, counters))
+            return &self->probe;
     free(self);
     return NULL;
 }
@@ -119,6 +164,11 @@ void probe_file_close(epic_probe *probe)
         if (self->is_temporary && !probe->page->header.failure && !unlink(self->path))
             rmdir(self->directory);
     }
-    munmap(probe->page, self->size);
-    free(self);
+    probe_file_leave(probe);
+}
+
+void probe_file_leave(epic_probe *probe)
+{
+    munmap(probe->page, ((probe_file *)probe)->size);
+    free(probe);
 }

@@ -13,4 +13,7 @@ const char *probe_file_directory(const epic_probe *probe);
 /* Does not look at the rank, which may be gone. A null probe does nothing. */
 void probe_file_close(epic_probe *probe);
 
+/* Lets go of the file as the death of the process would. */
+void probe_file_leave(epic_probe *probe);
+
 #endif
