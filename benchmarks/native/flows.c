@@ -1,5 +1,6 @@
 /* Simulated hosts that send one-way flows. Each flow has the runtime's own transport and stream at both ends. */
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "bytes.h"
 #include "sim.h"
@@ -24,6 +25,7 @@ typedef struct flow_end {
     epic_stream stream;
     flow *flow;
     bool sends;
+    size_t size;
     uint64_t due_ns; /* It has nothing to transmit before then. */
 } flow_end;
 
@@ -59,6 +61,7 @@ static flow_end *lay_out(flows *self, epic_arena *arena, flow *which, bool sends
         end->rc = rc;
         end->flow = which;
         end->sends = sends;
+        end->size = arena->used;
         stream_attach(&end->stream, softrc_transport(rc), 0);
     }
     return end;
@@ -91,7 +94,7 @@ static void finish(flows *self, flow *which)
     for (int sends = 0; sends < 2; sends++) {
         flow_end **end = &self->ends[which - self->all][sends];
         unlink_end(list_of(self, which, sends), *end);
-        free(*end);
+        munmap(*end, (*end)->size);
         *end = NULL;
     }
 }
@@ -162,8 +165,9 @@ static bool start(flows *self, flow *which)
     for (int sends = 0; sends < 2; sends++) {
         epic_arena arena = {0};
         lay_out(self, &arena, which, sends);
-        arena = (epic_arena){calloc(1, arena.used), 0};
-        if (!arena.base)
+        /* Not calloc(), which would clear megabytes of buffers that a short flow never touches. */
+        arena = (epic_arena){mmap(NULL, arena.used, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 0};
+        if (arena.base == MAP_FAILED)
             return false;
         append(list_of(self, which, sends), self->ends[which - self->all][sends] = lay_out(self, &arena, which, sends));
     }
@@ -190,7 +194,8 @@ bool flows_run(sim *lab, const flow_settings *settings, flow *all, uint32_t coun
     while (is_well && lab->unfinished)
         is_well = lab->events.count && lab->now < end_ps && sim_run(lab, 1000) <= SIM_RUNNING;
     for (uint32_t i = 0; self.ends && i < 2 * count; i++)
-        free(self.ends[i / 2][i % 2]);
+        if (self.ends[i / 2][i % 2])
+            munmap(self.ends[i / 2][i % 2], self.ends[i / 2][i % 2]->size);
     free(self.ends);
     free(self.hosts);
     *counters = self.counters;
