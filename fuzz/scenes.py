@@ -134,6 +134,7 @@ def _scene(bundle: Bundle, programs: dict[str, Translation], functions: list[str
     group = group_config(plan, plan.groups[0], topology)
     # Small rings fill their windows with short calls, and are quick to allocate.
     small = {name: replace(getattr(group, name), mtu=64, window=4) for name in ("everyone", "leaders")}
+    small["traffic"] = replace(group.traffic, paths=2, cell=1)
     members = [
         _array("scene_node", list(nodes.values())),
         str(len(nodes)),

@@ -14,6 +14,7 @@ from benchmarks.flow_sizes import FlowSizes
 from epic.control.ledger import Terms
 from epic.emit.bundle import Bundle
 from epic.errors import InputError
+from epic.ir.topology import Topology
 from epic.lab.emulated_run import run_jobs
 from epic.lab.emulation import Emulation, prepare
 from epic.lab.isolation import isolated
@@ -92,6 +93,26 @@ def test_the_last_path_is_kept_through_an_outage_of_all():
     assert finish() == 0
 
 
+def with_slower_links(plan, delay):
+    """Slower than the compiler was told, so that every path seems to stall."""
+    links = tuple(replace(link, wire=replace(link.wire, delay=delay)) for link in plan.fabric.links)
+    return replace(plan, fabric=replace(plan.fabric, links=links))
+
+
+@pytest.mark.parametrize("absent", [False, True])
+def test_a_fabric_that_is_slower_than_planned_still_finishes_or_times_out(absent):
+    bundle = compile_text(RACKS, mode="host")
+    simulator = Simulator(Bundle.from_plan(with_slower_links(bundle.plan, 100e-6)), Settings(timeout=0.02))
+    simulator._plan, simulator._topology = bundle.plan, Topology(bundle.plan.fabric)  # The ranks' timers.
+    job = make_jobs(bundle.plan, {}, 0)[0]
+    outputs = np.zeros(job.output_shape, job.inputs.dtype)
+    calls = [simulator.call("workers", rank, job.call, job.inputs[rank], outputs[rank]) for rank in range(3 - absent)]
+    simulator.run_events(3_000_000)
+    assert all(call.finished for call in calls)
+    simulator.run()
+    assert "timed out" in calls[0].error if absent else count_wrong(bundle.plan, job, outputs) == 0
+
+
 def test_a_sender_waits_for_a_receiver_that_takes_nothing():
     """A chain flows on while its last rank is held up by a slow link, so the others run into their windows."""
     text = """
@@ -151,7 +172,12 @@ def test_explain_shows_them_and_a_manager_keeps_them(tmp_path):
     (spec := tmp_path / "racks.epic").write_text(RACKS)
     assert "flowcells of 53 packets over 4 queue pairs" in epicc("explain", spec, "--mode", "host").stdout
     assert json.loads(epicc("explain", spec, "--json").stdout)["collectives"][0]["traffic"]["paths"] == 4
-    assert Managed.of(compile_text(RACKS), Terms()).terms.traffic.paths == 4
+    assert (
+        Managed.of(
+            compile_text(RACKS.replace("host[*]", "host[0]").split("collective lowest")[0]), Terms()
+        ).terms.traffic.paths
+        == 4
+    )
 
 
 def test_a_plan_whose_cells_do_not_fit_its_window_is_refused(tmp_path):

@@ -67,7 +67,7 @@ def test_a_nics_numbers_reach_the_config_and_the_switch():
         ({"host0": {0: 17}}, "no queue pair at index 1"),
         ({"host0": {0: 17, 1: 17}}, "the same queue pair at two indices"),
         ({"host0": {0: 17, 1: 1 << 23}}, "queue pair 0x800000 at index 1"),
-        ({"host0": {0: 17, 1: 18, 1 << 30: 19}}, "indices end at 95"),
+        ({"host0": {0: 17, 1: 18, 1 << 30: 19}}, "indices end at 159"),
     ],
 )
 def test_bad_numbers_are_refused(tables, message):

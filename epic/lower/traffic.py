@@ -24,7 +24,7 @@ def shape_traffic(plan: Plan, context: Context) -> Plan:
 
 def _shape(group: GroupPlan, wishes: Group, topology: Topology) -> GroupPlan:
     traffic = Traffic(wishes.dscp, wishes.congestion)
-    if wishes.multipath is not Multipath.CELLS or len({topology.home(host) for host in group.hosts}) == 1:
+    if wishes.multipath is not Multipath.CELLS:
         return replace(group, traffic=traffic)
     rate = min(topology.uplink(host).wire.rate for host in group.hosts)
     in_flight = CircleTiming(group.everyone, topology).round_trip * rate / 8 / wire.packet_bytes(group.everyone.payload)

@@ -7,7 +7,9 @@
 epic_queue_spec cells_path_spec(const epic_queue_spec *channel, const cells_setting *setting)
 {
     epic_queue_spec spec = *channel;
-    spec.send_depth = spec.receive_depth = spec.connection.window = setting->length + NOTES_IN_FLIGHT;
+    spec.send_depth = spec.connection.window = setting->length + NOTES_IN_FLIGHT;
+    /* A NIC acknowledges by itself, so a whole window may arrive before software posts a buffer again. */
+    spec.receive_depth = channel->send_depth + NOTES_IN_FLIGHT;
     spec.reserve = 0;
     return spec;
 }
@@ -19,6 +21,7 @@ void cells_layout(epic_cells *self, epic_arena *arena, const epic_queue_spec *ch
     self->window = channel->send_depth;
     self->limit = self->incoming_depth = channel->receive_depth;
     self->path_depth = cells_path_spec(channel, setting).send_depth;
+    self->path_buffers = cells_path_spec(channel, setting).receive_depth;
     self->cell_capacity = self->window / setting->length + 2;
     self->retransmit_ns = larger(channel->connection.retransmit_ns, setting->min_retransmit_ns);
     self->random = (uint64_t)channel->connection.peer_address << 32 | channel->connection.source_port;
@@ -29,7 +32,7 @@ void cells_layout(epic_cells *self, epic_arena *arena, const epic_queue_spec *ch
     for (uint32_t i = 0; i < setting->paths; i++) {
         cells_path measured, *path = self->paths ? &self->paths[i] : &measured;
         path->notes = epic_take(arena, self->path_depth, CELLS_NOTE_BYTES);
-        path->receive_buffers = epic_take(arena, self->path_depth, self->mtu);
+        path->receive_buffers = epic_take(arena, self->path_buffers, self->mtu);
     }
 }
 
@@ -53,7 +56,7 @@ static uint32_t queue_of(const epic_cells *self, const cells_path *path) { retur
 
 static uint8_t *path_buffer(const epic_cells *self, const cells_path *path, uint64_t number)
 {
-    return path->receive_buffers + number % self->path_depth * self->mtu;
+    return path->receive_buffers + number % self->path_buffers * self->mtu;
 }
 
 void cells_attach(epic_cells *self, epic_channel *channel, epic_transport *lower, uint32_t first_queue)
@@ -64,7 +67,7 @@ void cells_attach(epic_cells *self, epic_channel *channel, epic_transport *lower
     self->first_queue = first_queue;
     channel_attach(channel, &self->upper, 0);
     EACH_PATH(path, self)
-        for (uint32_t i = 0; i < self->path_depth; i++)
+        for (uint32_t i = 0; i < self->path_buffers; i++)
             lower->post_receive(lower, queue_of(self, path), path_buffer(self, path, i), self->mtu);
 }
 

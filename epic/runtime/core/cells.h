@@ -46,7 +46,7 @@ typedef struct epic_cells {
     epic_transport *lower;
     epic_channel *channel;
     cells_setting setting;
-    uint32_t first_queue, mtu, window, path_depth, cell_capacity;
+    uint32_t first_queue, mtu, window, path_depth, path_buffers, cell_capacity;
     uint64_t retransmit_ns;
     cells_path *paths;
     /* Sending. The peer has every message before `released`, and room for those before `limit`. */
@@ -58,6 +58,8 @@ typedef struct epic_cells {
     uint64_t random, quickest_at;
     int64_t quickest_way_back;
     uint32_t trust;
+    uint32_t stalls; /* Since a cell was last timed. */
+    uint64_t last_round_trip;
     bool is_leaving, has_asked;
     /* Receiving. A message that has arrived has a nonzero immediate. */
     cells_message *incoming;
@@ -78,6 +80,9 @@ void cells_on_completion(epic_cells *self, const epic_completion *completion, ui
 
 /* Posts what the channel has sent, tokens, and the cells of paths that have stalled. */
 void cells_advance(epic_cells *self, uint64_t now);
+
+/* Whether some message has yet to be given to a path. */
+bool cells_has_backlog(const epic_cells *self);
 
 /* When cells_advance() next has work even if nothing completes. */
 uint64_t cells_deadline(const epic_cells *self);

@@ -4,6 +4,8 @@
 #include "roce.h"
 
 #define RESENDS_BEFORE_STALL 3 /* A lost packet is the queue pair's own business. */
+#define MOST_DOUBLINGS 14
+#define LONGEST_BACKOFF_NS 1000000000u
 #define MOST_TRUST 8
 #define DELAYS_REMEMBERED 32
 #define CLOCK_DRIFT_SHIFT 12 /* 244 parts in a million. */
@@ -55,13 +57,18 @@ void path_note_token(epic_cells *self, cells_path *path, uint64_t departure, uin
     path->mean_round_trip = (7 * path->mean_round_trip + round_trip) / 8;
     path->delay = round_trip - smaller(round_trip, wait_on_the_way_back(self, token_sent_at, now));
     path->timed_at = now;
+    self->last_round_trip = round_trip;
+    self->stalls = 0;
     if (path == self->current)
         judge_current_path(self);
 }
 
+/* If one path after another stalls, the fabric is slower than was planned or the peer is away: patience doubles. */
 uint64_t path_stall_time(const epic_cells *self, const cells_path *path)
 {
-    return path->last_progress + larger(RESENDS_BEFORE_STALL * self->retransmit_ns, path->mean_round_trip + 2 * path->variation);
+    uint64_t expected = path->timed_at ? path->mean_round_trip + 2 * path->variation : 2 * self->last_round_trip;
+    uint64_t patience = larger(RESENDS_BEFORE_STALL * self->retransmit_ns, expected);
+    return path->last_progress + larger(patience, smaller(patience << smaller(self->stalls, MOST_DOUBLINGS), LONGEST_BACKOFF_NS));
 }
 
 /* A path that has not been timed lately is worth trying, but less than one that is known to be good. */

@@ -36,6 +36,7 @@ static bool has_spare_path(const epic_cells *self)
 static void set_aside(epic_cells *self, cells_path *path)
 {
     path->is_set_aside = true;
+    self->stalls++;
     self->has_asked = false;
     for (cells_cell *cell = self->cells; cell < self->cells + self->cell_capacity; cell++)
         if (cell->path == path)
@@ -62,12 +63,21 @@ uint64_t cells_deadline(const epic_cells *self)
     return has_spare_path(self) ? deadline : EPIC_NEVER;
 }
 
+bool cells_has_backlog(const epic_cells *self)
+{
+    uint64_t length = self->setting.length;
+    for (uint64_t index = self->released / length; larger(index * length, self->released) < self->posted; index++)
+        if (cell_at(self, index)->next < smaller(self->posted, (index + 1) * length))
+            return true;
+    return false;
+}
+
 static bool send_message(epic_cells *self, cells_cell *cell, uint64_t now)
 {
     cells_path *path = cell->path;
     const cells_message *message = &self->outgoing[cell->next % self->window];
-    /* A cell's worth in flight fills an idle path, and keeps queues so short that a collision shows soon. */
-    if (path->posted - path->completed >= self->setting.length)
+    /* A cell and its note in flight fill an idle path, and keep queues so short that a collision shows soon. */
+    if (path->posted - path->completed > self->setting.length)
         return false;
     if (path->next_out != cell->next && !cells_post_note(self, path, (cells_note){.kind = NOTE_JUMP, .number = cell->next}, now))
         return false;

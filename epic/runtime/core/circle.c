@@ -104,8 +104,9 @@ task_state circle_advance(circle_rank *self)
     circle_job *job = &self->job;
     for (;;) {
         if (!job->in_round) {
+            /* Between calls a rank looks at its links only now and then, so it leaves no cells waiting. */
             if (!job->source(&job->setting, job->next_round, &job->current))
-                return TASK_DONE;
+                return circle_has_backlog(self) ? TASK_WAITING : TASK_DONE;
             job->next_round++;
             job->done = 0;
             /* An empty call still sends packets, so that ranks meet. Empty rounds of other calls do not. */

@@ -52,8 +52,9 @@ void circle_layout(circle_rank *self, epic_arena *arena, const epic_group *group
 /* Returns the queue after its last. */
 uint32_t circle_attach(circle_rank *self, epic_transport *transport, uint32_t first_queue);
 
-/* Returns false if the completion is of another queue pair. */
-bool circle_on_completion(circle_rank *self, const epic_completion *completion, uint64_t now);
+/* Null if the queue pair is not this circle's. */
+epic_stream *circle_link_of(circle_rank *self, uint32_t queue);
+bool circle_has_backlog(const circle_rank *self);
 
 /* Keeps the links going, whether or not there is a task. */
 void circle_serve_links(circle_rank *self, uint64_t now);

@@ -76,10 +76,18 @@ uint32_t circle_attach(circle_rank *self, epic_transport *transport, uint32_t fi
     return first_queue;
 }
 
-bool circle_on_completion(circle_rank *self, const epic_completion *completion, uint64_t now)
+epic_stream *circle_link_of(circle_rank *self, uint32_t queue)
 {
     for (uint32_t link = 0; link < self->link_count; link++)
-        if (stream_on_completion(&self->links[link], completion, now))
+        if (stream_has_queue(&self->links[link], queue))
+            return &self->links[link];
+    return NULL;
+}
+
+bool circle_has_backlog(const circle_rank *self)
+{
+    for (uint32_t link = 0; link < smaller(self->link_count, RING_LINKS); link++)
+        if (self->links[link].cells && cells_has_backlog(self->links[link].cells))
             return true;
     return false;
 }

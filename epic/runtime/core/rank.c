@@ -201,12 +201,18 @@ epic_status rank_start(epic_rank *self, const epic_call *requested, const void *
     return EPIC_OK;
 }
 
-static void hand_to_owner(epic_rank *self, const epic_completion *completion, uint64_t now)
+/* Returns whether that was progress. */
+static bool hand_to_owner(epic_rank *self, const epic_completion *completion, uint64_t now)
 {
-    if (completion->queue < first_circle_queue(self))
+    uint32_t queue = completion->queue;
+    epic_stream *link;
+    if (queue < first_circle_queue(self))
         channel_on_completion(&self->tree.channel, completion);
-    else if (!circle_on_completion(&self->everyone, completion, now) && !circle_on_completion(&self->leaders, completion, now))
-        channel_on_completion(&self->rescue.links[completion->queue - self->rescue.links->queue], completion);
+    else if ((link = circle_link_of(&self->everyone, queue)) || (link = circle_link_of(&self->leaders, queue)))
+        return stream_on_completion(link, completion, now);
+    else
+        channel_on_completion(&self->rescue.links[queue - self->rescue.links->queue], completion);
+    return true;
 }
 
 static void handle(epic_rank *self, const epic_completion *completion, uint64_t now)
@@ -223,9 +229,8 @@ static void handle(epic_rank *self, const epic_completion *completion, uint64_t 
         self->side.peer_progressed = false;
         if (self->side.cuts_heard && !self->side.cut.is_made)
             rescue_cut(&self->tree, &self->side);
-    } else if (!self->tree.is_cut_off || completion->queue >= first_circle_queue(self)) {
+    } else if ((!self->tree.is_cut_off || completion->queue >= first_circle_queue(self)) && hand_to_owner(self, completion, now)) {
         self->side.own.progress++;
-        hand_to_owner(self, completion, now);
         stall_note_progress(self, now);
     }
 }
@@ -247,6 +252,12 @@ static void advance_call(epic_rank *self)
     }
 }
 
+static void serve_links(epic_rank *self, uint64_t now)
+{
+    circle_serve_links(&self->everyone, now);
+    circle_serve_links(&self->leaders, now);
+}
+
 void rank_progress(epic_rank *self, uint64_t now)
 {
     epic_completion completion;
@@ -256,8 +267,11 @@ void rank_progress(epic_rank *self, uint64_t now)
     do
         advance_call(self);
     while (!self->failure && rescue_advance(&self->rescue, &self->tree));
-    circle_serve_links(&self->everyone, now);
-    circle_serve_links(&self->leaders, now);
+    if (self->group->traffic.paths > 1) {
+        serve_links(self, now);
+        advance_call(self); /* It may have been waiting only for that. */
+        serve_links(self, now);
+    }
     stall_watch(self, now);
     side_advance(&self->side);
 }

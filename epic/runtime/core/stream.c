@@ -40,13 +40,12 @@ void stream_attach(epic_stream *self, epic_transport *transport, uint32_t first_
 
 bool stream_on_completion(epic_stream *self, const epic_completion *completion, uint64_t now)
 {
-    if (completion->queue - self->first_queue >= self->queue_count)
-        return false;
+    uint64_t before = self->channel.arrived + self->channel.acknowledged;
     if (self->cells)
         cells_on_completion(self->cells, completion, now);
     else
         channel_on_completion(&self->channel, completion);
-    return true;
+    return self->channel.arrived + self->channel.acknowledged != before;
 }
 
 void stream_advance(epic_stream *self, uint64_t now)

@@ -20,7 +20,9 @@ uint32_t stream_queue_specs(const stream_spec *spec, epic_queue_spec *queues);
 void stream_layout(epic_stream *self, epic_arena *arena, const stream_spec *spec);
 void stream_attach(epic_stream *self, epic_transport *transport, uint32_t first_queue);
 
-/* Returns false if the completion is of another queue pair. */
+static inline bool stream_has_queue(const epic_stream *self, uint32_t queue) { return queue - self->first_queue < self->queue_count; }
+
+/* Returns whether the channel has gained by it. Cells that are sent again complete without that. */
 bool stream_on_completion(epic_stream *self, const epic_completion *completion, uint64_t now);
 
 /* Call this after sending on the channel or releasing from it, and at the deadline. */

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "bytes.h"
+#include "roce.h"
 
 #define DEPTH 1024 /* A longer window still works: the rest of it waits in software. */
 #define HOP_LIMIT 64
@@ -168,10 +169,11 @@ struct ibv_qp *nic_find_pair(const epic_verbs *nic, uint32_t qpn)
     return NULL;
 }
 
-struct ibv_ah_attr nic_path_to(const epic_verbs *nic, uint32_t address, uint32_t source_port)
+struct ibv_ah_attr nic_path_to(const epic_verbs *nic, uint32_t address, uint32_t source_port, bool is_datagram)
 {
     /* Linux makes the UDP source port by XORing a label's upper 6 bits into its lower 14. It would replace label 0. */
     uint32_t flow_label = 1u << 14 | ((source_port & 0x3FFF) ^ 1);
-    struct ibv_global_route route = {gid_of(address), flow_label, nic->gid_index, HOP_LIMIT, nic->traffic_class};
+    uint8_t traffic_class = is_datagram ? nic->traffic_class & (uint8_t)~ROCE_ECN_MARKED : nic->traffic_class;
+    struct ibv_global_route route = {gid_of(address), flow_label, nic->gid_index, HOP_LIMIT, traffic_class};
     return (struct ibv_ah_attr){.grh = route, .is_global = 1, .port_num = nic->port};
 }

@@ -24,6 +24,6 @@ struct epic_verbs {
 /* The queue pair with this number, or null. */
 struct ibv_qp *nic_find_pair(const epic_verbs *nic, uint32_t qpn);
 
-struct ibv_ah_attr nic_path_to(const epic_verbs *nic, uint32_t address, uint32_t source_port);
+struct ibv_ah_attr nic_path_to(const epic_verbs *nic, uint32_t address, uint32_t source_port, bool is_datagram);
 
 #endif

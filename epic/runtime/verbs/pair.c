@@ -89,7 +89,7 @@ int pair_connect(verbs_pair *pair)
     struct ibv_qp_attr attributes = {
         .port_num = pair->nic->port,
         .qkey = ROCE_DATAGRAM_KEY,
-        .ah_attr = nic_path_to(pair->nic, connection->peer_address, connection->source_port),
+        .ah_attr = nic_path_to(pair->nic, connection->peer_address, connection->source_port, pair->spec.datagram),
         .path_mtu = mtu_code(pair),
         .dest_qp_num = connection->peer_qpn,
         .rq_psn = pair->receives.psn & ROCE_PSN_MASK,

@@ -182,7 +182,7 @@ static const char *start(verbs_network *self, const epic_group *group, uint32_t 
         if (other == rank)
             continue;
         uint32_t address = group->members[other].address;
-        struct ibv_ah_attr path = nic_path_to(self->nic, address, side_queue_spec(group).connection.source_port);
+        struct ibv_ah_attr path = nic_path_to(self->nic, address, side_queue_spec(group).connection.source_port, true);
         struct ibv_ah *handle = ibv_create_ah(self->nic->domain, &path);
         if (!handle)
             return "find a route to every rank";
