@@ -1,4 +1,5 @@
 import json
+import math
 import random
 from collections import Counter
 from functools import cache
@@ -10,8 +11,10 @@ from hypothesis import strategies as st
 
 from epic.cluster.colouring import Colouring, Hop
 from epic.cluster.defrag import memory
+from epic.cluster.defrag.patches import improve
 from epic.cluster.defrag.placement import Segment, read_placement
 from epic.cluster.defrag.planner import Planner, idle_hosts, route
+from epic.cluster.defrag.problem import Problem
 from epic.cluster.racks import Racks, with_memory
 from epic.cluster.simulate.presets import fabric_of
 from epic.errors import InputError, SourceError
@@ -124,6 +127,22 @@ def test_the_fallback_meets_twice_the_largest_weight_when_time_runs_out():
     assert max(fragments(racks, plan.segments).values()) <= 16
 
 
+def test_patches_mend_a_placement_and_pare_the_fallback():
+    need(modules=["highspy"])
+    # Five copies of three jobs that share two racks, which one swap in each copy brings down to two fragments.
+    spreads = [{f"r{2 * copy}": 1, f"r{2 * copy + 1}": 1} for copy in range(5) for _ in range(3)]
+    racks = [f"r{index}" for index in range(10)]
+    problem = Problem(spreads, [1] * 15, dict.fromkeys(racks, 3), dict.fromkeys(racks, 2))
+    mended = improve(problem, spreads, math.inf)
+    wasteful = [{"r2": 2}, {"r3": 2}, {"r2": 1, "r3": 1}, {"r0": 2}, {"r1": 2}, {"r0": 1, "r1": 1}, *mended[6:]]
+    pared = improve(problem, wasteful, math.inf)
+    assert problem.cost(mended) == (0, 10)
+    assert problem.cost(pared) < problem.cost(wasteful) == (0, 18)
+    for result in (mended, pared):
+        assert sum(map(Counter, result), Counter()) == problem.room
+        assert [sum(each.values()) for each in result] == [2] * 15
+
+
 def test_on_a_full_cluster_workers_swap_at_once():
     need(modules=["highspy"])
     segments = [Segment("a", ("host0", "host2")), Segment("b", ("host3", "host4")), Segment("c", ("host5", "host1"))]
@@ -206,6 +225,7 @@ def test_messy_placements_read_like_a_clean_one(read, text):
         ("host4,2", "host4,3", "row 4: job 'a' has 3 rings here, but 2 in row 2"),
         ("host1,1", "host1,0", "row 3: rings: '0' is not a whole number"),
         ("b,host1", ",host1", "row 3: there is no job"),
+        ("a,host4", "A,host4", "row 4: job 'A' is nearly 'a' of row 2"),
         ("b,host1", "b,", "row 3: there is no host"),
         ("host1", "host[1-99999999]", "row 3: this is neither a host nor a list of them"),
         ("job,host", "job,place", "this table has no column 'host'"),

@@ -54,6 +54,8 @@ def test_messy_traces_read_like_a_clean_one(read, text):
         ("b,90,8", "b,2026-01-01,8", "row 3: some arrivals are dates and others are not"),
         ("a,0,16", "a,01/02/2026,16", "row 2: arrival: '01/02/2026' is neither seconds nor a date"),
         ("1.5,1000", '"1,500",1000', "'1,500' could be 1500 or 1.500"),
+        ("1.5,1000", '"1,5",1.000', "row 3: dp_bytes: '1.000' could be in thousands"),
+        ("\nb,", "\nTotal,", "row 3: this looks like a row of totals"),
         ("1.5,1000", "1e999,1000", "too large"),
         ("1.5,1000", "1.5,", "row 3: this job's traffic is only partly given"),
         ("1.5,1000", "0,1000", "row 3: this job's iterations would take no time"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -23,12 +24,14 @@ _MISSING = ("", "-", "n/a", "#n/a", "na", "nan", "null", "none")
 _INVISIBLE = re.compile(r"[\u200b\ufeff\x1a]|^```\w*[ \t]*$", re.M)
 _UNIT = re.compile(r"\s*[(\[]([^()\[\]]*)[)\]]$")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\u2019])\d{3}(?:\1\d{3})*(?:(?!\1)[.,](\d+))?")
+_DECIMAL_COMMA = re.compile(r"(0,\d+|[\d.]+,(\d{1,2}|\d{4,}))\s*[a-zA-Z]*")
 _MAX_NAME = 255
 
 
 class Row:
-    def __init__(self, cells: dict[str, Cell], units: dict[str, str], start: Span) -> None:
-        self.cells, self.units, self.start = cells, units, start
+    def __init__(self, cells: dict[str, Cell], units: dict[str, str], start: Span, has_commas: bool) -> None:
+        """`has_commas` says whether its table has a number with a decimal comma."""
+        self.cells, self.units, self.start, self._has_commas = cells, units, start, has_commas
 
     def __contains__(self, column: str) -> bool:
         return column in self.cells and self.cells[column].text.lower() not in _MISSING
@@ -38,15 +41,18 @@ class Row:
         return SourceError(span, f"row {span.line}: {message}", hint, notes)
 
     def text(self, column: str) -> str:
-        text = " ".join(self.cells[column].text.split())
+        text = " ".join(unicodedata.normalize("NFC", self.cells[column].text).split())
         if not text:
             raise self.error(column, f"there is no {column}", "fill it in, or remove the row")
-        if not text.isprintable() or len(text) > _MAX_NAME:
+        if not text.replace("\N{ZERO WIDTH JOINER}", "").isprintable() or len(text) > _MAX_NAME:
             raise self.error(column, f"this {column} has a control character, or more than {_MAX_NAME} characters")
         return text
 
     def value(self, column: str, parse: Callable[[str], T]) -> T:
-        text = self.text(column)
+        text = unicodedata.normalize("NFKC", self.text(column))
+        if self._has_commas and re.match(r"[1-9]\d{0,2}\.\d{3}(?![\d.,])", text):
+            message = f"{column}: {text!r} could be in thousands, since this table has decimal commas"
+            raise self.error(column, message, "write numbers without thousands separators")
         # A unit in the heading, as in 'compute (ms)', is that of every bare number below it.
         unit = self.units[column] if re.fullmatch(r"[\d\s.,'eE+-]+", text) else ""
         try:
@@ -78,7 +84,9 @@ def read_sheet(path: Path, headings: Headings, required: Sequence[str], row: str
         raise SourceError(titles[0].span, f"this table has no column '{column}'", f"it needs at least {example}")
     units = {column: unit[1] if (unit := _UNIT.search(titles[i].text)) else "" for column, i in found.items()}
     unused = [title.text for index, title in enumerate(titles) if title.text and index not in found.values()]
-    return [Row({column: cells[i] for column, i in found.items()}, units, cells[0].span) for cells in rows], unused
+    has_commas = any(_DECIMAL_COMMA.fullmatch(cells[index].text) for cells in rows for index in found.values())
+    named_cells = ({column: cells[index] for column, index in found.items()} for cells in rows)
+    return [Row(each, units, cells[0].span, has_commas) for each, cells in zip(named_cells, rows, strict=True)], unused
 
 
 def _key(heading: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -40,6 +41,7 @@ def read_placement(path: Path, names: Mapping[str, str]) -> tuple[list[Segment],
     members: dict[tuple[str, int | None], list[tuple[int, str]]] = {}
     weights: dict[tuple[str, int | None], tuple[int, Row]] = {}
     from_zero = partial(count, least=0)
+    _require_one_spelling(rows)
     for row in rows:
         key = row.text("job"), row.value("stage", from_zero) if "stage" in row else None
         rank = row.value("rank", from_zero) if "rank" in row else 0
@@ -64,6 +66,17 @@ def read_placement(path: Path, names: Mapping[str, str]) -> tuple[list[Segment],
         hosts = tuple(host for _, host in sorted(ranked, key=lambda each: each[0]))
         segments.append(Segment(key[0], hosts, weights[key][0] if key in weights else 1, key[1]))
     return segments, unused
+
+
+def _require_one_spelling(rows: Sequence[Row]) -> None:
+    """A slip in a job's name would silently take that worker out of its ring."""
+    first: dict[str, Row] = {}
+    for row in rows:
+        name = row.text("job")
+        other = first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), row)
+        if other.text("job") != name:
+            message = f"job {name!r} is nearly {other.text('job')!r} of row {other.start.line}"
+            raise row.error("job", message, "spell them alike if they are one job, or else rename one")
 
 
 def _host_names(row: Row, most: int) -> list[str]:

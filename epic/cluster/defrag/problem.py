@@ -45,5 +45,12 @@ class Problem:
         pairs = zip(self.spreads, spreads, strict=True)
         return sum(max(0, hosts - new.get(rack, 0)) for old, new in pairs for rack, hosts in old.items())
 
+    def roomiest(self, spreads: Sequence[Spread]) -> list[str]:
+        """The two racks with the most free hosts, if they have any."""
+        free = Counter(self.room)
+        for spread in spreads:
+            free.subtract(spread)
+        return [rack for rack, hosts in free.most_common(2) if hosts]
+
     def cost(self, spreads: Sequence[Spread]) -> tuple[int, int]:
         return self.excess(spreads), self.moves(spreads)

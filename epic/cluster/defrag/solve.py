@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from epic.cluster.defrag.fallback import end_to_end
+from epic.cluster.defrag.patches import PATCH_SEGMENTS, improve
 from epic.cluster.defrag.problem import Problem, Slots, Spread
 from epic.cluster.defrag.program import Program
 
-_ROOMIEST = 2
 _MAX_SHARES = 100_000
 """Segments times racks. A larger program takes gigabytes, and is not solved in any useful time."""
 
@@ -29,14 +28,24 @@ def solve(problem: Problem, seconds: float) -> Solution:
         return Solution(list(problem.spreads), "optimal")
     best = Solution(min(list(problem.spreads), end_to_end(problem), key=problem.cost), "fallback")
 
-    def attempt(choices: Sequence[Iterable[str]], share_of_time: float, is_soft: bool = False) -> bool:
+    def until(share: float) -> float:
+        return (now := time.monotonic()) + (deadline - now) * share
+
+    def offer(spreads: list[Spread] | None) -> None:
         nonlocal best
-        program, (excess, moves) = Program(problem, choices, None, is_soft), problem.cost(best.spreads)
+        if spreads and problem.cost(spreads) < problem.cost(best.spreads):
+            best = Solution(spreads, "time limit")
+
+    def attempt(choices: Sequence[Iterable[str]], end: float) -> bool:
+        """Whether nothing better is to be had with these racks."""
+        if not choices or time.monotonic() >= end:
+            return False
+        excess, moves = problem.cost(best.spreads)
+        program = Program(problem, choices, None, is_soft=excess > 0)
         if not excess:
             program.limit_moves(moves - 1)
-        spreads, is_final = program.solve((deadline - time.monotonic()) * share_of_time)
-        if spreads and problem.cost(spreads) < (excess, moves):
-            best = Solution(spreads, "time limit")
+        spreads, is_final = program.solve(end - time.monotonic())
+        offer(spreads)
         return is_final
 
     def is_plainly_optimal() -> bool:
@@ -46,8 +55,12 @@ def solve(problem: Problem, seconds: float) -> Solution:
         return best
     near, everywhere = _choices(problem)
     if not is_plainly_optimal():
-        attempt(near, 0.5, is_soft=problem.excess(best.spreads) > 0)
-    if is_plainly_optimal() or (everywhere and attempt(everywhere, 1, is_soft=problem.excess(best.spreads) > 0)):
+        is_easy = attempt(near, until(0.25))
+        if len(near) > PATCH_SEGMENTS and (not is_easy or best.method == "fallback"):
+            # Mending the present placement moves few, but may get stuck over the bound. Then the best so far is pared.
+            offer(improve(problem, list(problem.spreads), until(0.5)))
+            offer(improve(problem, best.spreads, until(0.5 if is_easy else 0.8)))
+    if is_plainly_optimal() or attempt(everywhere, deadline):
         return Solution(best.spreads, "optimal")
     return best
 
@@ -67,10 +80,7 @@ def solve_with_memory(problem: Problem, slots: Slots, seconds: float) -> Solutio
 
 def _choices(problem: Problem) -> tuple[list[list[str]], list[list[str]]]:
     """The racks that each segment is likely to use; and all that it could, unless those are too many."""
-    free = Counter(problem.room)
-    for spread in problem.spreads:
-        free.subtract(spread)
-    roomiest = [rack for rack, hosts in free.most_common(_ROOMIEST) if hosts]
+    roomiest = problem.roomiest(problem.spreads)
     near = [list(dict.fromkeys([*spread, *roomiest])) for spread in problem.spreads]
     usable = [rack for rack, hosts in problem.room.items() if hosts]
     return near, [usable] * len(near) if len(near) * len(usable) <= _MAX_SHARES else []

@@ -52,6 +52,8 @@ def read_trace(path: Path, mix: Mix, most_gpus: int, ideal: Callable[[Model], fl
     rows, unused = read_sheet(path, _HEADINGS, ("gpus",), "job")
     has_arrivals, chance, jobs = "arrival" in rows[0].cells, random.Random(seed), []
     for row in rows:
+        if row is rows[-1] and "job" in row and re.fullmatch(r"(grand )?totals?:?|sum", row.text("job"), re.I):
+            raise row.error("job", "this looks like a row of totals", "remove it, or give the job another name")
         model = _model(row, mix, most_gpus, chance)
         if not ideal(model):
             raise row.error("compute", "this job's iterations would take no time", "give it a compute time above 0")
