@@ -47,9 +47,9 @@ class IntegerProgram:
         self._ranges.append((least, most))
 
     def minimise(self, seconds: float) -> Answer:
-        highspy = require_highs()
         if seconds <= 0:
             return Answer(None, False)
+        highspy = require_highs()
         model = highspy.HighsLp()
         model.num_col_, model.num_row_ = len(self._costs), len(self._ranges)
         model.col_cost_, model.col_lower_, model.col_upper_ = self._costs, [0] * len(self._tops), self._tops
@@ -58,14 +58,27 @@ class IntegerProgram:
         model.a_matrix_.format_, model.a_matrix_.start_ = highspy.MatrixFormat.kRowwise, self._starts
         model.a_matrix_.index_, model.a_matrix_.value_ = map(list, zip(*self._terms, strict=True))
         solver = highspy.Highs()
+
         # Costs are whole numbers, so a gap below 1 is none.
         options = {"output_flag": False, "time_limit": float(seconds), "mip_rel_gap": 0.0, "mip_abs_gap": 0.99}
         for name, value in (options | {"threads": 1}).items():
             solver.setOptionValue(name, value)
         if solver.passModel(model) == highspy.HighsStatus.kError:
             raise ToolError("HiGHS refused the integer program")
-        solver.run()
+        _run(solver)
         status, statuses = solver.getModelStatus(), highspy.HighsModelStatus
         has_values = solver.getInfo().primal_solution_status == highspy.kSolutionStatusFeasible
         values = np.rint(solver.getSolution().col_value).astype(int).tolist() if has_values else None
         return Answer(values, status in (statuses.kOptimal, statuses.kInfeasible))
+
+
+def _run(solver: Any) -> None:
+    """In a thread, so that Ctrl-C need not wait for the time limit."""
+    solver.HandleUserInterrupt = True
+    thread = solver.startSolve()
+    try:
+        while not solver.wait(0.1)[0]:
+            pass
+    finally:
+        solver.cancelSolve()
+        thread.join()
