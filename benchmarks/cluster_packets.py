@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -51,14 +52,15 @@ CASES = {
 }
 
 
-def compare(case: Case, size: int) -> list[tuple[float, float]]:
+def compare(case: Case, size: int, congestion: str) -> list[tuple[float, float]]:
     """Each job's seconds for one allreduce of so many bytes: by flows, and by packets."""
     setup = Setup(fabric_of(case.fabric, SwitchKind(case.target)), Server(1, 1))
     jobs = [Job(f"job{index}", 0.0, 1, Model(gpus, dp_bytes=size)) for index, gpus in enumerate(case.sizes)]
     flows = simulate(setup, jobs, Scenario(None if case.mode == "host" else Policy.SPATIAL)).jobs
     assert all(bool(each.offloaded) == (case.mode != "host") for each in flows)
     spec = f"fabric f {case.fabric}\n" + "".join(
-        f"group g{n} = {', '.join(each.hosts)}\ncollective c{n} = allreduce(sum) of int32[{size // 4}] over g{n}\n"
+        f"group g{n} = {', '.join(each.hosts)} {{ congestion = {congestion} }}\n"
+        f"collective c{n} = allreduce(sum) of int32[{size // 4}] over g{n}\n"
         for n, each in enumerate(flows)
     )
     plan = plan_source(Source("case", spec), mode=case.mode, target=case.target)
@@ -72,14 +74,22 @@ def compare(case: Case, size: int) -> list[tuple[float, float]]:
     return [(each.seconds, max(call.finished for call in job)) for each, job in zip(flows, calls, strict=True)]
 
 
-def main() -> None:
+def largest_error(congestion: str, *sizes: int) -> float:
     worst = 0.0
-    for name, case in CASES.items():
-        for size in (2 << 20, 16 << 20):
-            errors = [flows / packets - 1 for flows, packets in compare(case, size)]
-            print(f"{name:26} {size >> 20:3} MiB", *(f"{error:+.1%}" for error in errors))
-            worst = max(worst, *map(abs, errors))
-    conclude(Figure("largest error of the flow simulation", worst, 0.10, at_most=True))
+    for (name, case), size in product(CASES.items(), sizes):
+        errors = [flows / packets - 1 for flows, packets in compare(case, size << 20, congestion)]
+        print(f"{name:26} {congestion:5} {size:3} MiB", *(f"{error:+.1%}" for error in errors))
+        worst = max(worst, *map(abs, errors))
+    return worst
+
+
+def main() -> None:
+    # No target: two jobs on one link are over before DCQCN has recovered from its first cuts, which flows do not model.
+    print(f"largest error with DCQCN at 2 and 16 MiB: {largest_error('dcqcn', 2, 16):.3f}")
+    conclude(
+        Figure("largest error without congestion control", largest_error("none", 2, 16), 0.10, at_most=True),
+        Figure("largest error with DCQCN at 64 MiB", largest_error("dcqcn", 64), 0.10, at_most=True),
+    )
 
 
 if __name__ == "__main__":

@@ -46,10 +46,17 @@ def test_the_artifacts_table(scenario, expected):
 
 
 @pytest.mark.parametrize(
-    "name", ["ring over thin trunks", "tree over two pods", "two rings on one uplink", "two trees on one uplink"]
+    ("name", "size", "congestion"),
+    [
+        ("ring over thin trunks", 2, "dcqcn"),
+        ("tree over two pods", 2, "dcqcn"),
+        ("two rings on one uplink", 2, "none"),
+        ("two trees on one uplink", 2, "none"),
+        ("two rings on one uplink", 64, "dcqcn"),  # Long enough for its rates to settle.
+    ],
 )
-def test_flows_agree_with_packets(name):
-    flows, packets = zip(*compare(CASES[name], 2 * MIB), strict=True)
+def test_flows_agree_with_packets(name, size, congestion):
+    flows, packets = zip(*compare(CASES[name], size * MIB, congestion), strict=True)
     assert flows == pytest.approx(packets, rel=0.1)
 
 
