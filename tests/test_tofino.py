@@ -77,6 +77,17 @@ def test_the_switches_do_each_collective_once_whatever_is_lost(collective, targe
         assert counts == [SIX[collective] * each for each in (len(children) - 1, 1, name != tree.root)]
 
 
+@TARGETS
+def test_the_model_checker_passes_each_collective(target, tmp_path):
+    collectives = "".join(f"\ncollective c{index} = {each}" for index, each in enumerate(SIX))
+    (tmp_path / "six.epic").write_text("group g = 6 ranks" + collectives)
+    bounds = "--ranks", 2, "--window", 1, "--faults", 1, "--payload", 256
+    done = epicc("verify", tmp_path / "six.epic", "--target", target, "--mode", "translated", *bounds, "--json")
+    cases = json.loads(done.stdout)["cases"]
+    assert [call["algorithm"] for case in cases for call in case["calls"]] == ["tree"] * len(SIX)
+    assert all(case["verdict"] == "ok" and case["switches"] == {"switch0": "translated"} for case in cases)
+
+
 @pytest.mark.parametrize("kinds", [("bmv2", "tofino", "tofino2"), ("tofino", "bmv2", "tofino2")])
 def test_tofino_and_bmv2_share_a_tree(kinds):
     collectives = "\n".join(f"collective c{index} = {each}" for index, each in enumerate(SIX))

@@ -20,6 +20,7 @@ from tests.frames import ADD, MAX, XOR, ethernet, has_valid_icrc
 from tests.support import EXAMPLES, compile_text
 from tests.test_switch_program import ONE, THREE, TWO, Bench
 
+CAPABLE, MARKED = 2, 3
 # On either chip, ports 1 and 32 of the front panel are in different pipes.
 PAIR = """fabric f { switch s host a, b  link a -- s  link b -- s { right_port = 32 } }
 group g = a, b { window = 1 }
@@ -136,6 +137,28 @@ def test_a_leaf_sends_its_sum_up_and_keeps_the_result(leaf, lanes):
     assert leaf(leaf.parent.step(0, THREE * lanes)) == [(child.port, THREE * lanes) for child in leaf.children]
     assert leaf(leaf.parent.step(0, THREE * lanes)) == []
     assert leaf(leaf.children[2].step(0, ONE * lanes)) == [(leaf.children[2].port, THREE * lanes)]
+
+
+def with_class(arrival, ecn):
+    port, frame = arrival
+    packet = Ether(frame)
+    packet[IP].tos, packet[IP].chksum = 26 << 2 | ecn, None
+    return port, bytes(packet)
+
+
+def marks(bench, arrival, ecn=CAPABLE):
+    """The ECN field of each frame that comes out. All must keep the DSCP, and have both checksums right."""
+    frames = [frame for _, frame in bench.switch.process(*with_class(arrival, ecn))]
+    for frame in frames:
+        assert has_valid_icrc(frame) and with_class((0, frame), frame[15] & 3) == (0, frame)
+    return [Ether(frame)[IP].tos & 3 for frame in frames]
+
+
+@pytest.mark.parametrize("ecn", [CAPABLE, MARKED])
+def test_a_result_keeps_the_class_of_the_packet_that_completes_it(pair, ecn):
+    a, b = pair.children
+    assert marks(pair, a.step(0, ONE * 64)) == []
+    assert marks(pair, b.step(0, ONE * 64), ecn) == [ecn] * 2
 
 
 def test_a_late_result_is_not_taken_for_that_of_a_later_step(leaf):
