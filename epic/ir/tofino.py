@@ -35,7 +35,7 @@ MAX_MEMORY = 5 << 20
 """Four registers of lanes then take 40 of their stage's 48 map RAMs, which other tables need too."""
 _MAX_ARRIVALS = 1 << 15
 """Tofino 2 cannot place twice as many in one stage."""
-_SLOT_BYTES = PAYLOAD + 20
+_SLOT_BYTES = PAYLOAD + 16
 _ARRIVAL_BYTES = 8
 
 

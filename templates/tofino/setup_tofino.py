@@ -20,7 +20,7 @@ TABLES = (
     "routing.routes", "routing.next_hops", "neighbours.macs", "lookup.endpoints",
     "find_tree.trees", "recirculate.laps", "send.ports", "translation.edges",
 )  # fmt: skip
-REGISTERS = ("check_arrival.arrivals", "track_progress.slots", "track_step.steps", "track_marks.marks")
+REGISTERS = ("check_arrival.arrivals", "track_progress.slots", "track_step.steps")
 ALL_PIPES = 0xFFFF
 
 
