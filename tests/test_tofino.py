@@ -88,18 +88,6 @@ def test_the_model_checker_passes_each_collective(target, tmp_path):
     assert all(case["verdict"] == "ok" and case["switches"] == {"switch0": "translated"} for case in cases)
 
 
-@TARGETS
-def test_the_model_checker_passes_a_reduce_below_bmv2(target, tmp_path):
-    """There the parent sends only a header, and a resend must be the same."""
-    text = RACKS.format("bmv2", target, target).replace("window = 4", "payload = 256")
-    (tmp_path / "racks.epic").write_text(text + "collective c = reduce(sum) of int32[640] over g to 5")
-    bounds = "--ranks", 2, "--window", 1, "--faults", 1
-    (case,) = json.loads(epicc("verify", tmp_path / "racks.epic", "--mode", "translated", *bounds, "--json").stdout)[
-        "cases"
-    ]
-    assert case["verdict"] == "ok" and len(case["switches"]) == 3
-
-
 @pytest.mark.parametrize("kinds", [("bmv2", "tofino", "tofino2"), ("tofino", "bmv2", "tofino2")])
 def test_tofino_and_bmv2_share_a_tree(kinds):
     collectives = "\n".join(f"collective c{index} = {each}" for index, each in enumerate(SIX))

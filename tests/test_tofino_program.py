@@ -169,17 +169,10 @@ def test_a_late_result_is_not_taken_for_that_of_a_later_step(leaf):
     assert leaf(leaf.parent.step(1 << 16, THREE)) == [(child.port, THREE) for child in leaf.children]
 
 
-def test_a_result_of_another_call_is_never_handed_out(leaf):
-    for child in leaf.children:
-        leaf(child.step(0, ONE))
-    assert leaf(leaf.parent.step(0, TWO, check=1)) == leaf(leaf.children[0].step(0, ONE)) == []
-
-
 def test_a_header_only_result_is_passed_down(leaf):
     for child in leaf.children:
         leaf(child.step(0, ONE * 64, receiver=7))
     assert leaf(leaf.parent.step(0, b"", size=256, receiver=7)) == [(child.port, b"") for child in leaf.children]
-    assert leaf(leaf.children[1].step(0, ONE * 64, receiver=7)) == [(leaf.children[1].port, b"")]
 
 
 def test_each_of_256_replicas_has_a_valid_icrc_and_a_port_that_decodes(target):

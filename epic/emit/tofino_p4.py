@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from epic.emit.render import render
 from epic.ir import tofino, wire
 
-PROGRESS_FULL = 3
+PROGRESS_FULL = 2
 _LANES_PER_HASH = 16
 """Half of what a stage's crossbar carries, which leaves the rest to the registers."""
 
