@@ -260,3 +260,29 @@ def test_a_bound_that_cannot_be_met_fails_and_hosts_keep_their_spelling(tmp_path
     assert "No moves meet the bound: it is passed in 1 rack. --bound 2 can always be met." in printed
     assert " 10.0.0." in printed
     assert "_10" not in printed
+
+
+def defrag_with_an_uplink_down(tmp_path, rows, *options, status=0):
+    links = "".join(f"link host[{4 * n}:{4 * n + 4}] -- leaf[{n}]\n" for n in range(4))
+    (tmp_path / "f.epic").write_text(
+        f"fabric f {{\nswitch spine[4], leaf[4]\nhost host[16]\n{links}"
+        "link leaf[0] -- spine[1:4]\nlink leaf[1:4] -- spine[*]\n}"
+    )
+    (tmp_path / "p.csv").write_text("job,host\n" + rows)
+    return epicc("defrag", tmp_path / "p.csv", "--fabric", tmp_path / "f.epic", *options, status=status)
+
+
+def test_flows_keep_apart_with_an_uplink_down_or_are_said_not_to(tmp_path):
+    jobs = [(10, 14), (5, 1), (9, 2, 3, 11), (13, 7, 8), (4, 0, 6, 15), (12,)]
+    rows = "".join(f"j{job},host{host}\n" for job, hosts in enumerate(jobs) for host in hosts)
+    report = json.loads(defrag_with_an_uplink_down(tmp_path, rows, "--json").stdout)
+    links = [tuple(flow["path"][at : at + 2]) for flow in report["flows"] for at in (1, 2)]
+    assert len(links) == len(set(links)) > 0 and report["shared_links"] == []
+    crowded = "".join(f"j{host % 4},host{host}\n" for host in range(8))
+    assert "still share: leaf0 to spine" in defrag_with_an_uplink_down(tmp_path, crowded, "--bound", 4).stdout
+
+
+@pytest.mark.parametrize(("row", "message"), [("#1,host0", "a comment or a worker"), ("N/A,host0", "is no job")])
+def test_a_row_that_may_not_be_a_worker_is_refused(tmp_path, row, message):
+    error = defrag_with_an_uplink_down(tmp_path, f"a,host1\n{row}\n", status=2).stderr
+    assert "row 3" in error and message in error

@@ -136,7 +136,7 @@ def test_a_missing_extra_is_named(module, extra, arguments, tmp_path):
     (tmp_path / f"{module}.py").write_text("raise ImportError")
     path = os.pathsep.join([str(tmp_path), *sys.path])
     done = epicc(*arguments, *RACKS, status=2, cwd=tmp_path, env=os.environ | {"PYTHONPATH": path})
-    assert f"pip install 'epicc[{extra}]'" in done.stderr
+    assert f"pip install '.[{extra}]'" in done.stderr
 
 
 def test_a_terminal_gets_a_progress_bar():

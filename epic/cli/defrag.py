@@ -15,7 +15,7 @@ from epic.cli.planning import MEMORY, SECONDS, bound_option, target_option
 from epic.cluster.defrag import memory
 from epic.cluster.defrag.highs import require_highs
 from epic.cluster.defrag.placement import read_placement, write_placement
-from epic.cluster.defrag.planner import Planner, idle_hosts, route
+from epic.cluster.defrag.planner import Planner, idle_hosts, route, shared_links
 from epic.cluster.defrag.report import describe
 from epic.cluster.racks import Racks, with_memory
 from epic.files import require_writable
@@ -64,7 +64,8 @@ def command(placement: Path, fabric: Path, bound: int | None, time_limit: float,
     with progress("Solving"):
         planner = Planner(racks, segments, idle_hosts(racks, segments), bounds)
         plan = planner.most_groups(time_limit) if counts_memory else planner.fewest_moves(time_limit)
-        report = describe(plan, segments, route(racks, plan.segments), racks, spelling)
+        flows = route(racks, plan.segments)
+        report = describe(plan, segments, flows, racks, spelling) | {"shared_links": shared_links(racks, flows)}
         if counts_memory:
             before, after = (memory.admitted(racks, each) for each in (segments, plan.segments))
             report["groups"] = {"total": memory.wanted(segments), "before": before, "after": after}
@@ -95,6 +96,8 @@ def _print(report: dict[str, Any]) -> None:
         hops = groupby(flows, key=lambda flow: (_name(flow), flow["from"], flow["to"]))
         spines = ((*hop, " ".join(flow["spine"] or "-" for flow in rings)) for hop, rings in hops)
         _section("Flows between racks", ("job", "from", "to", "spine of each ring"), spines)
+    if shared := report["shared_links"]:
+        click.echo(f"\nFlows still share: {some([' to '.join(link) for link in shared], 12)}")
     states = [
         (name, each["bound"], each["before"], each["after"], "over" * (each["after"] > each["bound"]))
         for name, each in racks.items()

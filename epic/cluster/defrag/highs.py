@@ -24,7 +24,7 @@ def require_highs() -> Any:
     try:
         import highspy
     except ImportError:
-        raise ToolError("defragmenting needs the HiGHS solver: pip install 'epicc[cluster]'") from None
+        raise ToolError("defragmenting needs the HiGHS solver: pip install '.[cluster]'") from None
     return highspy
 
 

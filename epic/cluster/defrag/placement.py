@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from epic.cluster.sheets import Row, count, read_sheet, write_sheet
-from epic.errors import suggest
+from epic.errors import SourceError, suggest
+from epic.files import read_text
 from epic.lang import hostlist
+from epic.lang.syntax import Source
 
 _HEADINGS = {
     "job": "job jobname jobid jobs",
@@ -41,8 +44,11 @@ def read_placement(path: Path, names: Mapping[str, str]) -> tuple[list[Segment],
     members: dict[tuple[str, int | None], list[tuple[int, str]]] = {}
     weights: dict[tuple[str, int | None], tuple[int, Row]] = {}
     from_zero = partial(count, least=0)
+    _refuse_doubtful_comments(path, folded)
     _require_one_spelling(rows)
     for row in rows:
+        if row.text("job") and "job" not in row:
+            raise row.error("job", f"{row.text('job')!r} is no job", "leave out the row if its host is free")
         key = row.text("job"), row.value("stage", from_zero) if "stage" in row else None
         rank = row.value("rank", from_zero) if "rank" in row else 0
         for name in _host_names(row, len(folded)):
@@ -66,6 +72,16 @@ def read_placement(path: Path, names: Mapping[str, str]) -> tuple[list[Segment],
         hosts = tuple(host for _, host in sorted(ranked, key=lambda each: each[0]))
         segments.append(Segment(key[0], hosts, weights[key][0] if key in weights else 1, key[1]))
     return segments, unused
+
+
+def _refuse_doubtful_comments(path: Path, hosts: Container[str]) -> None:
+    """If '#1,host0' is a job and were skipped, a move could be sent to its host."""
+    source = Source(str(path), read_text(path))
+    for number, line in enumerate(source.text.split("\n"), start=1):
+        cells = (cell.strip(' "').casefold() for cell in re.split(r"[,;\t|]", line)[1:])
+        if re.match(r"\s*#\w", line) and any(cell in hosts for cell in cells):
+            hint = "put a space after '#' if it is a comment, or quotes around the job's name"
+            raise SourceError(source.at(number, 1), f"row {number}: this could be a comment or a worker", hint)
 
 
 def _require_one_spelling(rows: Sequence[Row]) -> None:

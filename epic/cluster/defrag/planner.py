@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from epic.cluster.colouring import Colouring, Hop
@@ -14,6 +15,7 @@ from epic.cluster.defrag.problem import Problem
 from epic.cluster.defrag.rounds import Move, schedule
 from epic.cluster.defrag.solve import Solution, solve, solve_with_memory
 from epic.cluster.racks import Racks
+from epic.ir.topology import Topology
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,28 @@ def idle_hosts(racks: Racks, segments: Sequence[Segment]) -> dict[str, list[str]
 
 def route(racks: Racks, segments: Sequence[Segment]) -> list[Flow]:
     """Every ring's flows from rack to rack, coloured onto the spines."""
-    colouring, flows = Colouring(racks.topology, max(racks.uplinks.values())), list[Flow]()
+    topology = racks.topology
+    flows = _colour(racks, segments, topology)
+    # With an uplink down, a colour is not the same spine from every rack. Among the spines that all reach, it is.
+    spines = [{port.peer for port in topology.ports[rack]} & topology.switches.keys() for rack in racks.hosts]
+    common = set.intersection(*spines)
+    if common and shared_links(racks, flows):
+        partial = set.union(*spines) - common - racks.hosts.keys()
+        links = tuple(link for link in topology.fabric.links if not partial & {link.a, link.b})
+        on_common = _colour(racks, segments, Topology(replace(topology.fabric, links=links)))
+        return min(flows, on_common, key=lambda each: len(shared_links(racks, each)))
+    return flows
+
+
+def shared_links(racks: Racks, flows: Sequence[Flow]) -> list[tuple[str, str]]:
+    """The pairs of switches between which more flows run one way than there are links."""
+    load = Counter(link for flow in flows for link in pairwise(flow.hop.path[1:-1]))
+    return [(a, b) for (a, b), count in load.items() if count > sum(port.peer == b for port in racks.topology.ports[a])]
+
+
+def _colour(racks: Racks, segments: Sequence[Segment], topology: Topology) -> list[Flow]:
+    uplinks = max(sum(port.peer in topology.switches for port in topology.ports[rack]) for rack in racks.hosts)
+    colouring, flows = Colouring(topology, uplinks), list[Flow]()
     for segment in segments:
         pairs = zip(segment.hosts, [*segment.hosts[1:], segment.hosts[0]], strict=True)
         crossings = [(a, b) for a, b in pairs if racks.of[a] != racks.of[b]]

@@ -26,7 +26,7 @@ def require_plottable(path: Path) -> None:
     try:
         import matplotlib  # noqa: F401
     except ImportError:
-        raise ToolError("plots need matplotlib: pip install 'epicc[plots]'") from None
+        raise ToolError("plots need matplotlib: pip install '.[plots]'") from None
 
 
 def plot(path: Path, results: Sequence[Result]) -> None:
