@@ -10,7 +10,7 @@ from scapy.utils import RawPcapReader
 
 from benchmarks.sharing import share
 from epic.errors import SourceError
-from epic.lab.settings import Marking, Settings
+from epic.lab.settings import Faults, Marking, Settings
 from epic.lab.switches import start_switches
 from tests.frames import ACKNOWLEDGE, ethernet, has_valid_icrc, peers_of
 from tests.softrc import End
@@ -129,6 +129,22 @@ def test_a_tree_and_a_ring_share_a_link_only_with_congestion_control():
 def test_pause_frames_keep_small_buffers_from_overflowing(pfc):
     found = share("none", 64, Settings(buffer=100_000, pfc=pfc), packets=768)
     assert (bool(found.queues.pauses), bool(found.queues.overflows)) == (bool(pfc), not pfc)
+
+
+def test_switches_that_pause_each_other_for_good_are_freed():
+    text = """
+    fabric f {
+        switch a, b
+        host h[4]
+        link h[0:2] -- a
+        link h[2:4] -- b
+        link a -- b { rate = 10Gbps }
+    }
+    group g = h[*]
+    collective c = allreduce(sum) of int32[100000] over g
+    """
+    outcome = run_right(compile_text(text, mode="augmented"), pfc=1024, faults=Faults(duplicate=0.3))["c"]
+    assert outcome.seconds > 0.1
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ static void dispatch(sim *self, const lab_event *event)
 {
     sim_node *node = &self->nodes[event->node];
     if (node->sw && !event->frame) {
-        sim_queue_depart(self, node, event->port);
+        sim_queue_wake(self, node, event->port);
         return;
     }
     if (self->settings.pause_bytes && event->frame && sim_queue_obey_pause(self, event))

@@ -77,7 +77,7 @@ typedef struct sim_channel {
     /* The rest is for flow control. `admitted_bytes` came in on this port, and are still in the switch. */
     bool is_paused, has_paused_peer, is_scheduled;
     waiting_frame *first_waiting, *last_waiting;
-    uint64_t waiting_bytes, admitted_bytes, free_before_pause;
+    uint64_t waiting_bytes, admitted_bytes, free_before_pause, watchdog_at;
 } sim_channel;
 
 typedef struct sim_node {
@@ -135,7 +135,7 @@ const sim_queue_counters *sim_queues(const sim *self);
 /* Between sim.c, which moves frames, and the files that run queues, hosts and processors. */
 void sim_capture(sim *self, const uint8_t *frame, size_t length);
 void sim_queue_add(sim *self, sim_node *node, uint32_t ingress, uint32_t port, const uint8_t *frame, size_t length);
-void sim_queue_depart(sim *self, sim_node *node, uint32_t port);
+void sim_queue_wake(sim *self, sim_node *node, uint32_t port);
 bool sim_queue_obey_pause(sim *self, const lab_event *event); /* False if the frame is not a pause frame. */
 void sim_queue_free(sim_channel *channel);
 void sim_run_until(sim *self, uint64_t time);

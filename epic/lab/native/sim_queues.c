@@ -9,6 +9,8 @@
 #define PAUSE_FRAME_BYTES 60
 #define PRIORITIES 8
 #define PAUSE_TIMES_OFFSET 18
+#define WATCHDOG_PS 100000000000u
+#define WATCHDOG_BIT 0x8000u /* In the port of a switch's wake-up. */
 
 struct waiting_frame {
     waiting_frame *next;
@@ -60,18 +62,44 @@ static void schedule_departure(sim *self, sim_node *node, uint32_t port)
     events_add(&self->events, time, (uint32_t)(node - self->nodes), port, NULL, 0);
 }
 
-void sim_queue_depart(sim *self, sim_node *node, uint32_t port)
+static void release_first(sim *self, sim_node *node, sim_channel *channel)
 {
-    sim_channel *channel = &node->ports[port];
     waiting_frame *frame = channel->first_waiting;
-    channel->is_scheduled = false;
-    if (channel->is_paused)
-        return;
     channel->first_waiting = frame->next;
     channel->waiting_bytes -= frame->length;
-    sim_send(self, channel, self->now, frame->bytes, frame->length);
     charge_ingress(self, node, frame->ingress, -(int64_t)frame->length);
     free(frame);
+}
+
+static void arm_watchdog(sim *self, sim_node *node, uint32_t port)
+{
+    node->ports[port].watchdog_at = self->now + WATCHDOG_PS;
+    events_add(&self->events, node->ports[port].watchdog_at, (uint32_t)(node - self->nodes), port | WATCHDOG_BIT, NULL, 0);
+}
+
+/* Aggregation sends traffic back the way it came, so switches can pause each other in a circle, even in a tree. */
+static void break_deadlock(sim *self, sim_node *node, uint32_t port)
+{
+    sim_channel *channel = &node->ports[port];
+    if (!channel->is_paused || channel->watchdog_at != self->now)
+        return;
+    for (; channel->first_waiting; self->queues.overflows++)
+        release_first(self, node, channel);
+    arm_watchdog(self, node, port);
+}
+
+void sim_queue_wake(sim *self, sim_node *node, uint32_t port)
+{
+    if (port & WATCHDOG_BIT) {
+        break_deadlock(self, node, port & ~WATCHDOG_BIT);
+        return;
+    }
+    sim_channel *channel = &node->ports[port];
+    channel->is_scheduled = false;
+    if (channel->is_paused || !channel->first_waiting)
+        return;
+    sim_send(self, channel, self->now, channel->first_waiting->bytes, channel->first_waiting->length);
+    release_first(self, node, channel);
     schedule_departure(self, node, port);
 }
 
@@ -129,7 +157,9 @@ bool sim_queue_obey_pause(sim *self, const lab_event *event)
     sim_node *node = &self->nodes[event->node];
     sim_channel *channel = &node->ports[event->port];
     channel->is_paused = event->frame[PAUSE_TIMES_OFFSET];
-    if (node->sw) {
+    if (node->sw && channel->is_paused) {
+        arm_watchdog(self, node, event->port);
+    } else if (node->sw) {
         schedule_departure(self, node, event->port);
     } else if (channel->is_paused) {
         /* To a host, a paused link is one that stays busy. */
