@@ -26,7 +26,7 @@ from epic.lang.syntax import Source
 from epic.runtime.arrays import address_of
 
 RANKS, GROUPS = 2, ("on0", "off0", "off1", "on1")
-TURNS = {4 << 10: 3000, 1 << 20: 500}
+TURNS = {4 << 10: 10000, 1 << 20: 1200}
 """By bytes. A turn is one call on each communicator, in a shuffled order."""
 
 
