@@ -27,6 +27,9 @@ campaign: $(VENV)/.core
 fuzz: $(VENV)/.fuzz
 	$(BIN)/python -m fuzz $(ARGS)
 
+diagnosis: $(VENV)/.core
+	$(BIN)/python -m benchmarks.diagnosis $(ARGS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -38,4 +41,4 @@ $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[$*]'
 	touch $@
 
-.PHONY: demo test verbs lint verify campaign fuzz
+.PHONY: demo test verbs lint verify campaign fuzz diagnosis

@@ -14,7 +14,7 @@ from epic.lab.settings import Faults, Marking, Settings
 from epic.lab.switches import start_switches
 from tests.frames import ACKNOWLEDGE, ethernet, has_valid_icrc, peers_of
 from tests.softrc import End
-from tests.support import FORCED, compile_text, run_right
+from tests.support import EXAMPLES, FORCED, compile_text, epicc, run_right
 
 A, B = "10.0.0.1", "10.0.0.2"
 CAPABLE, MARKED, CLASS = 2, 3, 26 << 2
@@ -154,3 +154,9 @@ def test_switches_that_pause_each_other_for_good_are_freed():
 def test_bad_settings_are_named(attributes, message):
     with pytest.raises(SourceError, match=message):
         compile_text(f"group g = 2 ranks {{ {attributes} }}\ncollective c = barrier over g")
+
+
+def test_only_the_simulator_takes_pfc():
+    epicc("run", EXAMPLES / "allreduce.epic", "--pfc", "64KiB")
+    refused = epicc("run", EXAMPLES / "allreduce.epic", "--pfc", "64KiB", "--on", "mininet", status=2)
+    assert "only the simulator" in refused.stderr

@@ -46,7 +46,7 @@ def command(spec: Path, on: str, absent: tuple[int, ...], as_json: bool, **optio
         else:
             jobs = make_jobs(bundle.plan, read_arrays(options["input"]) if options["input"] else {}, options["seed"])
             pcap = options["pcap"] and files.enter_context(replacing(options["pcap"]))
-            settings = replace(lab_settings(options), pcap=pcap, absent=frozenset(absent))
+            settings = replace(lab_settings(options, on), pcap=pcap, absent=frozenset(absent))
             outcomes = run(bundle, jobs, on, settings, options["records"] and fresh_directory(options["records"]))
     completed = not any(outcome.errors for outcome in outcomes)
     if options["output"] and completed:

@@ -6,6 +6,7 @@
 #define RESENDS_BEFORE_STALL 3 /* A lost packet is the queue pair's own business. */
 #define MOST_DOUBLINGS 14
 #define LONGEST_BACKOFF_NS 1000000000u
+#define SOFTWARE_DELAY_NS 1000000u
 #define MOST_TRUST 8
 #define DELAYS_REMEMBERED 32
 #define CLOCK_DRIFT_SHIFT 12 /* 244 parts in a million. */
@@ -21,7 +22,7 @@ static uint32_t draw(epic_cells *self, uint32_t bound)
 static uint64_t tolerable_delay(const epic_cells *self)
 {
     double cell_ns = self->setting.length * roce_wire_ns(self->mtu, self->setting.link_rate);
-    return (uint64_t)(1.25 * cell_ns) + self->setting.min_retransmit_ns / 32;
+    return (uint64_t)(1.25 * cell_ns) + smaller(self->setting.min_retransmit_ns / 16, SOFTWARE_DELAY_NS);
 }
 
 /* How much longer than the quickest this token took. The two hosts' clocks differ by a constant, which cancels. */

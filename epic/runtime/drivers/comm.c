@@ -63,10 +63,13 @@ static void *serve_in_background(void *argument)
         deadline = monotonic_ns() + IDLE_INTERVAL_NS;
         if (pthread_mutex_trylock(&comm->lock))
             continue;
-        if (network->exchange(network))
+        if (network->exchange(network)) {
             deadline = 0;
-        else if (network->rank->busy || network->rank->side.cut.is_made)
+        } else if (network->rank->busy || network->rank->side.cut.is_made || !network->is_quiet(network)) {
+            /* Under congestion control, a call can return while its last packets still wait for their turn. */
             frames = network->readable;
+            deadline = smaller(deadline, network->deadline(network));
+        }
         probe_observe(comm->probe, monotonic_ns());
         pthread_mutex_unlock(&comm->lock);
     }
