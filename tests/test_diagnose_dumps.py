@@ -35,12 +35,15 @@ def done(number, **more):
     return entry(number, state="completed", **more)
 
 
-def write(directory, ranks, groups=None, as_json=False):
+def write(directory, ranks, groups=None, as_json=False, statuses=None):
     config = {
         name: {"ranks": str(members)} for name, members in ({"0": list(range(len(ranks)))} | (groups or {})).items()
     }
     for rank, entries in enumerate(ranks):
         dump = {"version": "2.9", "entries": entries, "pg_config": config}
+        for group, (enqueued, completed) in (statuses[rank] if statuses else {}).items():
+            status = {"last_enqueued_collective": enqueued, "last_completed_collective": completed}
+            dump.setdefault("pg_status", {})[group] = status
         if entries is not None:
             (directory / f"trace_{rank}").write_bytes(json.dumps(dump).encode() if as_json else pickle.dumps(dump, 2))
 
@@ -91,6 +94,58 @@ def test_blame_follows_the_waits_across_groups_and_peers_are_local(tmp_path):
     assert verdict(tmp_path) == ("hang_not_entered", [3])
 
 
+def retired(number, name="all_reduce", state="started", **more):
+    return entry(number, name, state=state, **more) | {"retired": True}
+
+
+@pytest.mark.parametrize(
+    ("ranks", "counts", "expected"),
+    [
+        ([[retired(1)], [], [retired(1)]], [(1, -1), (-1, -1), (1, -1)], ("hang_not_entered", [1])),
+        ([[retired(1)]] * 3, [(1, -1)] * 3, ("hang_hardware", [])),
+        ([[retired(1)], [retired(1, "broadcast")], [retired(1)]], [(1, -1)] * 3, ("hang_inconsistent", [1])),
+        ([[done(1), retired(1, "recv 0<-1")], [done(1)]], [(1, 1)] * 2, ("hang_not_entered", [1])),
+        ([[done(1), retired(1, "recv 0<-1", "scheduled")], [done(1)]], [(2, 1), (1, 1)], ("hang_not_entered", [1])),
+        ([[done(1), retired(1, "recv 0<-1", "scheduled")], [done(1)]], [(2, 2)] * 2, ("healthy", [])),
+        ([[retired(1, state="scheduled")]] * 2, [(1, 1)] * 2, ("healthy", [])),
+        ([[retired(1, state="scheduled")]] * 2, [(-1, -1)] * 2, ("healthy", [])),
+    ],
+)
+def test_operations_that_were_retired_unfinished(ranks, counts, expected, tmp_path):
+    write(tmp_path, ranks, statuses=[{"0": each} for each in counts])
+    assert verdict(tmp_path) == expected
+
+
+@pytest.mark.parametrize(("more", "expected"), [({"0": (1, 1)}, ("healthy", [])), ({}, ("hang_not_entered", [1]))])
+def test_a_call_that_the_ring_has_overwritten_was_not_skipped(more, expected, tmp_path):
+    ranks = [[retired(1, state="scheduled")], [retired(9, state="scheduled", group="1") | {"record_id": 9}]]
+    write(tmp_path, ranks, {"1": [1]}, statuses=[{"0": (1, 1)}, {"1": (9, 9)} | more])
+    assert verdict(tmp_path) == expected
+
+
+WORLD, PART = entry(1), entry(1, group="1")
+SEND, RECEIVE = entry(0, "send 0->1"), entry(0, "recv 1<-0")
+
+
+@pytest.mark.parametrize(
+    ("ranks", "members", "expected"),
+    [
+        ([[PART, WORLD], [WORLD, PART], [PART, WORLD]], [0, 1, 2], ("hang_not_entered", [1])),
+        ([[PART, WORLD], [WORLD, PART]], [0, 1], ("undecided", [])),
+        ([[PART, WORLD], [WORLD], [PART, WORLD], [WORLD]], [0, 1, 2], ("hang_not_entered", [1])),
+        ([[PART, WORLD], [WORLD], [WORLD], [WORLD]], [0, 1], ("hang_not_entered", [1])),
+        ([[WORLD], [PART, WORLD], [WORLD]], [0, 1, 2], ("hang_not_entered", [1])),
+        ([[PART, WORLD], [PART, WORLD], [WORLD]], [0, 1], ("hang_hardware", [])),
+        ([[PART], [PART], [WORLD]], [0, 1], ("hang_hardware", [])),
+        ([[SEND, WORLD], [RECEIVE, WORLD], [WORLD]], [0], ("hang_hardware", [])),
+        ([[WORLD], [RECEIVE, WORLD], [WORLD]], [0], ("undecided", [])),
+    ],
+)
+def test_hardware_is_blamed_only_for_a_call_that_all_have_reached(ranks, members, expected, tmp_path):
+    write(tmp_path, ranks, {"1": members})
+    assert verdict(tmp_path) == expected
+
+
 def test_a_pickle_never_runs_and_bad_files_do_not_stop_the_rest(tmp_path):
     class Trap:
         def __reduce__(self):
@@ -129,18 +184,20 @@ def test_nothing_to_read_is_bad_input(tmp_path):
     assert "holds no probe records" in epicc("diagnose", tmp_path, status=2).stderr
 
 
-def test_pytorch_s_own_dumps(tmp_path):
+@pytest.mark.parametrize("calls_before", [0, 1])
+def test_pytorch_s_own_dumps(calls_before, tmp_path):
     need(modules=("torch",))
     script = """import sys, datetime, contextlib, torch, torch.distributed as dist
 rank, home = int(sys.argv[1]), sys.argv[2]
 dist.init_process_group("gloo", f"file://{home}/.store", rank=rank, world_size=2)
-dist.all_reduce(torch.ones(4))
+int(sys.argv[3]) and dist.all_reduce(torch.ones(4))
 with contextlib.suppress(RuntimeError):
     rank or dist.all_reduce(torch.ones(4))
 c10d = torch._C._distributed_c10d
 dump = c10d._dump_fr_trace_json() if rank else c10d._dump_fr_trace(True, False, False)
 open(f"{home}/trace_{rank}", "wb").write(dump)"""
     environment = os.environ | {"TORCH_FR_BUFFER_SIZE": "100", "GLOO_SOCKET_IFNAME": "lo"}
-    ranks = [subprocess.Popen([sys.executable, "-c", script, str(rank), tmp_path], env=environment) for rank in (0, 1)]
+    commands = ([sys.executable, "-c", script, str(rank), tmp_path, str(calls_before)] for rank in (0, 1))
+    ranks = [subprocess.Popen(command, env=environment) for command in commands]
     assert [rank.wait(200) for rank in ranks] == [0, 0]
     assert verdict(tmp_path) == ("hang_not_entered", [1])

@@ -29,6 +29,8 @@ class Entry:
     """What PyTorch before 2.4 has instead."""
     pg_id: int | None = None
     """Differs from rank to rank."""
+    record_id: int = 0
+    """Counts all of the rank's operations, from 0."""
     is_p2p: bool = False
     state: str = ""
     retired: bool = False
@@ -48,6 +50,10 @@ class Entry:
     @property
     def operation(self) -> str:
         return self.profiling_name.rpartition(":")[2].lstrip("_")
+
+    @property
+    def is_point_to_point(self) -> bool:
+        return self.is_p2p or self.operation.startswith(("send", "recv"))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,9 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import takewhile
 
+from epic.cluster.diagnose.backlog import Backlog
 from epic.cluster.diagnose.dumps import Dump, Entry
 from epic.cluster.diagnose.findings import Finding, Verdict, name_ranks, they
 from epic.cluster.diagnose.waits import Wait, deadlock, disagreement, not_entered, roots
@@ -15,39 +17,6 @@ _DEFAULT_GROUP = "0"
 _PEERS = re.compile(r"(\d{1,9})(?:->|<-)(\d{1,9})")
 _SAME_SHAPE_EVERYWHERE = ("all_reduce", "allreduce", "broadcast", "reduce", "all_gather_base", "reduce_scatter_base")
 _SHOWN = 3
-
-
-class _Rank:
-    def __init__(self, dump: Dump) -> None:
-        self.entered: dict[str, int] = {}
-        """By group, the latest collective."""
-        self.completed: dict[str, int] = {}
-        """By group, the latest that is known to have succeeded."""
-        self.pending: list[Entry] = []
-        self.collectives: dict[tuple[str, int], Entry] = {}
-        for entry in dump.entries:
-            status = dump.pg_status.get(-1 if entry.pg_id is None else entry.pg_id)
-            is_point_to_point = _is_point_to_point(entry)
-            # NCCL's watchdog retires an operation that has timed out, too.
-            is_given_up = status and not is_point_to_point and 0 <= status.last_completed_collective < entry.number
-            if entry.state != "completed" and (not entry.retired or is_given_up):
-                self.pending.append(entry)
-            if not is_point_to_point:
-                self.collectives[entry.group, entry.number] = entry
-                self.entered[entry.group] = max(self.entered.get(entry.group, 0), entry.number)
-                if entry.state == "completed":
-                    self.completed[entry.group] = max(self.completed.get(entry.group, 0), entry.number)
-        # A group's collectives finish in order, and a dump may leave out those that have.
-        oldest = {entry.group: entry for entry in reversed(self.pending) if not _is_point_to_point(entry)}
-        self.oldest = list(reversed(oldest.values()))
-        for entry in self.oldest:
-            status = dump.pg_status.get(-1 if entry.pg_id is None else entry.pg_id)
-            if status and status.last_completed_collective == entry.number - 1:
-                self.completed[entry.group] = entry.number - 1
-
-
-def _is_point_to_point(entry: Entry) -> bool:
-    return entry.is_p2p or entry.operation.startswith(("send", "recv"))
 
 
 def _signature(entry: Entry) -> str:
@@ -60,7 +29,7 @@ def _signature(entry: Entry) -> str:
 
 class Flight:
     def __init__(self, dumps: Mapping[int, Dump]) -> None:
-        self.dumps, self._ranks = dumps, {rank: _Rank(dump) for rank, dump in sorted(dumps.items())}
+        self.dumps, self._ranks = dumps, {rank: Backlog(dump) for rank, dump in sorted(dumps.items())}
         self.groups: dict[str, list[int]] = {}
         """In the order of their own ranks, where some dump gives it."""
         for dump in dumps.values():
@@ -96,10 +65,61 @@ class Flight:
         if idle:
             unknown = f"{they(idle, 'is', 'are')} waited for and left no dump, as a rank that has died would not"
             return [Finding(Verdict.UNDECIDED, (), (*not_entered(idle, waits).evidence[:1], unknown))]
-        if complete := [wait for wait in waits if not wait.absent]:
+        return [self._by_order()]
+
+    def _by_order(self) -> Finding:
+        """Everyone who is waited for waits too. A call that is queued behind another may never have begun."""
+        firsts: dict[tuple[str, int], dict[int, Entry]] = {}
+        exchanges: list[Wait] = []
+        for rank, state in self._ranks.items():
+            if state.pending and not (entry := state.pending[0]).is_point_to_point:
+                firsts.setdefault((entry.group, entry.number), {})[rank] = entry
+            for entry in self._leading_exchanges(rank):
+                if wait := self._exchange(rank, entry):
+                    absent = [] if self._is_answered(entry, wait.absent[0]) else wait.absent
+                    exchanges.append(Wait(wait.call, wait.waiting, absent, is_collective=False))
+        waits = {
+            call: Wait(self._name(holders), [*holders], self._short_of(*call, holders), verb="reached")
+            for call, holders in firsts.items()
+        }
+        if complete := [wait for wait in (*waits.values(), *exchanges) if not wait.absent]:
             unknown = "a device or the network is at fault, and dumps hold no counts that say where"
-            return [Finding(Verdict.HARDWARE, (), (str(complete[0]), unknown))]
-        return [deadlock(waits)]
+            return Finding(Verdict.HARDWARE, (), (str(complete[0]), unknown))
+        if not waits and not exchanges:
+            return Finding(Verdict.UNDECIDED, (), ("ranks wait in sends or receives whose peers are not recorded",))
+        circle = deadlock([*waits.values(), *exchanges])
+        if any(state.pending[0].is_point_to_point for state in self._ranks.values() if state.pending):
+            # A missing send looks the same as a receive too many.
+            return Finding(Verdict.UNDECIDED, (), circle.evidence)
+        if skippers := {rank for call, wait in waits.items() for rank in self._skippers(*call, wait)}:
+            line = f"{they(skippers, 'has', 'have')} gone on to a call that the others queued later"
+            return Finding(Verdict.NOT_ENTERED, tuple(sorted(skippers)), (*circle.evidence, line))
+        return circle
+
+    def _short_of(self, group: str, number: int, holders: Mapping[int, Entry]) -> list[int]:
+        """The members that have not entered this collective, or have it queued behind another operation."""
+        queued = self._calls.get((group, number), {}).keys() - holders.keys()
+        return [rank for rank in self.groups[group] if rank in queued or not self._has_entered(rank, group, number)]
+
+    def _skippers(self, group: str, number: int, wait: Wait) -> list[int]:
+        """Those that left this collective out, unless they are the larger party."""
+        skippers = [
+            rank
+            for rank in wait.absent
+            if not self._has_entered(rank, group, number)
+            for entry in self._ranks[rank].pending[:1]
+            if entry.group != group and wait.waiting[0] in self._calls.get((entry.group, entry.number), ())
+        ]
+        return skippers if len(skippers) <= len(wait.waiting) else []
+
+    def _leading_exchanges(self, rank: int) -> list[Entry]:
+        """The sends and receives at the front of its queue, which may be one batch."""
+        return list(takewhile(lambda entry: entry.is_point_to_point, self._ranks[rank].pending))
+
+    def _is_answered(self, entry: Entry, peer: int) -> bool:
+        answer = _PEERS.sub(r"\2<-\1" if "->" in entry.operation else r"\2->\1", entry.operation.split()[-1])
+        theirs = self._leading_exchanges(peer) if peer in self._ranks else []
+        return any(each.group == entry.group and each.operation.endswith(f" {answer}") for each in theirs)
 
     @cached_property
     def _calls(self) -> dict[tuple[str, int], dict[int, Entry]]:
@@ -114,7 +134,8 @@ class Flight:
         """Gloo retires an operation that failed as if it had succeeded. It did not, if a member never entered it."""
         for group, members in self.groups.items():
             states = [self._ranks[rank] for rank in members if rank in self._ranks]
-            fewest = min((state.entered[group] for state in states if group in state.entered), default=0)
+            known = (state for state in states if group in state.entered or state.shows_every_group)
+            fewest = min((state.entered.get(group, 0) for state in known), default=0)
             for state in states:
                 entry = state.collectives.get((group, fewest + 1))
                 if entry and entry.retired and entry.state != "completed" and not state.pending:
@@ -127,7 +148,7 @@ class Flight:
             for group, number in state.completed.items():
                 furthest[group] = max(furthest.get(group, (0, 0)), (number, rank))
         for rank, state in self._ranks.items():
-            for entry in (entry for entry in state.pending[:1] if not _is_point_to_point(entry)):
+            for entry in (entry for entry in state.pending[:1] if not entry.is_point_to_point):
                 number, peer = furthest.get(entry.group, (0, 0))
                 # A peer can finish a rooted collective without this rank, but not the calls after it too.
                 if number >= entry.number + (entry.operation in ("broadcast", "reduce", "gather", "scatter")):
@@ -142,13 +163,18 @@ class Flight:
                 absent = [rank for rank in self.groups[group] if not self._has_entered(rank, group, number)]
                 yield Wait(self._name(holders), waiting, absent)
         for rank, state in self._ranks.items():
-            distinct = {(each.group, each.profiling_name): each for each in state.pending if _is_point_to_point(each)}
-            for entry in distinct.values():
-                peers, members = _PEERS.search(entry.profiling_name), self.groups[entry.group]
-                if peers and rank not in stalled and entry.group in self._ordered and int(peers[2]) < len(members):
-                    peer = members[int(peers[2])]
-                    call = f"a {entry.operation.split()[0]} with {name_ranks([peer])} in group {entry.group}"
-                    yield Wait(call, [rank], [peer], is_collective=False)
+            distinct = {(each.group, each.profiling_name): each for each in state.pending if each.is_point_to_point}
+            if rank not in stalled:
+                yield from filter(None, (self._exchange(rank, entry) for entry in distinct.values()))
+
+    def _exchange(self, rank: int, entry: Entry) -> Wait | None:
+        """The wait in a send or a receive, if its peer is known."""
+        peers, members = _PEERS.search(entry.operation), self.groups[entry.group]
+        if not peers or entry.group not in self._ordered or int(peers[2]) >= len(members):
+            return None
+        peer = members[int(peers[2])]
+        call = f"a {entry.operation.split()[0]} with {name_ranks([peer])} in group {entry.group}"
+        return Wait(call, [rank], [peer], is_collective=False)
 
     def _has_entered(self, rank: int, group: str, number: int) -> bool:
         return rank in self._ranks and self._ranks[rank].entered.get(group, 0) >= number

@@ -18,13 +18,14 @@ class Wait:
     waiting: Sequence[int]
     absent: Sequence[int]
     is_collective: bool = True
+    verb: str = "entered"
 
     def __str__(self) -> str:
         who = f"{they(self.waiting, 'waits', 'wait')} in {self.call}"
         if not self.is_collective:
             return who
         return f"{who}, which {they(self.absent, 'has', 'have') if self.absent else 'every rank has'}" + (
-            " not entered" if self.absent else " entered"
+            f" not {self.verb}" if self.absent else f" {self.verb}"
         )
 
 
