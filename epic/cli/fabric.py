@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +11,25 @@ import click
 
 from epic.cli.labs import lab_settings
 from epic.cli.managing import fabric_options, load_managed, serve_until_stopped, spec_argument
-from epic.cli.options import link_options
+from epic.cli.options import PATH, link_options
+from epic.control.testimony import fresh_directory
 from epic.lab.local import LocalFabric
 
 
 @click.command("fabric")
 @spec_argument
+@click.option(
+    "--records", type=PATH, metavar="DIR", help="Receives the switches' counters. Give the job EPIC_RECORDS=DIR too."
+)
 @link_options
 @fabric_options
-def command(spec: Path | None, **options: Any) -> None:
+def command(spec: Path | None, records: Path | None, **options: Any) -> None:
     """Emulate a fabric on this machine until stopped, with agents for `epicc manager --agents`."""
     managed = load_managed(spec, options)
     with (
         tempfile.TemporaryDirectory(prefix="epicc-") as scratch,
         closing(LocalFabric(managed, lab_settings(options), Path(scratch) / "fabric")) as fabric,
+        fabric.agents.witnessed(fresh_directory(records)) if records else nullcontext(),
     ):
         server = fabric.agents.serve(f"unix:{scratch}/agents")
         try:
