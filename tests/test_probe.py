@@ -95,3 +95,18 @@ def test_watch_names_a_rank_while_the_job_is_stuck(home, tmp_path):
             job.send_signal(signal.SIGINT)
         assert "diagnosis: " in job.communicate(timeout=60)[1]
     assert (said["verdict"], said["ranks"]) == ("hang_not_entered", [3])
+
+
+def test_watch_outlasts_a_pause_between_two_communicators(home, tmp_path):
+    body = """with epic.connect() as comm: comm.barrier()
+time.sleep(4)
+with epic.connect() as comm:
+    comm.rank == 1 and time.sleep(300)
+    comm.barrier()"""
+    command = [*EPICC, "launch", "--ranks", "2", "--records", tmp_path, *program(body)]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as job:
+        try:
+            said = epicc("diagnose", tmp_path, "--watch", "--patience", "1s", status=1).stdout
+        finally:
+            job.send_signal(signal.SIGINT)
+    assert said.startswith("hang, not entered: rank 1\n")

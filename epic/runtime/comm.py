@@ -16,12 +16,16 @@ _c_call = lru_cache(maxsize=1024)(binding.to_c)
 
 
 class Comm:
-    def __init__(self, config: GroupConfig, rank: int, options: Options) -> None:
+    def __init__(self, config: GroupConfig, rank: int, options: Options, record_flags: int = 0) -> None:
         self._library = binding.library()
         self._group = binding.to_c(config)
         self._handle = binding.POINTER()
         c_options = ctypes.byref(binding.to_c(options))
-        status = self._library.epic_open(ctypes.byref(self._group), rank, c_options, ctypes.byref(self._handle))
+        self._library.epic_flag_records(ctypes.c_uint32(record_flags))
+        try:
+            status = self._library.epic_open(ctypes.byref(self._group), rank, c_options, ctypes.byref(self._handle))
+        finally:
+            self._library.epic_flag_records(ctypes.c_uint32(0))
         if status:
             error = self._failure(status)
             self.close()

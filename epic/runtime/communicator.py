@@ -20,6 +20,7 @@ from epic.ir.types import Algorithm, DType, Kind, Operator
 from epic.runtime.arrays import Array, address_of
 from epic.runtime.buffers import View, empty_like, view_of
 from epic.runtime.comm import Comm
+from epic.runtime.records import REFORMED
 
 if TYPE_CHECKING:
     from epic.control.client import Membership
@@ -39,9 +40,9 @@ def checked_timeout(seconds: float) -> float:
     return min(seconds, _LONGEST_TIMEOUT)
 
 
-def _open(membership: Membership) -> Comm:
+def _open(membership: Membership, record_flags: int) -> Comm:
     try:
-        return Comm(membership.config, membership.seat.rank, membership.options)
+        return Comm(membership.config, membership.seat.rank, membership.options, record_flags)
     except BaseException:
         membership.leave()
         raise
@@ -55,10 +56,10 @@ class Communicator:
     many seconds it may go without progress. A CollectiveError ends the communicator; an InputError does not.
     """
 
-    def __init__(self, membership: Membership, root: Communicator | None = None) -> None:
+    def __init__(self, membership: Membership, root: Communicator | None = None, *, record_flags: int = 0) -> None:
         self.rank, self.size = membership.seat.rank, membership.config.ranks
         self._membership, self._timeout = membership, membership.options.timeout_ns / 1e9
-        self._comm, self._root = _open(membership), root
+        self._comm, self._root = _open(membership, record_flags), root
         self._descendants: WeakSet[Communicator] = WeakSet()
         if root:
             root._descendants.add(self)
@@ -144,7 +145,7 @@ class Communicator:
 
     def _reform(self, successor: Membership) -> None:
         old, membership = self._comm, self._membership
-        self._comm, self._membership, self._subgroups = _open(successor), successor, {}
+        self._comm, self._membership, self._subgroups = _open(successor, REFORMED), successor, {}
         old.close()
         membership.leave()
         if membership.is_aborted:

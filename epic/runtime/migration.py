@@ -16,6 +16,7 @@ from epic.control.participant import Participant
 from epic.errors import CollectiveError, EpicError, InputError
 from epic.runtime.communicator import Communicator, checked_timeout
 from epic.runtime.parcel import Parcel, receive
+from epic.runtime.records import REFORMED, TRANSFER
 
 _REPORT_SECONDS = 0.25
 
@@ -94,7 +95,7 @@ def take_over(
         successor = participant.conclude(Stage.LOADED)
         if not successor:
             raise CollectiveError(f"the migration was called off: {participant.progress.reason}")
-        return Communicator(successor), state
+        return Communicator(successor, record_flags=REFORMED), state
 
 
 def _own_host(host: str | int | None) -> str | int:
@@ -123,7 +124,7 @@ def _carry(participant: Participant, stack: ExitStack, transfer: Callable[[Commu
         participant.report(Stage.UNPAIRED)
     if not participant.is_pending or not (admission := participant.progress.admission):
         return None
-    pair = stack.enter_context(Communicator(Membership.admitted(participant.site, admission)))
+    pair = stack.enter_context(Communicator(Membership.admitted(participant.site, admission), record_flags=TRANSFER))
     carrying = pair.submit(transfer, pair)
     stack.callback(lambda: None if carrying.done() else pair.abort())
     while participant.is_pending and not wait([carrying], _REPORT_SECONDS).done:

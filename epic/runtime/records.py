@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import struct
 import tempfile
@@ -17,6 +18,8 @@ from epic.ir.program import MAX_RANKS
 MAGIC, VERSION, SUFFIX = b"EPICPRB\n", 1, ".probe"
 UNKNOWN, UNFINISHED = (1 << 32) - 1, (1 << 64) - 1
 CLOSED, LEFT_SWITCHES = 1, 2
+TRANSFER, REFORMED = 1 << 16, 1 << 17
+"""Flags for a part in a migration: the pair that carries a rank's state, and the job's group after it."""
 RANKS_NAMED = 8
 HEADER = struct.Struct("<8s12I7Q36s36sI4x384s")
 RECORD = np.dtype(
@@ -92,6 +95,19 @@ class Header(NamedTuple):
 def default_home() -> Path:
     """Holds a directory for each job that was not told where to keep its records."""
     return Path(os.environ.get("TMPDIR") or tempfile.gettempdir()) / f"epicc-records-{os.geteuid()}"
+
+
+def is_held(path: Path) -> bool:
+    """Whether its process still lives. A process locks its open communicators' files, and the last that it closed."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def _read(path: Path | str, offset: int, size: int) -> bytes:

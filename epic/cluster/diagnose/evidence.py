@@ -13,6 +13,7 @@ from epic.cluster.diagnose.flight import Flight
 from epic.cluster.diagnose.hangs import find_hangs
 from epic.cluster.diagnose.job import Communicator, Seat, assemble, read_seat
 from epic.cluster.diagnose.links import Links, check_testimony
+from epic.cluster.diagnose.moves import present_seats
 from epic.cluster.diagnose.slowness import find_slowness
 from epic.control.testimony import TESTIMONY_FILE, TESTIMONY_VERSION, Testimony
 from epic.errors import InputError
@@ -42,6 +43,7 @@ class Evidence:
     prefixes: set[str] = field(default_factory=set)
     named: set[int] = field(default_factory=set)
     """The ranks whose files are named as the dumps are, whether or not they can be read."""
+    notes: list[str] = field(default_factory=list)
 
 
 class NoRecords(InputError):
@@ -66,9 +68,9 @@ def read_evidence(path: Path) -> Evidence:
         except OSError as error:
             evidence.problems.append(f"{each.name} cannot be read: {error.strerror}")
     evidence.named = {name[1] for name in map(split_name, paths) if name and name[0] in evidence.prefixes}
-    evidence.communicators = assemble(seats, evidence.problems)
+    evidence.communicators = assemble(present_seats(seats, evidence.notes), evidence.problems)
     if not evidence.communicators and not evidence.dumps:
-        reasons = "".join(f"\n  {printable(problem)}" for problem in evidence.problems[:_PROBLEMS_SHOWN])
+        reasons = "".join(f"\n  {printable(each)}" for each in evidence.notes + evidence.problems[:_PROBLEMS_SHOWN])
         raise NoRecords(f"{path} holds no probe records and no Flight Recorder dumps{reasons}")
     return evidence
 
@@ -117,7 +119,7 @@ def diagnose(evidence: Evidence, thresholds: Thresholds | None = None) -> Diagno
     return Diagnosis(
         tuple(hangs + [each for each in decided if each not in hangs] if decided else findings),
         f"{scope}{counted(calls, 'call')}, {sources}",
-        tuple(_notes(communicators)),
+        (*evidence.notes, *_notes(communicators)),
         tuple(problems),
     )
 

@@ -13,7 +13,16 @@ from epic.cluster.diagnose.findings import name_ranks
 from epic.errors import InputError
 from epic.ir.types import Algorithm, DType, Kind, Operator
 from epic.lower.queue_pairs import GROUP_QPN_SHIFT
-from epic.runtime.records import UNFINISHED, UNKNOWN, Header, Records, read_addresses, read_header, read_records
+from epic.runtime.records import (
+    REFORMED,
+    UNFINISHED,
+    UNKNOWN,
+    Header,
+    Records,
+    read_addresses,
+    read_header,
+    read_records,
+)
 
 _KINDS, _TYPES, _OPERATORS, _ALGORITHMS = tuple(Kind), tuple(DType), tuple(Operator), tuple(Algorithm)
 
@@ -130,9 +139,15 @@ def _addresses(seat: Seat) -> list[int]:
 
 
 def _job_ranks(communicators: Sequence[Communicator]) -> dict[int, int]:
-    """By address: what the launcher called the process, or else its place in the largest communicator."""
-    addresses = dict.fromkeys(address for each in communicators for address in each.addresses)
+    """By address: what the launcher called the process, or else its place in the largest communicator.
+
+    A replacement has the rank that it took over, whatever the launcher called it.
+    """
+    reformed = [each for each in communicators if each.seats[0].header.flags & REFORMED]
+    addresses = dict.fromkeys(address for each in (*reformed, *communicators) for address in each.addresses)
     places = {address: place for place, address in enumerate(addresses)}
+    if reformed:
+        return places
     told = {seat.header.address: seat.header.job_rank for each in communicators for seat in each.seats}
     numbers = places | told
     return numbers if UNKNOWN not in told.values() and len(set(numbers.values())) == len(numbers) else places

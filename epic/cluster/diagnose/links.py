@@ -30,6 +30,9 @@ class Links:
             for name in ("sent", "received", "moved")
         )
         self._is_counted = (self._sent[-1:] != UNCOUNTED).any(0) & (self._received[-1:] != UNCOUNTED).any(0)
+        # What was sent to a worker that has left, or to a spare that died, is no loss of the job's.
+        outsiders = self._hosts.keys() - self.ranks.keys()
+        self._is_counted &= np.array([outsiders.isdisjoint((hop.source, hop.target)) for hop in self._hops], bool)
         gap = np.maximum(self._sent, 0) - np.maximum(self._received, 0)
         # What never arrives is lost. The rest of the gap was on its way.
         self._lost = np.maximum(0, np.minimum.accumulate((gap + moved)[::-1])[::-1])

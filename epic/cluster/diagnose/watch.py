@@ -8,7 +8,7 @@ from pathlib import Path
 
 from epic.cluster.diagnose.evidence import Evidence, NoRecords, Thresholds, diagnose, read_evidence
 from epic.cluster.diagnose.findings import Diagnosis, Verdict
-from epic.runtime.records import CLOSED
+from epic.runtime.records import CLOSED, SUFFIX, is_held
 
 _INTERVAL_SECONDS = 0.5
 _START_SECONDS = 60.0
@@ -18,7 +18,8 @@ _LOOKS_TO_SETTLE = 3
 def watch(path: Path, thresholds: Thresholds) -> Iterator[tuple[Evidence, Diagnosis]]:
     """Each look, until two in a row find the same fault, or the job has ended. It waits a minute for one to start.
 
-    A live rank's record changes a hundred times a second, also between calls.
+    A live rank's record changes a hundred times a second, also between calls. One that has closed all its
+    communicators may open another, so the job has ended only when its processes have.
     """
     changed, pulse, headline, still = time.monotonic(), None, "", 0
     most = 0
@@ -38,9 +39,12 @@ def watch(path: Path, thresholds: Thresholds) -> Iterator[tuple[Evidence, Diagno
             if len(headers) == most or not evidence.problems or any(each.ranks for each in diagnosis.findings):
                 yield evidence, diagnosis
             changed, still = (changed, still + 1) if headers == pulse else (time.monotonic(), 0)
-            is_closed = all(header.flags & CLOSED for header in headers) and still >= _LOOKS_TO_SETTLE
+            if all(header.flags & CLOSED for header in headers):
+                has_ended = still >= _LOOKS_TO_SETTLE and not any(map(is_held, path.glob(f"*{SUFFIX}")))
+            else:
+                has_ended = still > 0 and time.monotonic() - changed > thresholds.patience
             is_fault = diagnosis.verdict not in (Verdict.HEALTHY, Verdict.UNDECIDED) and diagnosis.headline == headline
-            if is_fault or is_closed or (still and time.monotonic() - changed > thresholds.patience):
+            if is_fault or has_ended:
                 return
             pulse, headline = headers, diagnosis.headline
         time.sleep(_INTERVAL_SECONDS)

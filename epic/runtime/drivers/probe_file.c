@@ -28,6 +28,11 @@ typedef struct probe_file {
     char directory[PATH_MAX - NAME_BYTES], path[PATH_MAX];
 } probe_file;
 
+static _Thread_local uint32_t opening_flags;
+static _Atomic(epic_probe *) last_closed;
+
+void epic_flag_records(uint32_t flags) { opening_flags = flags; }
+
 /* Records that nobody came for: those of a job that failed, or ended without closing. A live rank's are locked. */
 static void remove_if_stale(int job, const char *name)
 {
@@ -121,6 +126,7 @@ static bool map_file(probe_file *self, const epic_rank *rank, const epic_counter
         probe_start(&self->probe, page, rank, counters);
         page->header.opened_wall_ns = (uint64_t)wall.tv_sec * 1000000000u + (uint64_t)wall.tv_nsec;
         page->header.job_rank = job_rank();
+        page->header.flags |= opening_flags;
         /* Queue-pair numbers go round, so a job that opens communicators for ever does not fill the disk. */
         uint32_t address = page->header.address;
         snprintf(self->path, sizeof self->path, "%s/%u.%u.%u.%u-%x.probe", self->directory, address >> 24,
@@ -163,8 +169,11 @@ void probe_file_close(epic_probe *probe)
         probe->page->header.flags |= PROBE_CLOSED;
         if (self->is_temporary && !probe->page->header.failure && !unlink(self->path))
             rmdir(self->directory);
+        else
+            probe = atomic_exchange(&last_closed, probe);
     }
-    probe_file_leave(probe);
+    if (probe)
+        probe_file_leave(probe);
 }
 
 void probe_file_leave(epic_probe *probe)
