@@ -76,7 +76,8 @@ def test_a_fabric_that_runs_by_itself_is_a_witness(records, tmp_path):
     records.mkdir()
     (records / "earlier.probe").touch()
     with service("fabric", spec, "--records", records) as (fabric, agents):
-        manager = service("manager", spec, "--mode", "translated", "--agents", agents, "--listen", "127.0.0.1:0")
+        options = "--mode", "translated", "--agents", agents, "--state", tmp_path / "state"
+        manager = service("manager", spec, *options, "--listen", "127.0.0.1:0")
         with manager as (_, address), job(address, "a") as comms:
             add_rightly(comms, 0)
             hang_without(1, comms)
