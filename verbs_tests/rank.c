@@ -75,7 +75,7 @@ static void execute(epic_comm *comm)
     free(call), free(input), free(size), free(output);
 }
 
-#define PATHS 4
+#define PATHS 8
 
 int main(int argc, char **argv)
 {

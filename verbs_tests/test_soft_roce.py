@@ -135,7 +135,7 @@ def before_and_after_a_cut(image, plan, pcap):
 def test_flowcells_carry_the_dscp_and_leave_a_link_that_is_cut(image, tmp_path):
     spec = """
     fabric racks = clos(leaves = 3, hosts = 1, spines = 4)
-    group workers = host[*] { multipath = cells, paths = 4, dscp = 26 }
+    group workers = host[*] { multipath = cells, paths = 8, dscp = 26 }
     collective total = allreduce(sum) of int32[400009] over workers
     """
     plan, pcap = planned(spec, mode="host"), tmp_path / "links.pcap"
