@@ -38,16 +38,18 @@ static void catch_up(dcqcn *self, uint64_t period, uint64_t now)
     }
 }
 
-bool dcqcn_on_congestion(dcqcn *self, double depth, uint64_t link_rate, uint64_t now)
+bool dcqcn_on_congestion(dcqcn *self, dcqcn_temper temper, uint64_t link_rate, uint64_t now)
 {
     uint64_t period = dcqcn_period_ns(link_rate);
     catch_up(self, period, now);
-    if (self->rate == 0)
-        self->rate = self->alpha = 1;
-    else if (now - self->last_cut < period - period / 8) /* Notifications a period apart arrive with some jitter. */
+    if (self->rate == 0) {
+        self->rate = 1;
+        self->alpha = temper.first_alpha;
+    } else if (now - self->last_cut < period - period / 8) { /* Notifications a period apart arrive with some jitter. */
         return false;
+    }
     self->target = self->rate;
-    self->rate *= 1 - depth * self->alpha / 2;
+    self->rate *= 1 - temper.depth * self->alpha / 2;
     self->rate = self->rate > LOWEST_RATE ? self->rate : LOWEST_RATE;
     self->alpha += GAIN * (1 - self->alpha);
     self->calm_periods = 0;

@@ -18,8 +18,13 @@ uint64_t dcqcn_period_ns(uint64_t link_rate);
 
 static inline bool dcqcn_is_limiting(const dcqcn *self) { return self->rate > 0 && self->rate < 1; }
 
-/* Returns whether the rate was cut. A `depth` of 1 is DCQCN's usual cut. */
-bool dcqcn_on_congestion(dcqcn *self, double depth, uint64_t link_rate, uint64_t now);
+/* Both are 1 in plain DCQCN. */
+typedef struct dcqcn_temper {
+    double depth, first_alpha;
+} dcqcn_temper;
+
+/* Returns whether the rate was cut. */
+bool dcqcn_on_congestion(dcqcn *self, dcqcn_temper temper, uint64_t link_rate, uint64_t now);
 
 /* Accounts for a packet, and moves `next_send`. */
 void dcqcn_on_send(dcqcn *self, uint64_t link_rate, uint32_t payload, uint64_t now);

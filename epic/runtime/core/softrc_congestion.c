@@ -2,18 +2,21 @@
 #include "softrc_state.h"
 
 #define SWITCH_QPN_BIT (1u << 23)
-#define TREE_CUT_DEPTH 0.35 /* A step crosses each link both ways, so a tree is cut twice as often, and its alpha is higher. */
 #define CNP_DSCP 48 /* Where switches are usually set to give strict priority. */
+
+/* A step crosses each link both ways, so a tree is cut twice as often. And its first marks are often its own doing:
+ * ranks that share a link send their windows at once, but then no more than it carries. */
+static const dcqcn_temper plain = {1, 1}, on_a_tree = {.depth = 0.35, .first_alpha = 0.25};
 
 static bool is_enabled(const softrc *rc) { return rc->settings.traffic_class & ROCE_ECN_CAPABLE && rc->settings.link_rate; }
 
-static void slow_down(softrc *rc, softrc_queue *queue, double depth, uint64_t now)
+static void slow_down(softrc *rc, softrc_queue *queue, dcqcn_temper temper, uint64_t now)
 {
     if (is_enabled(rc))
-        rc->settings.counters->rate_cuts += dcqcn_on_congestion(&queue->congestion.pace, depth, rc->settings.link_rate, now);
+        rc->settings.counters->rate_cuts += dcqcn_on_congestion(&queue->congestion.pace, temper, rc->settings.link_rate, now);
 }
 
-void softrc_on_notification(softrc *rc, softrc_queue *queue, uint64_t now) { slow_down(rc, queue, 1, now); }
+void softrc_on_notification(softrc *rc, softrc_queue *queue, uint64_t now) { slow_down(rc, queue, plain, now); }
 
 void softrc_on_mark(softrc *rc, softrc_queue *queue, uint64_t now)
 {
@@ -23,7 +26,7 @@ void softrc_on_mark(softrc *rc, softrc_queue *queue, uint64_t now)
         congestion->holds_mark = true;
     } else if (queue->spec.connection.peer_qpn & SWITCH_QPN_BIT) {
         /* A switch has no rate of its own to cut. In lock step, a rank that slows down slows the whole tree. */
-        slow_down(rc, queue, TREE_CUT_DEPTH, now);
+        slow_down(rc, queue, on_a_tree, now);
     } else if (is_enabled(rc) && now >= congestion->next_notification) {
         congestion->owes_notification = true;
         congestion->next_notification = now + dcqcn_period_ns(rc->settings.link_rate);

@@ -27,8 +27,10 @@ static uint64_t staggered(const softrc *rc, const softrc_queue *queue, uint64_t 
 static uint64_t planned_timeout(const softrc *rc, const softrc_queue *queue)
 {
     uint64_t planned = queue->spec.connection.retransmit_ns;
-    double rate = queue->congestion.pace.rate;
-    return rate > 0 ? (uint64_t)((double)planned / rate) + 2 * dcqcn_period_ns(rc->settings.link_rate) : planned;
+    const dcqcn *pace = &queue->congestion.pace;
+    if (pace->rate == 0)
+        return planned;
+    return (uint64_t)((double)planned / pace->rate + 2 * pace->alpha * (double)dcqcn_period_ns(rc->settings.link_rate));
 }
 
 static void arm_timer(const softrc *rc, softrc_queue *queue, uint64_t now)
