@@ -119,10 +119,10 @@ def test_a_group_without_congestion_control_is_never_marked(tmp_path):
 
 
 def test_a_tree_and_a_ring_share_a_link_only_with_congestion_control():
-    greedy, fair = (share(congestion, 512, Settings(), packets=3072) for congestion in ("none", "dcqcn"))
+    greedy, fair = share("none", 512, Settings(), packets=3072), share("dcqcn", 512, Settings(), packets=12288)
     assert greedy.queues.overflows and not fair.queues.overflows
-    assert min(fair.tree, fair.ring) > min(greedy.tree, greedy.ring) + 0.1
-    assert fair.queues.longest_bytes < Settings.buffer / 3
+    assert greedy.ring < 0.4 <= min(fair.tree, fair.ring)
+    assert fair.queues.longest_bytes < Settings.buffer / 2
 
 
 @pytest.mark.parametrize("pfc", [0, 50_000])

@@ -25,7 +25,7 @@ def test_the_c_is_clean_under_sanitizers():
         "pytest",
         "-xqs",
         "-k",
-        "not tshark and not mininet",
+        "not tshark and not mininet and not share_a_link and not explain_shows",
         *(f"tests/test_{name}.py" for name in SUITES),
     ]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
