@@ -278,6 +278,8 @@ void rank_progress(epic_rank *self, uint64_t now)
 
 uint64_t rank_next_work(const epic_rank *self)
 {
+    if (self->group->traffic.paths <= 1)
+        return rank_deadline(self);
     return smaller(rank_deadline(self), smaller(circle_links_deadline(&self->everyone), circle_links_deadline(&self->leaders)));
 }
 

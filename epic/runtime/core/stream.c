@@ -3,7 +3,7 @@
 #include "bytes.h"
 
 #define FIRST_SOURCE_PORT 0xC000u
-#define SOURCE_PORT_STRIDE 0x27F1u /* Ports that differ in many bits, since switches hash linearly. */
+#define SOURCE_PORT_STRIDE 0x27F1u /* Ports that differ in many bits, since switches hash linearly. `trace` mirrors it. */
 
 uint32_t stream_queue_specs(const stream_spec *spec, epic_queue_spec *queues)
 {
