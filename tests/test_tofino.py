@@ -18,6 +18,9 @@ from tests.frames import has_valid_icrc
 from tests.support import EXAMPLES, ROUGH, compile_text, epicc, need, run_right
 
 TARGETS = pytest.mark.parametrize("target", ["tofino", "tofino2"])
+MODES = pytest.mark.parametrize(
+    ("target", "mode"), [("tofino", "translated"), ("tofino2", "translated"), ("tofino2", "augmented")]
+)
 SUM = "collective c = allreduce(sum) of int32[64Ki] over g"
 SIX = {
     "allreduce(sum) of int32[1001] over g": 16,
@@ -65,11 +68,11 @@ def test_resends_do_not_swamp_the_recirculation_port():
     assert run_right(bundle, faults=Faults(0.01, 0.02, 0.02))["c"].retransmissions < 400_000
 
 
-@TARGETS
+@MODES
 @pytest.mark.parametrize("collective", SIX)
-def test_the_switches_do_each_collective_once_whatever_is_lost(collective, target, switches):
+def test_the_switches_do_each_collective_once_whatever_is_lost(collective, target, mode, switches):
     text = RACKS.format(*[target] * 3) + f"collective c = {collective}"
-    bundle = compile_text(text, mode="translated")
+    bundle = compile_text(text, mode=mode)
     run_right(bundle, faults=ROUGH)
     (tree,) = bundle.plan.groups[0].trees
     for name, children in tree.children().items():
@@ -77,41 +80,59 @@ def test_the_switches_do_each_collective_once_whatever_is_lost(collective, targe
         assert counts == [SIX[collective] * each for each in (len(children) - 1, 1, name != tree.root)]
 
 
-@TARGETS
-def test_the_model_checker_passes_each_collective(target, tmp_path):
+@MODES
+def test_the_model_checker_passes_each_collective(target, mode, tmp_path):
     collectives = "".join(f"\ncollective c{index} = {each}" for index, each in enumerate(SIX))
     (tmp_path / "six.epic").write_text("group g = 6 ranks" + collectives)
     bounds = "--ranks", 2, "--window", 1, "--faults", 1, "--payload", 256
-    done = epicc("verify", tmp_path / "six.epic", "--target", target, "--mode", "translated", *bounds, "--json")
+    done = epicc("verify", tmp_path / "six.epic", "--target", target, "--mode", mode, *bounds, "--json")
     cases = json.loads(done.stdout)["cases"]
     assert [call["algorithm"] for case in cases for call in case["calls"]] == ["tree"] * len(SIX)
-    assert all(case["verdict"] == "ok" and case["switches"] == {"switch0": "translated"} for case in cases)
+    assert all(case["verdict"] == "ok" and case["switches"] == {"switch0": mode} for case in cases)
 
 
-@pytest.mark.parametrize("kinds", [("bmv2", "tofino", "tofino2"), ("tofino", "bmv2", "tofino2")])
-def test_tofino_and_bmv2_share_a_tree(kinds):
+@MODES
+def test_the_model_checker_passes_a_reduce_below_bmv2(target, mode, tmp_path):
+    """There the parent sends only a header, and a resend must be the same."""
+    text = RACKS.format("bmv2", target, target).replace("window = 4", "payload = 256")
+    (tmp_path / "racks.epic").write_text(text + "collective c = reduce(sum) of int32[640] over g to 5")
+    bounds = "--ranks", 2, "--window", 1, "--faults", 1
+    (case,) = json.loads(epicc("verify", tmp_path / "racks.epic", "--mode", mode, *bounds, "--json").stdout)["cases"]
+    assert case["verdict"] == "ok" and len(case["switches"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("kinds", "mode"),
+    [
+        (("bmv2", "tofino", "tofino2"), "translated"),
+        (("tofino", "bmv2", "tofino2"), "translated"),
+        (("bmv2", "tofino2", "bmv2"), "augmented"),
+        (("tofino2", "bmv2", "tofino2"), "augmented"),
+    ],
+)
+def test_tofino_and_bmv2_share_a_tree(kinds, mode):
     collectives = "\n".join(f"collective c{index} = {each}" for index, each in enumerate(SIX))
-    bundle = compile_text(RACKS.format(*kinds).replace("window = 4", "payload = 256") + collectives, mode="translated")
+    bundle = compile_text(RACKS.format(*kinds).replace("window = 4", "payload = 256") + collectives, mode=mode)
     assert len(bundle.plan.groups[0].trees[0].aggregators) == 3
     run_right(bundle, faults=ROUGH)
 
 
-@TARGETS
-def test_groups_keep_to_their_own_slots_and_pipes(target, switches):
+@MODES
+def test_groups_keep_to_their_own_slots_and_pipes(target, mode, switches):
     text = f"""fabric f {{ switch s {{ pipes = 2 }}  host h[5]
         link h[0:2] -- s  link h[2:5] -- s {{ right_port = {29 if target == "tofino" else 13} }} }}
         group g = h[0:3] {{ window = 2 }}  group other = h[1:5] {{ payload = 16 }}
         {SUM.replace("64Ki", "640")}  collective d = allreduce(max) of int32[400] over other"""
-    run_right(compile_text(text, target=target, mode="translated"), faults=ROUGH)
+    run_right(compile_text(text, target=target, mode=mode), faults=ROUGH)
     assert switches["s"].read("events", Event.COMPLETED) == [10, 100, 0, 0]
 
 
-@TARGETS
-def test_scapy_and_tshark_accept_every_frame(target, tmp_path):
+@MODES
+def test_scapy_and_tshark_accept_every_frame(target, mode, tmp_path):
     need(tools=["tshark"])
     text = f"""fabric f = clos(pods = 2, leaves = 2, hosts = 2, spines = 2, cores = 2)
         group g = host[*]  {SUM.replace("64Ki", "70")}  collective b = barrier over g"""
-    run_right(compile_text(text, target=target, mode="translated"), faults=ROUGH, pcap=tmp_path / "all.pcap")
+    run_right(compile_text(text, target=target, mode=mode), faults=ROUGH, pcap=tmp_path / "all.pcap")
     with RawPcapReader(str(tmp_path / "all.pcap")) as reader:
         frames = [frame for frame, _ in reader]
     assert len(frames) > 100 and all(map(has_valid_icrc, frames))
@@ -181,7 +202,7 @@ def test_too_many_connections_are_refused_at_their_group():
 )
 def test_front_panel_ports(kind, port, device_port, label, gbps):
     text = f"fabric f {{ switch s : {kind}  host h  link h -- s {{ right_port = {port} }} }}\ngroup g = h\n{SUM}"
-    (binding,) = json.loads(compile_text(text).files["switch/s.entries.json"])["ports"]
+    binding, *_ = json.loads(compile_text(text).files["switch/s.entries.json"])["ports"]
     assert binding == {"number": port, "device_port": device_port, "label": label, "gbps": gbps}
 
 

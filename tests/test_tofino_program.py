@@ -154,6 +154,28 @@ def marks(bench, arrival, ecn=CAPABLE):
     return [Ether(frame)[IP].tos & 3 for frame in frames]
 
 
+@pytest.mark.parametrize("lanes", [1, 64])
+@pytest.mark.parametrize("marked", [None, 0, 1, 3, "parent"])
+def test_a_mark_on_any_packet_of_a_step_reaches_every_rank(leaf, marked, lanes):
+    steps = [child.step(0, ONE * lanes) for child in leaf.children]
+    up, down = (CAPABLE if marked in unseen else MARKED for unseen in ((None, "parent"), (None,)))
+    sent = [marks(leaf, step, MARKED if index == marked else CAPABLE) for index, step in enumerate(steps)]
+    assert sent == [[], [], [], [up]] and marks(leaf, steps[0]) == [up]
+    assert marks(leaf, leaf.parent.step(0, TWO * lanes), MARKED if marked == "parent" else CAPABLE) == [down] * 4
+    assert marks(leaf, steps[2]) == [down]
+
+
+def test_a_mark_stays_with_its_step(pair):
+    a, b = pair.children
+    marks(pair, a.step(0, ONE), MARKED)
+    assert marks(pair, b.step(0, ONE)) == [MARKED] * 2
+    # The same slot each time, and at last the same tag. A late duplicate neither brings a mark nor clears one.
+    for psn, ecn in ((2, CAPABLE), (1 << 16, CAPABLE), (2 << 16 | 2, MARKED)):
+        marks(pair, a.step(psn, ONE), ecn)
+        assert marks(pair, b.step(0, ONE), MARKED + CAPABLE - ecn) == []
+        assert marks(pair, b.step(psn, ONE)) == [ecn] * 2
+
+
 @pytest.mark.parametrize("ecn", [CAPABLE, MARKED])
 def test_a_result_keeps_the_class_of_the_packet_that_completes_it(pair, ecn):
     a, b = pair.children
@@ -169,10 +191,17 @@ def test_a_late_result_is_not_taken_for_that_of_a_later_step(leaf):
     assert leaf(leaf.parent.step(1 << 16, THREE)) == [(child.port, THREE) for child in leaf.children]
 
 
+def test_a_result_of_another_call_is_never_handed_out(leaf):
+    for child in leaf.children:
+        leaf(child.step(0, ONE))
+    assert leaf(leaf.parent.step(0, TWO, check=1)) == leaf(leaf.children[0].step(0, ONE)) == []
+
+
 def test_a_header_only_result_is_passed_down(leaf):
     for child in leaf.children:
         leaf(child.step(0, ONE * 64, receiver=7))
     assert leaf(leaf.parent.step(0, b"", size=256, receiver=7)) == [(child.port, b"") for child in leaf.children]
+    assert leaf(leaf.children[1].step(0, ONE * 64, receiver=7)) == [(leaf.children[1].port, b"")]
 
 
 def test_each_of_256_replicas_has_a_valid_icrc_and_a_port_that_decodes(target):

@@ -26,7 +26,7 @@ def test_the_examples_compile(spec, target, tmp_path):
     done = epicc("compile", path, "--target", target, "--check", "--json", "-o", tmp_path)
     (usage,) = (check["usage"] for check in json.loads(done.stdout)["checks"] if check["compiler"] == "p4c-barefoot")
     assert 0 < usage["stages"][0] <= usage["stages"][1]
-    assert usage["stateful_alus"][0] == tofino.LANES_PER_LAP + 3
+    assert usage["stateful_alus"][0] == tofino.LANES_PER_LAP + {"tofino": 4, "tofino2": 9}[target]
 
 
 def test_the_most_memory_that_lowering_allows_compiles(target):

@@ -7,12 +7,16 @@ from dataclasses import replace
 from ipaddress import IPv4Address
 from types import SimpleNamespace
 
+import pytest
+
+import epic
 from epic.ir import tofino
 from epic.ir.entries import MulticastGroup, Replica, SwitchEntries, TableEntry
 from epic.lab import simulator
+from epic.lab.settings import Faults
 from epic.lab.switches import build_programs
 from epic.softswitch.switch import EmbeddedSwitch
-from tests.support import run_right
+from tests.support import EXAMPLES, run_right
 from tofino_tests.driver import client
 
 
@@ -38,17 +42,22 @@ def installed(tables, bindings):
     ]
     enabled = {key["$DEV_PORT"] for key, _, data in tables["$PORT"].rows if data["$PORT_ENABLE"]}
     looped = [key["dev_port"] for key, _, data in tables["tf1.pktgen.port_cfg"].rows if data["recirculation_enable"]]
-    ports = [binding for binding in bindings if binding.device_port in enabled]
+    ports = [binding for binding in bindings if binding.device_port in enabled or not binding.label]
     return SwitchEntries(tables=entries, multicast=groups, ports=ports, recirculation=looped)
 
 
-def test_collectives_run_on_what_the_script_installs_however_the_board_is_wired(pod, compiled, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("target", "mode"), [("tofino", "translated"), ("tofino2", "translated"), ("tofino2", "augmented")]
+)
+def test_collectives_run_on_what_the_script_installs_however_wired(target, mode, compiled, tmp_path, monkeypatch):
+    pod = epic.compile(EXAMPLES / "pod.epic", target=target, mode=mode)
     pod.write(tmp_path)
     schema, switches = json.loads((compiled / "bfrt.json").read_text()), {}
     for name, program in build_programs(pod).items():
         # Neighbouring cages are in different pipes, and not in those that the compiler assumed.
         bindings = [
-            replace(each, device_port=each.number % 4 * 128 + 8 * each.number) for each in pod.entries(name).ports
+            replace(each, device_port=each.number % 4 * 128 + 8 * each.number) if each.label else each
+            for each in pod.entries(name).ports
         ]
         module, tables = client(schema, {each.label: each.device_port for each in bindings})
         monkeypatch.setitem(sys.modules, "bfrt_grpc", SimpleNamespace(client=module))
@@ -56,8 +65,9 @@ def test_collectives_run_on_what_the_script_installs_however_the_board_is_wired(
         monkeypatch.setattr(sys, "argv", ["", str(tmp_path / "switch" / f"{name}.entries.json")])
         for _ in range(2):
             script = runpy.run_path(str(tmp_path / "switch" / "setup_tofino.py"), run_name="__main__")
-        assert set(script["TABLES"]) == tofino.TABLE_SIZES.keys()
+        chip = tofino.CHIPS[pod.plan.fabric.switches[0].kind]
+        assert set(script["TABLES"] + script["AUGMENTED_TABLES"] * chip.is_augmented) == chip.table_sizes.keys()
         switches[name] = EmbeddedSwitch(program)
         switches[name].install(installed(tables, bindings))
     monkeypatch.setattr(simulator, "start_switches", lambda _: switches)
-    run_right(pod)
+    run_right(pod, faults=Faults(loss=0.001))

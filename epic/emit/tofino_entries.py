@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from epic.emit import tofino_icrc
-from epic.emit.tofino_p4 import PROGRESS_FULL, Lap, Recipient
+from epic.emit.tofino_p4 import PROGRESS_FINAL, PROGRESS_FULL, Lap, Recipient
 from epic.ir import ecmp, tofino, wire
-from epic.ir.entries import MulticastGroup, Replica, SwitchEntries, TableEntry, Value
+from epic.ir.entries import MulticastGroup, PortBinding, Replica, SwitchEntries, TableEntry, Value
 from epic.ir.plan import Aggregator, Plan, Tree
-from epic.ir.tofino_ports import Panel, circuit
+from epic.ir.tofino_ports import Circuit, Panel, circuit
 from epic.ir.topology import Topology
+from epic.ir.types import Mode
 
 _EPOCHS = 0xFFFF  # 16 bits, without the 0 that registers start with.
 
@@ -28,10 +29,31 @@ class _End(NamedTuple):
         return self.qpn & ~wire.SWITCH_QPN_BIT
 
 
+def _sealing_pipes(pipes: Circuit, mode: Mode) -> dict[Recipient, int]:
+    if mode is Mode.TRANSLATED:
+        return {
+            Recipient.SENDER: pipes.seals_answers,
+            Recipient.PARENT: pipes.seals_up,
+            Recipient.CHILDREN: pipes.seals_down,
+        }
+    resends = dict.fromkeys((Recipient.RESTART, Recipient.RESEND), pipes.seals_answers)
+    return resends | {Recipient.PARENT_AND_ACK: pipes.seals_up, Recipient.CHILDREN_AND_ACK: pipes.seals_down}
+
+
+def _epoch(tree: Tree) -> int:
+    return (tree.epoch - 1) % _EPOCHS + 1
+
+
+def _order(psn: int) -> int:
+    """As the P4 holds a PSN: in the top bits of a word."""
+    return psn % wire.PSN_MODULUS << 8
+
+
 class TofinoWriter:
     def __init__(self, plan: Plan, topology: Topology, switch: str, entries: SwitchEntries) -> None:
         self._plan, self._topology, self._switch, self._panel = plan, topology, switch, Panel(topology, switch)
         self._pipes, self._entries = range(topology.switches[switch].pipes), entries
+        self._chip = tofino.CHIPS[topology.switches[switch].kind]
 
     def write_routing(self, macs: dict[str, str]) -> None:
         """What the switch needs whichever trees it is in."""
@@ -41,6 +63,8 @@ class TofinoWriter:
             self._entries.ports.append(self._panel.binding(port))
             ends: dict[str, Value] = {"source": macs[self._switch], "destination": macs[port.peer]}
             self._add("neighbours.macs", {"port": self._panel.device_port(port.number)}, "set_macs", **ends)
+        if self._chip.generator_port is not None:
+            self._entries.ports.append(PortBinding(wire.PROCESSOR_PORT, self._chip.generator_port, "", 0))
 
     def _add(self, table: str, match: dict[str, Value], action: str, **parameters: Value) -> None:
         self._entries.tables.append(TableEntry(table, match, action, parameters))
@@ -65,14 +89,18 @@ class TofinoWriter:
         up = next((edge for edge in tree.edges if edge.child == self._switch), None)
         ends = [_End(edge.parent_qpn, edge.child_qpn, edge.path[::-1], True) for edge in children]
         ends += [_End(up.child_qpn, up.parent_qpn, up.path, False)] if up else []
-        pipes = circuit(self._topology, children, up, tree.payload)
+        is_augmented = node.mode is Mode.AUGMENTED
+        pipes = circuit(self._topology, children, up, tree.payload, is_augmented=is_augmented)
         home_port = self._panel.recirculation_port(pipes.home)
 
         for index, end in enumerate(ends):
-            slots = {"tree": tree_id, "epoch": (tree.epoch - 1) % _EPOCHS + 1, "slot_mask": tree.slots - 1}
+            slots = {"tree": tree_id, "epoch": _epoch(tree), "slot_mask": tree.slots - 1}
             slots |= {"first_slot": node.first_slot, "first_arrival": node.first_arrival + index * tree.slots}
-            child = {"edge": end.edge, "is_first": int(index == 0)} if end.is_child else {}
-            self._endpoints(end, home_port, slots | child)
+            slots |= {"edge": end.edge} | ({"is_augmented": int(is_augmented)} if self._chip.is_augmented else {})
+            self._endpoints(end, home_port, slots | ({"is_first": int(index == 0)} if end.is_child else {}))
+            if is_augmented:
+                self._generator_endpoints(end, home_port, slots)
+                self._augment(end, tree, home_port)
         stand_in, solutions = tofino_icrc.solve([self._connection(end) for end in ends])
         for end, free in zip(ends, solutions, strict=True):
             peer = {"source": self._plan.addresses[self._switch], "peer": self._plan.addresses[end.path[-1]]}
@@ -82,16 +110,20 @@ class TofinoWriter:
             self._add("send.ports", {"edge": end.edge}, "leave_by", port=self._port(end))
         replicas = [Replica(self._port(end), end.edge) for end in ends if end.is_child]
         self._entries.multicast.append(MulticastGroup(tree_id, replicas))
+        if is_augmented and up:
+            upward = [Replica(self._port(ends[-1]), ends[-1].edge)]
+            self._entries.multicast.append(MulticastGroup(tree_id + wire.MAX_TREES, upward))
+        # An augmented switch would take a pause in the stream for a loss, unless every packet asks for an ACK.
+        ack_mask = 0 if is_augmented else ack_interval - 1
 
         settings = {"opening": PROGRESS_FULL + len(children) - 1, "parent_edge": ends[-1].edge if up else 0}
         for pipe in self._pipes:
             match: dict[str, Value] = {"tree": tree_id, "pipe": pipe}
             if pipe == pipes.home:
-                self._add("find_tree.trees", match, "set_tree", **settings, ack_mask=ack_interval - 1)
+                self._add("find_tree.trees", match, "set_tree", **settings, ack_mask=ack_mask)
             else:
                 self._add("find_tree.trees", match, "steer", recirculation_port=home_port)
-        recipients = Recipient.SENDER, Recipient.PARENT, Recipient.CHILDREN
-        for to, sealing in zip(recipients, (pipes.seals_answers, pipes.seals_up, pipes.seals_down), strict=True):
+        for to, sealing in _sealing_pipes(pipes, node.mode).items():
             for lap, pipe in ((Lap.HARVEST, pipes.home), (Lap.SEAL, sealing)):
                 port = self._panel.recirculation_port(pipe)
                 match = {"tree": tree_id, "lap": lap.value, "to": to.value}
@@ -108,6 +140,31 @@ class TofinoWriter:
         for port in (*ports, home_port):
             match: dict[str, Value] = {"port": port, "source": addresses[peer], "destination": addresses[self._switch]}
             self._add("lookup.endpoints", match | {"qp": end.qpn}, action, **parameters)
+
+    def _generator_endpoints(self, end: _End, home_port: int, parameters: dict[str, int]) -> None:
+        assert self._chip.generator_port is not None
+        address = self._plan.addresses[self._switch]
+        for port in (self._chip.generator_port, home_port):
+            match: dict[str, Value] = {"port": port, "source": address, "destination": address, "qp": end.qpn}
+            self._add("lookup.endpoints", match, "from_generator", **parameters)
+
+    def _augment(self, end: _End, tree: Tree, home_port: int) -> None:
+        """The chip adds a parameter but cannot subtract one, so some are negated."""
+        group = next(group for group in self._plan.groups if any(each is tree for each in group.trees))
+        first, lag = group.first_psn, tree.window if end.is_child else 0
+        edge: dict[str, Value] = {"edge": end.edge}
+        sent = PROGRESS_FINAL if end.is_child and self._switch != tree.root else PROGRESS_FULL
+        counting = {"minus_origin": _order(-first), "proof_offset": _order(1 - lag - first), "sent_progress": sent}
+        self._add("open_connection.connections", edge, "count_from", **counting)
+        for to, action, port in (
+            (Recipient.ACK, "answer", {"port": self._port(end)}),
+            (Recipient.NAK, "answer", {"port": self._port(end)}),
+            (Recipient.PROBE, "probe", {"recirculation_port": home_port}),
+        ):
+            self._add("augmented_out.answers", edge | {"to": to.value}, action, **port, origin=_order(first))
+        leaving = {"epoch": _epoch(tree), "minus_first_psn": -first % wire.PSN_MODULUS}
+        leaving |= {"dscp": group.traffic.dscp, "ecn": group.traffic.ecn}
+        self._add("augmented_egress.departures", edge, "open", **leaving)
 
     def _connection(self, end: _End) -> tofino_icrc.Connection:
         source, peer = self._plan.address(self._switch), self._plan.address(end.path[-1])

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from epic.emit.render import render
 from epic.ir import tofino, wire
 
-PROGRESS_FULL = 2
+PROGRESS_FINAL, PROGRESS_FULL = 1, 3
 _LANES_PER_HASH = 16
 """Half of what a stage's crossbar carries, which leaves the rest to the registers."""
 
@@ -19,6 +19,7 @@ class Lap(IntEnum):
     FIRST = 0
     HARVEST = 1
     SEAL = 2
+    PROBE = 4
 
 
 class Recipient(IntEnum):
@@ -26,6 +27,17 @@ class Recipient(IntEnum):
     SENDER = 1
     PARENT = 2
     CHILDREN = 3
+    # Of augmented mode. The template says what their bits mean.
+    ACK = 0x04
+    PARENT_AND_ACK = 0x06
+    CHILDREN_AND_ACK = 0x07
+    PROBE = 0x08
+    RESEND = 0x09
+    RESTART = 0x0A
+    NAK = 0x0C
+    GO_BACK = 0x14
+    TIMER = 0x15
+    GO_ON = 0x16
 
 
 class Event(IntEnum):
@@ -51,7 +63,7 @@ def tofino_program(chip: tofino.Chip, memory: int) -> str:
     return render(
         "p4/tna/switch.p4.j2",
         aggregates=True,
-        capacity=SimpleNamespace(slots=max(slots, 1), arrivals=max(arrivals, 1)),
+        capacity=SimpleNamespace(slots=max(slots, 1), arrivals=max(arrivals, 1), edges=tofino.MAX_EDGES + 1),
         chip=chip,
         events=list(Event),
         lane=lambda number: f"hdr.part{part_of[number]}.lane{number}",
@@ -60,9 +72,10 @@ def tofino_program(chip: tofino.Chip, memory: int) -> str:
         part_of=part_of.get,
         parts=parts,
         pieces=[range(first, first + _LANES_PER_HASH) for first in range(0, tofino.LANES, _LANES_PER_HASH)],
+        progress_final=PROGRESS_FINAL,
         progress_full=PROGRESS_FULL,
         recipients={each.name: each.value for each in Recipient},
         sizes=tofino.PAYLOAD_SIZES,
-        tables=tofino.TABLE_SIZES,
+        tables=chip.table_sizes,
         wire=wire,
     )

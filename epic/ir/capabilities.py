@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from epic.ir import tofino, wire
@@ -38,7 +38,7 @@ CAPABILITIES = {
         (Mode.TRANSLATED, Mode.AUGMENTED), frozenset({Operation.ADD, Operation.MAX, Operation.BITWISE})
     ),
     SwitchKind.TOFINO: _TOFINO,
-    SwitchKind.TOFINO2: _TOFINO,
+    SwitchKind.TOFINO2: replace(_TOFINO, modes=(Mode.TRANSLATED, Mode.AUGMENTED)),
     SwitchKind.ENGINE: Capabilities((Mode.TERMINATED,), frozenset(Operation)),
     SwitchKind.PLAIN: Capabilities(),
 }

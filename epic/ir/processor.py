@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from epic.ir import wire
+from epic.ir import tofino, wire
 from epic.ir.host import U32, U64, Connection, child_end
 from epic.ir.plan import GroupPlan, Plan, Tree
 from epic.ir.timing import TreeTiming
@@ -40,6 +40,7 @@ class GeneratorConfig:
     batch: U32
     count: U32
     qpns: tuple[U32, ...]
+    numbered_bytes: U32 = 0
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,10 @@ def processor_configs(plan: Plan, topology: Topology) -> dict[str, ProcessorConf
     for switch in (name for name in topology.switches if name in engines or name in timeouts):
         address, ticked, own = plan.address(switch), timeouts.get(switch, {}), tuple(engines.get(switch, ()))
         period = max(ticked.values(), default=0)
-        generator = GeneratorConfig(wire.mac_of(address), period, address, BLANKS_PER_BATCH, len(ticked), tuple(ticked))
+        numbered = tofino.PAYLOAD if topology.switches[switch].kind in tofino.CHIPS else 0
+        generator = GeneratorConfig(
+            wire.mac_of(address), period, address, BLANKS_PER_BATCH, len(ticked), tuple(ticked), numbered
+        )
         configs[switch] = ProcessorConfig(generator, len(own), own)
     return configs
 

@@ -20,6 +20,8 @@ MIN_WINDOW = 64
 """Covers the scheduling delays of software hosts and switches, which no link's delay shows."""
 _QUEUED_WINDOWS = 8
 """Of each child's repeats, at a Tofino's recirculation port. Timers that do not outlast that queue only add to it."""
+_RESENDING_SHARE = 0.4
+"""Of an augmented Tofino's children, those that are taken to share that port for resends. Fitted to the simulator."""
 
 Path = Sequence[str]
 Hop = tuple[str, str]
@@ -48,6 +50,8 @@ def path_latency(path: Path, topology: Topology) -> Latency:
 def node_latency(switch: str, mode: Mode, topology: Topology) -> Latency:
     """Of passing through an aggregating switch once."""
     if topology.switches[switch].kind in tofino.CHIPS:
+        if mode is Mode.AUGMENTED:
+            return Latency(3 * SWITCH_LATENCY, 16 / tofino.RECIRCULATION_RATE)
         # Every result takes a lap for its ICRC. The lap that only a full payload takes is spread over its bytes.
         harvest = SWITCH_LATENCY / tofino.PAYLOAD
         return Latency(2 * SWITCH_LATENCY - harvest * wire.packet_bytes(0), harvest + 16 / tofino.RECIRCULATION_RATE)
@@ -81,6 +85,8 @@ class TreeTiming:
         """Seconds for which a full step occupies the busiest link."""
         self._repeats = recirculation_seconds(tree, topology, repeated=True) * wire.packet_bytes(tree.payload)
         self.repeated_step = max(self.step, self._repeats)
+        self.resent_step = max(self.step, _RESENDING_SHARE * self._repeats)
+        """The same where each link resends for itself."""
         self.round_trip = max(each.of(tree.payload) for each in self.round_trips())
 
     def round_trips(self, queueing: bool = False) -> set[Latency]:
@@ -115,7 +121,8 @@ class TreeTiming:
 
     def timeout_ns(self, edge: Edge) -> int:
         """Long enough for a whole window to be answered."""
-        step = max(self.step, _QUEUED_WINDOWS * self._repeats)
+        is_shared = self._modes[edge.parent] is Mode.TRANSLATED
+        step = max(self.step, _QUEUED_WINDOWS * self._repeats) if is_shared else self.resent_step
         return round(1e9 * (2 * self.ack_delay(edge) + self._tree.window * step))
 
 

@@ -30,12 +30,18 @@ TABLE_SIZES = {
     "send.ports": MAX_EDGES,
     "translation.edges": MAX_EDGES,
 }
+_AUGMENTED_TABLE_SIZES = {
+    "recirculate.laps": 8 * MAX_TREES,
+    "open_connection.connections": MAX_EDGES,
+    "augmented_out.answers": 3 * MAX_EDGES,
+    "augmented_egress.departures": MAX_EDGES,
+}
 
 MAX_MEMORY = 5 << 20
 """Four registers of lanes then take 40 of their stage's 48 map RAMs, which other tables need too."""
 _MAX_ARRIVALS = 1 << 15
 """Tofino 2 cannot place twice as many in one stage."""
-_SLOT_BYTES = PAYLOAD + 16
+_SLOT_BYTES = PAYLOAD + 20
 _ARRIVAL_BYTES = 8
 
 
@@ -53,11 +59,23 @@ class Chip:
     """Within a pipe."""
     checks_icrc: bool
     """Whether there are stages enough to check a contribution's ICRC before it is added."""
+    generator_port: int | None = None
+    """The CPU's port, if the chip has room for augmented mode."""
+
+    @property
+    def is_augmented(self) -> bool:
+        return self.generator_port is not None
+
+    @property
+    def table_sizes(self) -> dict[str, int]:
+        return TABLE_SIZES | (_AUGMENTED_TABLE_SIZES if self.is_augmented else {})
 
 
 CHIPS = {
     SwitchKind.TOFINO: Chip("Tofino 1", "tna", 12, 16, 4, 25, first_port=0, recirculation_port=68, checks_icrc=False),
-    SwitchKind.TOFINO2: Chip("Tofino 2", "t2na", 20, 8, 8, 50, first_port=8, recirculation_port=6, checks_icrc=True),
+    SwitchKind.TOFINO2: Chip(
+        "Tofino 2", "t2na", 20, 8, 8, 50, first_port=8, recirculation_port=6, checks_icrc=True, generator_port=0
+    ),
 }
 
 

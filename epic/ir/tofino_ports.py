@@ -11,6 +11,7 @@ from epic.ir.entries import PortBinding
 from epic.ir.fabric import Switch
 from epic.ir.plan import Edge, Tree
 from epic.ir.topology import Port, Topology
+from epic.ir.types import Mode
 from epic.ir.units import format_size
 
 _PORTS_PER_PIPE = 128
@@ -94,10 +95,16 @@ def circuits(tree: Tree, topology: Topology) -> dict[str, Circuit]:
     """For each Tofino that aggregates in a tree."""
     names = [name for name in tree.modes if topology.switches[name].kind in tofino.CHIPS]
     children, upward = (tree.children(), {edge.child: edge for edge in tree.edges}) if names else ({}, {})
-    return {name: circuit(topology, children[name], upward.get(name), tree.payload) for name in names}
+    augmented = {node.switch for node in tree.aggregators if node.mode is Mode.AUGMENTED}
+    return {
+        name: circuit(topology, children[name], upward.get(name), tree.payload, is_augmented=name in augmented)
+        for name in names
+    }
 
 
-def circuit(topology: Topology, children: Sequence[Edge], up: Edge | None, payload: int) -> Circuit:
+def circuit(
+    topology: Topology, children: Sequence[Edge], up: Edge | None, payload: int, *, is_augmented: bool = False
+) -> Circuit:
     """The slots go where most peers are. Sealing needs no registers, so it borrows the idlest ports."""
     name = children[0].parent
     panel, pipes = Panel(topology, name), range(topology.switches[name].pipes)
@@ -105,7 +112,7 @@ def circuit(topology: Topology, children: Sequence[Edge], up: Edge | None, paylo
     arriving = Counter(panel.pipe(topology.port(name, each).number) for each in neighbours)
     home = max(pipes, key=arriving.__getitem__)
     steered = len(neighbours) - arriving[home]
-    laps = Counter({home: steered + (payload > 4 * tofino.LANES_PER_LAP)})
+    laps = Counter({home: steered + (is_augmented or payload > 4 * tofino.LANES_PER_LAP)})
     seals = []
     for _ in range(2 if up else 1):
         seals.append(min(pipes, key=laps.__getitem__))

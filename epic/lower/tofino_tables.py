@@ -7,6 +7,7 @@ from collections import Counter
 from epic.errors import SourceError
 from epic.ir import tofino
 from epic.ir.plan import Plan
+from epic.ir.types import Mode
 from epic.lower.context import Context
 
 
@@ -26,9 +27,9 @@ def check_tofino_tables(plan: Plan, context: Context) -> Plan:
         hint = "give it fewer different sets of equal-cost ports"
         take(switch, "routing.next_hops", len(choices) * tofino.ECMP_BUCKETS, plan.groups[0].name, hint)
     for group in plan.groups:
-        for edge in (edge for tree in group.trees for edge in tree.edges):
+        for modes, edge in ((modes, edge) for tree in group.trees for modes in [tree.modes] for edge in tree.edges):
             for switch, peer in ((edge.parent, edge.child), (edge.child, edge.parent)):
                 if switch in names:
-                    entries = len(topology.ports_toward(switch, peer)) + 1
+                    entries = len(topology.ports_toward(switch, peer)) + 1 + 2 * (modes[switch] is Mode.AUGMENTED)
                     take(switch, "lookup.endpoints", entries, group.name, "put fewer groups on it, or use --mode host")
     return plan

@@ -61,7 +61,8 @@ def _register_action(declaration: Node, path: str, scope: Scope) -> Namespace:
     array, method, inner = resolve(register, scope), parts(declaration)[3], scope.child()
     parameters = declare_parameters(parts(method)[0], inner, "") if method else []
     shape = [(each.direction, each.type) for each in parameters]
-    if not isinstance(array, Array) or array.type != type or shape != [("inout", type), ("out", result_type)]:
+    full = [("inout", type), ("out", result_type)]
+    if not isinstance(array, Array) or array.type != type or shape not in (full[:1], full):
         raise Unsupported(declaration, f"expected {usage}")
     function, result = scope.unit.fresh(f"stateful_{path}"), _word(result_type, declaration)
     signature = ", ".join([f"{scope.enclosing_frame(declaration).c} *s", *(each.declaration for each in parameters)])
@@ -70,6 +71,8 @@ def _register_action(declaration: Node, path: str, scope: Scope) -> Namespace:
 
     def execute(call: Call) -> Value:
         index = evaluate(arguments(call, 1)[0], call.scope, _word(index_type, declaration))
+        if shape != full:
+            return statement(array.access(index, f"{function}(pkt, s, &@)"))
         access = array.access(index, f"{function}(pkt, s, &@, &result)")
         return Value(result, f"({{ {result.c} result = 0; {access}; result; }})")
 

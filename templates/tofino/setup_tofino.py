@@ -20,7 +20,11 @@ TABLES = (
     "routing.routes", "routing.next_hops", "neighbours.macs", "lookup.endpoints",
     "find_tree.trees", "recirculate.laps", "send.ports", "translation.edges",
 )  # fmt: skip
-REGISTERS = ("check_arrival.arrivals", "track_progress.slots", "track_step.steps")
+AUGMENTED_TABLES = ("open_connection.connections", "augmented_out.answers", "augmented_egress.departures")
+AUGMENTED_REGISTERS = (
+    "check_sequence.inputs", "retire.outputs", "report_gap.gaps", "wait.timers", "keep_order.turns",
+)  # fmt: skip
+REGISTERS = ("check_arrival.arrivals", "track_progress.slots", "track_step.steps", "track_marks.marks")
 ALL_PIPES = 0xFFFF
 
 
@@ -58,6 +62,9 @@ class Tofino:
         labels, table = self.table("$PORT_STR_INFO"), self.table("$PORT")
         present = {key.to_dict()["$DEV_PORT"]["value"] for _, key in table.entry_get(self.target, [])}
         for port in ports:
+            if not port["label"]:  # The CPU's, which is always up.
+                self.real_ports[port["device_port"]] = port["device_port"]
+                continue
             key = labels.make_key([gc.KeyTuple("$PORT_NAME", port["label"])])
             data, _ = next(labels.entry_get(self.target, [key], {"from_hw": False}))
             real = self.real_ports[port["device_port"]] = data.to_dict()["$DEV_PORT"]
@@ -79,8 +86,15 @@ class Tofino:
             table.entry_mod(self.target, [table.make_key([gc.KeyTuple("dev_port", port)])], [data])
 
     def clear(self) -> None:
+        is_augmented = any(name.endswith("." + AUGMENTED_TABLES[0]) for name in self.names)
         # A group holds on to its nodes, so it goes first.
-        for name in (*TABLES, *REGISTERS, "$pre.mgid", "$pre.node"):
+        for name in (
+            *TABLES,
+            *REGISTERS,
+            *(AUGMENTED_TABLES + AUGMENTED_REGISTERS) * is_augmented,
+            "$pre.mgid",
+            "$pre.node",
+        ):
             self.table(name).entry_del(self.target)
 
     def add_multicast(self, group: dict[str, Any]) -> None:
@@ -133,7 +147,9 @@ def main() -> None:
         switch.add_multicast(group)
     for entry in entries["tables"]:
         switch.add_entry(entry)
-    print(f"Set up {len(entries['ports'])} ports and {len(entries['tables'])} entries.")
+    print(f"Set up {sum(bool(port['label']) for port in entries['ports'])} ports and {len(entries['tables'])} entries.")
+    if any(entry["action"] == "from_generator" for entry in entries["tables"]):
+        print("Augmented mode repairs losses only with a packet generator on the CPU port. This script runs none.")
 
 
 if __name__ == "__main__":

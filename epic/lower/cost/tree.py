@@ -61,4 +61,4 @@ def _loss_costs(tree: Tree, timing: TreeTiming, topology: Topology) -> tuple[flo
     shared = [chance for edge, chance in lossy if modes[edge.parent] is Mode.TRANSLATED]
     local = [chance for edge, chance in lossy if modes[edge.parent] is not Mode.TRANSLATED]
     overhead = end_to_end_overhead(shared * 2, tree.window, timing.round_trip / timing.step)
-    return (overhead + per_hop_overhead(local * 2, tree.window)) * timing.repeated_step, timeout
+    return overhead * timing.repeated_step + per_hop_overhead(local * 2, tree.window) * timing.resent_step, timeout

@@ -15,13 +15,20 @@ typedef struct generator_config {
     uint64_t mac, period_ns;
     uint32_t address, batch, count;
     const uint32_t *qpns;
+    /* If not 0, blanks have this size, and PSNs that count up from the request's: a Tofino keeps no place in a batch. */
+    uint32_t numbered_bytes;
 } generator_config;
+
+typedef struct generator_request {
+    uint32_t qpn, psn, goes_back;
+} generator_request;
 
 typedef struct epic_generator {
     const generator_config *config;
     uint64_t period_ns, next_tick;
     uint32_t ticks_due, blanks_sent;
-    uint32_t first_request, request_count, requests[GENERATOR_BACKLOG];
+    uint32_t first_request, request_count;
+    generator_request requests[GENERATOR_BACKLOG];
 } epic_generator;
 
 void generator_start(epic_generator *generator, const generator_config *config, uint64_t min_period_ns);
