@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.report import Figure, conclude
+from epic import records
 from epic.cluster.diagnose.evidence import diagnose, read_evidence
-from epic.runtime import records
 
 SMALL, LARGE, GROUP, CAPACITY, REPEATS = 410, 4096, 8, 512, 5
 SLOW, ABSENT = 77, 301

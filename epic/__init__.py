@@ -9,10 +9,9 @@ from epic.errors import CollectiveError, EpicError, InputError, SourceError, Too
 
 if TYPE_CHECKING:
     from epic.compiler import compile
-    from epic.control.client import connect
     from epic.emit.bundle import Bundle
-    from epic.runtime.communicator import Communicator
-    from epic.runtime.migration import Migration, take_over
+    from epic.runtime.communicator import Communicator, connect, take_over
+    from epic.runtime.migration import Migration
 
 __all__ = [
     "Bundle",
@@ -34,8 +33,8 @@ _HOMES = {
     "Communicator": "epic.runtime.communicator",
     "Migration": "epic.runtime.migration",
     "compile": "epic.compiler",
-    "connect": "epic.control.client",
-    "take_over": "epic.runtime.migration",
+    "connect": "epic.runtime.communicator",
+    "take_over": "epic.runtime.communicator",
 }
 
 

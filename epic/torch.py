@@ -15,7 +15,8 @@ import torch.distributed as dist
 from epic.control.client import Membership
 from epic.errors import CollectiveError, InputError
 from epic.runtime.buffers import view_of
-from epic.runtime.communicator import Communicator, Op, checked_timeout
+from epic.runtime.collectives import Op, checked_timeout
+from epic.runtime.communicator import Communicator
 
 Tensor = Any
 _NAME = "epic"

@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks.diagnosis_labs import emulate, simulate
 from benchmarks.diagnosis_scenarios import Fault, Layout, Planned, Scenario
+from epic import records
 from epic.cluster.diagnose.evidence import Thresholds, diagnose, read_evidence
 from epic.cluster.diagnose.timeline import timeline_page
 from epic.errors import InputError
@@ -17,7 +18,6 @@ from epic.ir.host import Call, call_for
 from epic.ir.types import Algorithm, DType, Kind, Operator
 from epic.lab.recorded import RecordedSimulator
 from epic.lab.settings import Settings
-from epic.runtime import records
 from tests.support import EXAMPLES, compile_text, epicc, need_mininet
 
 UP, DOWN, TRUNK = 0.501, 0.502, 0.1

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import msgspec
 
+from epic.control.device import Device
 from epic.control.messages import Inventory, Share
 from epic.control.rpc import Client, Security, serve
 from epic.control.witness import Witness
@@ -26,12 +27,6 @@ def fingerprint(plan: Plan) -> int:
     """Of what entries depend on, which link rates are not."""
     cables = [(link.a, link.a_port, link.b, link.b_port) for link in plan.fabric.links]
     return zlib.crc32(msgspec.json.encode((plan.fabric.switches, cables, plan.addresses)))
-
-
-class Device(Protocol):
-    """A switch (`install`, `remove`, `hits`, `counts`) or its processor (`attach`, `detach`), wherever it runs."""
-
-    def call(self, method: str, *arguments: Any) -> Any: ...
 
 
 class _Locked:

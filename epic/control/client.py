@@ -11,21 +11,17 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from epic.control.messages import SERVICE, Admission, Join, Seat, Turn, Welcome, name_ranks
 from epic.control.rpc import Client, Security, Unreachable
 from epic.errors import CollectiveError, EpicError, InputError
 from epic.ir.host import Options
 
-if TYPE_CHECKING:
-    from epic.runtime.communicator import Communicator
-
 DEFAULT_ADDRESS = "127.0.0.1:4790"
 DEFAULT_TIMEOUT = 600.0
 FIRST_CONTACT_SECONDS = 30.0
 LEAVE_SECONDS = _TURN_ATTEMPT_SECONDS = 2.0
-_connections = count()
 
 
 def manager_client(address: str) -> Client:
@@ -165,26 +161,3 @@ class Membership:
     def leave(self) -> None:
         with suppress(EpicError):  # Then the lease does it.
             self._client.call("leave", self.seat, None, LEAVE_SECONDS)
-
-
-def connect(
-    *,
-    rank: int | None = None,
-    size: int | None = None,
-    group: str | None = None,
-    manager: str | None = None,
-    timeout: float = DEFAULT_TIMEOUT,
-) -> Communicator:
-    """Joins all the ranks of this job. Every rank calls it, and it returns when all have.
-
-    `epicc launch` sets what is left out: RANK, WORLD_SIZE, EPIC_MANAGER, and EPIC_JOB, from which the group's name
-    is made. `timeout` is how many seconds joining, and later any call, may go without progress.
-    """
-    from epic.runtime.communicator import Communicator, checked_timeout
-
-    try:
-        rank, size = int(setting("RANK", rank)), int(setting("WORLD_SIZE", size))
-    except ValueError as error:
-        raise InputError(f"RANK and WORLD_SIZE must be numbers: {error}") from None
-    key = group or f"{setting('EPIC_JOB')}/{next(_connections)}"
-    return Communicator(Membership(key, rank, size, manager=manager, timeout=checked_timeout(timeout)))

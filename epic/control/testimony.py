@@ -7,7 +7,7 @@ from pathlib import Path
 
 from epic.errors import InputError
 from epic.files import require_writable
-from epic.runtime.records import SUFFIX
+from epic.records import SUFFIX
 
 TESTIMONY_FILE, TESTIMONY_VERSION = "switches.json", 1
 UNCOUNTED = -1

@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from epic import records
+from epic.control.device import Device
 from epic.control.testimony import TESTIMONY_FILE, UNCOUNTED, Hop, Sample, Testimony, TreeCounts
 from epic.errors import EpicError
 from epic.files import replacing
 from epic.ir.entries import SwitchEntries
 from epic.ir.plan import Plan
-from epic.runtime import records
 
 if TYPE_CHECKING:
-    from epic.control.agents import Device
     from epic.emit.bundle import Bundle
 
 PERIOD_SECONDS = 0.1

@@ -11,7 +11,8 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
-from epic.control.agents import Agents, Device
+from epic.control.agents import Agents
+from epic.control.device import Device
 from epic.errors import ToolError
 from epic.lab.managed import Managed
 from epic.lab.processors import Processors

@@ -10,13 +10,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from epic.control.client import DEFAULT_TIMEOUT, Membership, Site, setting
+from epic.control.client import Membership, Site
 from epic.control.messages import Part, Stage, Verdict
 from epic.control.participant import Participant
 from epic.errors import CollectiveError, EpicError, InputError
-from epic.runtime.communicator import Communicator, checked_timeout
+from epic.records import TRANSFER
+from epic.runtime.collectives import Collectives
 from epic.runtime.parcel import Parcel, receive
-from epic.runtime.records import REFORMED, TRANSFER
 
 _REPORT_SECONDS = 0.25
 
@@ -71,23 +71,12 @@ def hand_over(
     return Migration(committed, committed and is_moving, participant.progress.reason), successor
 
 
-def take_over(
-    *,
-    load: Callable[[Any], object] | None = None,
-    host: str | int | None = None,
-    group: str | None = None,
-    manager: str | None = None,
-    wait: float = DEFAULT_TIMEOUT,
-    timeout: float = DEFAULT_TIMEOUT,
-) -> tuple[Communicator, Any]:
-    """Waits up to `wait` seconds for the job to move a rank to this host. Returns that rank's communicator and state.
-
-    `load` is called with the state while the old worker can still go on; if it raises, the migration is called off.
-    `host` is by default EPIC_HOST, or else the host that RANK would have. The rest is as for `connect`.
-    A CollectiveError means that this process has no rank, and may stand by again.
-    """
-    site = Site(setting("EPIC_MANAGER", manager), _own_host(host), checked_timeout(timeout))
-    participant = Participant.stand_by(site, group or f"{setting('EPIC_JOB')}/0", checked_timeout(wait))
+@contextmanager
+def standing_in(
+    site: Site, job: str, seconds: float, load: Callable[[Any], object] | None
+) -> Iterator[tuple[Membership, Any]]:
+    """The part of a replacement. Yields its place in the new group, which it gives up if the block fails, and state."""
+    participant = Participant.stand_by(site, job, seconds)
     with _taking_part(participant) as stack:
         state = _carry(participant, stack, receive)
         if load and participant.is_pending:
@@ -95,10 +84,10 @@ def take_over(
         successor = participant.conclude(Stage.LOADED)
         if not successor:
             raise CollectiveError(f"the migration was called off: {participant.progress.reason}")
-        return Communicator(successor, record_flags=REFORMED), state
+        yield successor, state
 
 
-def _own_host(host: str | int | None) -> str | int:
+def own_host(host: str | int | None) -> str | int:
     try:
         if host is not None:
             return _checked_host(host)
@@ -118,13 +107,13 @@ def _taking_part(participant: Participant) -> Iterator[ExitStack]:
             raise
 
 
-def _carry(participant: Participant, stack: ExitStack, transfer: Callable[[Communicator], Any]) -> Any:
+def _carry(participant: Participant, stack: ExitStack, transfer: Callable[[Collectives], Any]) -> Any:
     """Sends or receives in the background, and stops as soon as the migration is called off."""
     while participant.is_pending and not participant.progress.admission:
         participant.report(Stage.UNPAIRED)
     if not participant.is_pending or not (admission := participant.progress.admission):
         return None
-    pair = stack.enter_context(Communicator(Membership.admitted(participant.site, admission), record_flags=TRANSFER))
+    pair = stack.enter_context(Collectives(Membership.admitted(participant.site, admission), record_flags=TRANSFER))
     carrying = pair.submit(transfer, pair)
     stack.callback(lambda: None if carrying.done() else pair.abort())
     while participant.is_pending and not wait([carrying], _REPORT_SECONDS).done:

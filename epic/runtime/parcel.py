@@ -6,7 +6,7 @@ import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -14,10 +14,8 @@ import numpy as np
 from epic.errors import InputError, ToolError
 from epic.runtime.arrays import Array
 from epic.runtime.buffers import view_of
+from epic.runtime.collectives import Collectives
 from epic.stored import parse_versioned
-
-if TYPE_CHECKING:
-    from epic.runtime.communicator import Communicator
 
 VERSION = 1
 _CHUNK_BYTES = 64 << 20  # Bounds the copy that a read-only buffer needs.
@@ -66,7 +64,7 @@ class Parcel:
         """By identity, so that tied weights stay tied."""
         self._manifest = msgspec.json.encode(_Manifest(VERSION, self._buffers, self._describe(state, ())))
 
-    def send(self, pair: Communicator) -> None:
+    def send(self, pair: Collectives) -> None:
         for array in (np.array(len(self._manifest), "<u8"), np.frombuffer(self._manifest, np.uint8), *self._arrays):
             _broadcast(pair, np.ascontiguousarray(array))
 
@@ -116,13 +114,13 @@ def _chunks(array: Array) -> Iterator[Array]:
         yield from (data[start : start + _CHUNK_BYTES] for start in range(0, len(data), _CHUNK_BYTES))
 
 
-def _broadcast(pair: Communicator, contiguous: Array) -> Array:
+def _broadcast(pair: Collectives, contiguous: Array) -> Array:
     for chunk in _chunks(contiguous):
         pair.broadcast(chunk)
     return contiguous
 
 
-def receive(pair: Communicator) -> Any:
+def receive(pair: Collectives) -> Any:
     text = _broadcast(pair, np.empty(int(_broadcast(pair, np.zeros((), "<u8"))), np.uint8)).tobytes().decode()
     manifest, values = parse_versioned(text, _Manifest, VERSION, "the worker's state"), []
     for buffer in manifest.buffers:

@@ -11,9 +11,10 @@ from pathlib import Path
 import epic
 from epic.control.messages import Stage
 from epic.control.participant import Participant
+from epic.runtime.collectives import Collectives
 
 fate, *arguments = sys.argv[1:]
-broadcast, report = epic.Communicator.broadcast, Participant.report
+broadcast, report = Collectives.broadcast, Participant.report
 
 
 def die():
@@ -46,7 +47,7 @@ def die_for_voting(self, stage, *more, **options):
 
 
 if fate == "transfer":
-    epic.Communicator.broadcast = die_in_an_array
+    Collectives.broadcast = die_in_an_array
 elif fate == "vote":
     Participant.report = die_for_voting
 else:

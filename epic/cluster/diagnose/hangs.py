@@ -10,7 +10,7 @@ from epic.cluster.diagnose.job import Communicator, Seat
 from epic.cluster.diagnose.links import Links
 from epic.cluster.diagnose.waits import Wait, deadlock, disagreement, not_entered, reachable, roots
 from epic.ir.units import format_duration
-from epic.runtime.records import CLOSED, RANKS_NAMED, Failure
+from epic.records import CLOSED, RANKS_NAMED, Failure
 
 _GAVE_UP = frozenset(Failure)
 _NOTABLE_SECONDS = 1.0

@@ -13,7 +13,7 @@ from epic.cluster.diagnose.findings import name_ranks
 from epic.errors import InputError
 from epic.ir.types import Algorithm, DType, Kind, Operator
 from epic.lower.queue_pairs import GROUP_QPN_SHIFT
-from epic.runtime.records import (
+from epic.records import (
     REFORMED,
     UNFINISHED,
     UNKNOWN,

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from epic.cluster.diagnose.job import Seat
-from epic.runtime.records import CLOSED, REFORMED, TRANSFER
+from epic.records import CLOSED, REFORMED, TRANSFER
 
 
 def present_seats(seats: Sequence[Seat], notes: list[str]) -> list[Seat]:

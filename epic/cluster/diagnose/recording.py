@@ -15,7 +15,7 @@ from epic.cluster.diagnose.evidence import diagnose, read_evidence
 from epic.cluster.diagnose.findings import Diagnosis, Verdict
 from epic.control.testimony import fresh_directory
 from epic.errors import InputError
-from epic.runtime.records import default_home
+from epic.records import default_home
 
 FAILURES_KEPT = 16
 _PREFIX, _ENDED = "launch-", ".ended"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from epic.cluster.diagnose.job import Communicator, Seat
-from epic.runtime.records import UNFINISHED, Records
+from epic.records import UNFINISHED, Records
 
 Floats = np.ndarray[Any, np.dtype[np.float64]]
 FEWEST_SLOW_CALLS = 4

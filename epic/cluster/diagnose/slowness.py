@@ -13,7 +13,7 @@ from epic.cluster.diagnose.links import Links
 from epic.cluster.diagnose.rounds import Floats, Rounds, gaps_between_calls, slow_stretch
 from epic.control.testimony import Hop
 from epic.ir.units import format_duration
-from epic.runtime.records import UNKNOWN
+from epic.records import UNKNOWN
 
 _SLOW_TRANSFER = 4
 """Times its baseline, as in CCL-D."""

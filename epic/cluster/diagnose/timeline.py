@@ -13,7 +13,7 @@ from epic.cluster.diagnose.job import Communicator, describe
 from epic.cluster.diagnose.rounds import Rounds, gaps_between_calls
 from epic.emit.render import render
 from epic.ir.units import format_duration
-from epic.runtime.records import UNFINISHED
+from epic.records import UNFINISHED
 
 _RANKS_DRAWN, _CALLS_DRAWN, _COLOURS, _TICKS = 128, 48, 4, 4
 _ROOM_FOR_HANGS = 1.15

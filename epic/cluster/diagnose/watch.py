@@ -8,7 +8,7 @@ from pathlib import Path
 
 from epic.cluster.diagnose.evidence import Evidence, NoRecords, Thresholds, diagnose, read_evidence
 from epic.cluster.diagnose.findings import Diagnosis, Verdict
-from epic.runtime.records import CLOSED, SUFFIX, is_held
+from epic.records import CLOSED, SUFFIX, is_held
 
 _INTERVAL_SECONDS = 0.5
 _START_SECONDS = 60.0

@@ -1,7 +1,7 @@
 /* The probe: what a rank has called and how each call went, in memory that others may read at any moment.
  *
  * It only looks at the rank, and lies outside its arena, so that equal protocol states stay equal memory.
- * Times are nanoseconds on the rank's own clock. runtime/records.py reads this layout. */
+ * Times are nanoseconds on the rank's own clock. epic/records.py reads this layout. */
 #ifndef EPIC_PROBE_H
 #define EPIC_PROBE_H
 

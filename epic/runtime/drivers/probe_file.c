@@ -67,7 +67,7 @@ static void tidy_home(const char *path)
         closedir(home);
 }
 
-/* The same place as default_home() in runtime/records.py. Others can write to $TMPDIR, so it must be our own. */
+/* The same place as default_home() in epic/records.py. Others can write to $TMPDIR, so it must be our own. */
 static bool find_own_directory(probe_file *self)
 {
     const char *scratch = getenv("TMPDIR"), *job = getenv("EPIC_JOB");
