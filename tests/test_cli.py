@@ -93,8 +93,12 @@ def test_bench_sweeps_sizes():
     assert results[0]["bus_bandwidth"] == pytest.approx(1.5 * 4096 / results[0]["seconds"])
 
 
-def test_compile_imports_nothing_that_it_does_not_use(tmp_path):
-    command = [sys.executable, "-X", "importtime", "-m", "epic", "compile", SPEC, "-o", tmp_path]
-    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    imported = {line.split("|")[-1].strip() for line in log.splitlines()}
-    assert "lark" in imported and not imported & {"numpy", "rich", "grpc", "torch", "epic.lab", "epic.softswitch"}
+@pytest.mark.parametrize("spec", ["allreduce.epic", "pod.epic"])
+def test_compile_imports_nothing_that_it_does_not_use(spec, tmp_path):
+    program = "import atexit, sys, epic.cli.main as m; atexit.register(lambda: print(*sys.modules)); m.main()"
+    command = [sys.executable, "-c", program, "compile", EXAMPLES / spec, "-o", tmp_path]
+    imported = set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
+    unused = {"networkx", "numpy", "rich", "grpc", "yaml", "torch", "ctypes", "subprocess", "importlib.metadata"}
+    unused |= {f"epic.{name}" for name in ("cluster", "control", "lab", "runtime", "softswitch", "verify")}
+    unused |= {"epic.emit.tofino_entries", "epic.emit.tofino_p4", "epic.emit.explanation", "epic.lang.imports.draft"}
+    assert {"lark", "jinja2", "epic.lower.pipeline"} <= imported and not imported & unused

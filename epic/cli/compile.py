@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -12,6 +13,7 @@ import click
 import epic
 from epic.cli.options import PATH, json_option, spec_options, take
 from epic.cli.output import print_json, progress, report_assumptions
+from epic.garbage import uncollected
 from epic.ir.printer import format_plan
 from epic.ir.units import format_size
 
@@ -30,7 +32,9 @@ def command(spec: Path, output: Path | None, emit: str, check: bool, as_json: bo
     """Compile SPEC to P4, table entries and a host library."""
     if check and emit == "ir":
         raise click.UsageError("--check needs a bundle, so it cannot go with --emit ir")
-    bundle = epic.compile(spec, **take(options, "target", "fabric", "mode"))
+    with uncollected():
+        bundle = epic.compile(spec, **take(options, "target", "fabric", "mode"))
+        gc.freeze()  # The process is about to end, and would search all of it for garbage first.
     report_assumptions(bundle.plan.fabric)
     if emit == "ir":
         click.echo(bundle.files["plan.json"] if as_json else format_plan(bundle.plan), nl=False)

@@ -90,7 +90,7 @@ class Offload:
             hops = self.topology.distances(rack)
             for switch, trees in self._trees_from[rack].items():
                 if trees:
-                    above = [peer for peer in self.topology.graph[switch] if hops[peer] == 2] * (hops[switch] == 1)
+                    above = [peer for peer in self.topology.adjacent[switch] if hops[peer] == 2] * (hops[switch] == 1)
                     used.update(dict.fromkeys([switch, *above], trees * _NEARBY))
         return used
 

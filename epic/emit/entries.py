@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from epic.emit.p4 import can_aggregate
-from epic.emit.tofino_entries import TofinoWriter
 from epic.ir import ecmp, tofino, wire
 from epic.ir.entries import MulticastGroup, Replica, SwitchEntries, TableEntry, Value, format_mac
 from epic.ir.plan import Aggregator, GroupPlan, Plan, Tree
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
+
+if TYPE_CHECKING:
+    from epic.emit.tofino_entries import TofinoWriter
 
 _ACKS_PER_WINDOW = 4
 _PAYLOADS = [
@@ -28,7 +30,7 @@ def switch_entries(plan: Plan) -> dict[str, SwitchEntries]:
     entries = {name: SwitchEntries() for name in topology.switches}
     for switch in plan.fabric.switches:
         if switch.kind in tofino.CHIPS:
-            TofinoWriter(plan, topology, switch.name, entries[switch.name]).write_routing(macs)
+            _tofino_writer(plan, topology, switch.name, entries[switch.name]).write_routing(macs)
         else:
             entries[switch.name].tables.extend(_routing(plan, topology, switch.name, macs))
         if can_aggregate(switch):
@@ -41,6 +43,12 @@ def switch_entries(plan: Plan) -> dict[str, SwitchEntries]:
                 tree_ids[node.switch] += 1
                 writer.write(node, tree_ids[node.switch], entries[node.switch])
     return entries
+
+
+def _tofino_writer(plan: Plan, topology: Topology, switch: str, entries: SwitchEntries) -> TofinoWriter:
+    from epic.emit.tofino_entries import TofinoWriter  # Other targets do not pay for it.
+
+    return TofinoWriter(plan, topology, switch, entries)
 
 
 def _ack_interval(tree: Tree) -> int:
@@ -93,7 +101,7 @@ class _TreeWriter:
 
     def write(self, node: Aggregator, tree_id: int, entries: SwitchEntries) -> None:
         if self._topology.switches[node.switch].kind in tofino.CHIPS:
-            writer = TofinoWriter(self._plan, self._topology, node.switch, entries)
+            writer = _tofino_writer(self._plan, self._topology, node.switch, entries)
             writer.write_tree(self._tree, node, tree_id, _ack_interval(self._tree))
             return
         down = [

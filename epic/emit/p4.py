@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import cache
 
 from epic.emit.render import render
-from epic.emit.tofino_p4 import tofino_program
 from epic.ir import memory, tofino, wire
 from epic.ir.fabric import Switch
 from epic.ir.types import SwitchKind
@@ -17,6 +16,8 @@ def can_aggregate(switch: Switch) -> bool:
 
 def switch_program(switch: Switch) -> str:
     if switch.kind in tofino.CHIPS:
+        from epic.emit.tofino_p4 import tofino_program
+
         return tofino_program(tofino.CHIPS[switch.kind], switch.memory)
     return _v1model(memory.capacity(switch) if can_aggregate(switch) else None)
 

@@ -19,6 +19,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
         auto_reload=False,
+        optimized=False,  # Folding constants costs more than it saves, since a template is rendered about once.
     )
 
 

@@ -39,7 +39,7 @@ class Topology:
     @cached_property
     def graph(self) -> nx.Graph[str]:
         """Switches only, because hosts never forward."""
-        import networkx as nx  # A rank that only loads a plan does not pay for this import.
+        import networkx as nx  # Neither a compile nor a rank pays for this import.
 
         graph: nx.Graph[str] = nx.Graph()
         graph.add_nodes_from(self.switches)
@@ -49,8 +49,12 @@ class Topology:
         return graph
 
     @cached_property
-    def _adjacent_switches(self) -> dict[str, list[str]]:
-        return {name: [port.peer for port in self.ports[name] if port.peer in self.switches] for name in self.switches}
+    def adjacent(self) -> dict[str, list[str]]:
+        """Each switch's neighbours among the switches, once each."""
+        return {
+            name: list(dict.fromkeys(port.peer for port in self.ports[name] if port.peer in self.switches))
+            for name in self.switches
+        }
 
     def uplink(self, host: str) -> Port:
         """A host with several links uses its first."""
@@ -72,7 +76,7 @@ class Topology:
             # By hand, since importing networkx takes longer than the rest of a small compile.
             hops, order = {switch: 0}, [switch]
             for node in order:
-                for peer in self._adjacent_switches[node]:
+                for peer in self.adjacent[node]:
                     if peer not in hops:
                         hops[peer] = hops[node] + 1
                         order.append(peer)

@@ -51,15 +51,16 @@ class Links:
 
         However the flows are spread over shortest paths, each set carries the same number in all.
         """
-        from networkx.utils import UnionFind
-
-        joined: UnionFind[Egress] = UnionFind()
+        pool_of: dict[Egress, frozenset[Egress]] = {}
         seen = set()
         for start, goal in dict.fromkeys(ends):
             frontier = frozenset({start} if start in self.topology.distances(goal) else {goal})
             while goal not in frontier and (frontier, goal) not in seen:
                 seen.add((frontier, goal))
                 links = [(node, port.number) for node in frontier for port in self.topology.ports_toward(node, goal)]
-                joined.union(*links)
+                touched = {pool_of.get(link) or frozenset({link}) for link in links}
+                if len(touched) > 1:
+                    joined = frozenset[Egress]().union(*touched)
+                    pool_of |= dict.fromkeys(joined, joined)
                 frontier = frozenset(self.ports[link].peer for link in links)
-        return sorted(sorted(pool) for pool in joined.to_sets() if len(pool) > 1)
+        return sorted(map(sorted, set(pool_of.values())))

@@ -61,7 +61,7 @@ def _shortest_paths(
     level: dict[str, None] = {}
     for hops in range(max(distance[rack] for rack in racks), 0, -1):
         level |= {rack: None for rack in racks if distance[rack] == hops}
-        options = {switch: [peer for peer in topology.graph[switch] if distance[peer] < hops] for switch in level}
+        options = {switch: [peer for peer in topology.adjacent[switch] if distance[peer] < hops] for switch in level}
         popularity = Counter(peer for peers in options.values() for peer in peers)
         for switch, peers in options.items():
             # Paths that meet early use fewer links.
