@@ -19,6 +19,8 @@ MAX_SPEC_BYTES = 4 << 20
 
 _PHRASES = {"NAME": "a name", "INT": "a whole number", "QUANTITY": "a number", "$END": "the end of the file"}
 _WORD = re.compile(r"\w+|\S")
+_PUNCTUATED = re.compile(r"\w{1,64}(?:[-.](?:\w{1,64}|\[[-,0-9]{1,64}\]\w{0,64})){1,16}", re.A)
+_STATEMENTS = ("_FABRIC", "_SWITCH", "_HOST", "_LINK", "_GROUP", "_COLLECTIVE")
 _STATEMENT_START = re.compile(r"(fabric|switch|host|link|group|collective)$", re.I)
 
 
@@ -51,14 +53,27 @@ def _parser() -> Lark:
 def parse(source: Source) -> Node:
     parser = _parser().parse_interactive(source.text)
     previous: Token | None = None
+    statement = ""
     try:
         for token in parser.lexer_thread.lex(parser.parser_state):  # type: ignore[no-untyped-call]
             parser.feed_token(token)
-            previous = token
+            previous, statement = token, token.type if token.type in _STATEMENTS else statement
         tree: Node = parser.feed_eof(previous)  # type: ignore[no-untyped-call]
         return tree
     except (UnexpectedCharacters, UnexpectedToken) as error:
-        raise _explain(source, error, previous, parser.accepts()) from None  # type: ignore[no-untyped-call]
+        accepted: set[str] = parser.accepts()  # type: ignore[no-untyped-call]
+        is_node = statement in ("_LINK", "_GROUP") and "LSQB" in accepted
+        raise _punctuated_name(source, previous, is_node) or _explain(source, error, previous, accepted) from None
+
+
+def _punctuated_name(source: Source, previous: Token | None, is_node: bool) -> SourceError | None:
+    """Such as `gpu-1`, of which only `gpu` was read."""
+    match = previous and previous.type == "NAME" and _PUNCTUATED.match(source.text, previous.start_pos or 0)
+    if not previous or not match:
+        return None
+    span = source.at(previous.line or 1, previous.column or 1, len(match[0]))
+    hint = f'put it in quotes: "{match[0]}"' if is_node else "use only letters, digits and '_'"
+    return SourceError(span, f"'{match[0]}' is not a plain name", hint)
 
 
 def _describe(terminal: str) -> str:
