@@ -110,6 +110,16 @@ def test_a_hosts_memory_depends_on_the_window_alone():
     assert state_bytes(32, "1Mi") == state_bytes(32, "1Gi") < state_bytes(64, "1Mi")
 
 
+def test_a_call_that_can_never_start_is_an_error():
+    bundle = sums("2 ranks", 8)
+    simulator, call, data = Simulator(bundle), call_for(bundle.plan.collectives[0], 8), np.zeros(8, np.int32)
+    forgotten = simulator.call("g", 0, call, data, data)
+    simulator.restart(Settings())
+    simulator.call("g", 0, call, data, data, after=forgotten)
+    with pytest.raises(epic.CollectiveError, match="standstill with 1 of its calls unfinished"):
+        simulator.run()
+
+
 @pytest.fixture(scope="module")
 def capture(tmp_path_factory):
     path = tmp_path_factory.mktemp("capture") / "run.pcap"

@@ -42,6 +42,7 @@ def library() -> ctypes.CDLL:
     declare(lab.serve_processor, None, POINTER, POINTER, ctypes.c_int)
     declare(lab.sim_enqueue, None, POINTER, POINTER, POINTER)
     declare(lab.sim_run, ctypes.c_int, POINTER, _U64)
+    declare(lab.sim_is_idle, ctypes.c_bool, POINTER)
     declare(lab.sim_rank_error, ctypes.c_char_p, POINTER)
     declare(lab.sim_rank_counters, POINTER, POINTER)
     declare(lab.sim_queues, POINTER, POINTER)

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from epic.emit.bundle import Bundle
-from epic.errors import ToolError
+from epic.errors import CollectiveError, ToolError
 from epic.ir import timing
 from epic.ir.host import U32, U64, Call, Counters, Options, group_config
 from epic.ir.processor import IDLE, processor_configs
@@ -185,7 +185,9 @@ class Simulator:
     def run(self) -> None:
         """Runs until every queued call has returned."""
         while (state := self._lab.sim_run(self._handle, _EVENTS_PER_TURN)) == _RUNNING:
-            pass
+            if self._lab.sim_is_idle(self._handle):
+                waiting = sum(not operation.is_done for operation in self._operations)
+                raise CollectiveError(f"the simulation came to a standstill with {waiting} of its calls unfinished")
         _allocated(state != _OUT_OF_MEMORY)
         if state != _FINISHED:
             raise ToolError(f"cannot write the capture: {os.strerror(ctypes.get_errno())}")
