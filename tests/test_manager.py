@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import epic
+from epic.control.client import Membership
 from epic.control.ledger import Terms
 from epic.control.manager import Manager
 from epic.control.messages import Join, Seat
@@ -23,6 +24,7 @@ from epic.lab.local import LocalFabric
 from epic.lab.managed import Managed
 from epic.lab.settings import Settings
 from epic.runtime import binding
+from epic.runtime.communicator import Communicator
 from tests.support import DATA, EPICC, EXAMPLES, compile_text, epicc, need
 
 # A group's slots take 512 KiB, and 53/64 of the memory holds slots.
@@ -81,6 +83,35 @@ def test_three_jobs_share_a_switch_with_room_for_two(cluster, policy, offloaded)
         assert status.switches["s"].packets >= 3 * 98 * sum(group.turns_granted for group in status.groups)
     else:
         assert status.groups[2].reason.startswith("s has no room" if policy is Policy.SPATIAL else "another tree uses")
+
+
+def fabric_of_spines(kind):
+    links = " ".join(f"link h[{3 * leaf}:{3 * leaf + 3}] -- leaf[{leaf}]" for leaf in range(2))
+    nodes = f"switch spine[3] : {kind} switch leaf[2] host h[6]"
+    return f"fabric f {{ {nodes} {links} link leaf[*] -- spine[*] }} group g = h[*] collective c = barrier over g"
+
+
+@pytest.mark.parametrize("policy", list(Policy))
+@pytest.mark.parametrize("spines", ["bmv2", "plain"])
+def test_jobs_between_the_same_racks_take_different_spines(spines, policy, tmp_path):
+    managed = Managed.of(compile_text(fabric_of_spines(spines), mode="translated"), Terms(policy))
+    with ExitStack() as stack:
+        fabric = stack.enter_context(closing(LocalFabric(managed, Settings(), tmp_path / "f")))
+        manager = Manager(managed.bundle.plan, managed.hosts, managed.terms, fabric.agents)
+        server, address = manager.serve("127.0.0.1:0", Security())
+        stack.callback(server.stop, None)
+
+        def open_rank(seat):
+            number, rank = seat
+            return Communicator(Membership(f"job {number}", rank, 2, place=number + 3 * rank, manager=address))
+
+        comms = [comm for number in range(3) for comm in on_ranks(open_rank, [(number, 0), (number, 1)])]
+        stack.callback(on_ranks, Communicator.close, comms)
+        sums = on_ranks(lambda comm: comm.allreduce(np.full(9000, comm.rank + 1, np.int32)), comms)
+        assert (np.array(sums) == 3).all() and all(comm.uses_switches for comm in comms)
+        trees = [record.plan.trees[0] for record in manager._groups.values()]
+    taken = [node for tree in trees for node in {node for edge in tree.edges for node in edge.path} if "spine" in node]
+    assert sorted(taken) == ["spine0", "spine1", "spine2"]
 
 
 def test_a_thousand_groups_leak_nothing_and_see_no_old_data(cluster):

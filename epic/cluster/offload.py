@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
+from epic.control.crowding import Crowding
 from epic.control.policies import Claim, Occupancy, Policy, Refused
 from epic.ir import memory
 from epic.ir.capabilities import CAPABILITIES
@@ -17,8 +18,6 @@ from epic.lower.sizing import Infeasible, fit_tree
 from epic.lower.trees import Modes, spanning_trees
 
 _TREES_TRIED = 4
-_NEARBY = 1 << 20
-"""A tree from one of a group's own racks shares its links, and so outweighs any number from elsewhere."""
 
 
 class Offload:
@@ -34,15 +33,14 @@ class Offload:
             if mode in CAPABILITIES[switch.kind].modes and name in reachable and all(memory.capacity(switch))
         }
         self._empty: defaultdict[str, memory.Footprint] = defaultdict(memory.Footprint)
-        self._trees: Counter[str] = Counter()
-        self._trees_from: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._crowding = Crowding(topology)
 
     def request(self, hosts: Sequence[str], is_worthwhile: Callable[[Tree], bool]) -> Claim | None:
         """A tree that the policy admits, going round the switches that refuse, as the manager does.
 
         Under the temporal policy it holds nothing yet, and must `take` its place for each collective.
         """
-        modes, used = self._modes, self._usage(hosts)
+        modes, used = self._modes, self._crowding.seen_from(hosts)
         for attempt in range(_TREES_TRIED):
             # A spread-out tree takes ten times as long to find, and seldom makes up for a switch that is full.
             tree = next(filter(is_worthwhile, self.search(hosts, used, modes, may_spread=not attempt)), None)
@@ -55,7 +53,7 @@ class Offload:
             except Refused as refusal:
                 modes = {name: mode for name, mode in modes.items() if name not in refusal.switches}
             else:
-                self._count(tree, 1)
+                self._crowding.count(tree, 1)
                 return claim
         return None
 
@@ -64,13 +62,13 @@ class Offload:
         claim = Claim(tree)
         if self.policy is not Policy.TEMPORAL and not take(self.occupancy, claim):
             return None
-        self._count(tree, 1)
+        self._crowding.count(tree, 1)
         return claim
 
     def give_back(self, claim: Claim) -> None:
         if self.policy is not Policy.TEMPORAL:
             self.occupancy.release(claim)
-        self._count(claim.tree, -1)
+        self._crowding.count(claim.tree, -1)
 
     def search(
         self, hosts: Sequence[str], used: Counter[str], modes: Modes | None = None, may_spread: bool = True
@@ -82,22 +80,6 @@ class Offload:
                 yield fit_tree(tree, Group("ranks", tuple(hosts)), self.topology, self._empty)
             except Infeasible:
                 continue
-
-    def _usage(self, hosts: Sequence[str]) -> Counter[str]:
-        """How the search breaks ties. A spine's trees count for the cores above it too, as they share the way there."""
-        used = self._trees.copy()
-        for rack in set(map(self.topology.home, hosts)):
-            hops = self.topology.distances(rack)
-            for switch, trees in self._trees_from[rack].items():
-                if trees:
-                    above = [peer for peer in self.topology.adjacent[switch] if hops[peer] == 2] * (hops[switch] == 1)
-                    used.update(dict.fromkeys([switch, *above], trees * _NEARBY))
-        return used
-
-    def _count(self, tree: Tree, change: int) -> None:
-        switches = {node for edge in tree.edges for node in edge.path if node in self.topology.switches}
-        for counter in (self._trees, *(self._trees_from[rack] for rack in set(map(self.topology.home, tree.hosts)))):
-            counter.update(dict.fromkeys(switches, change))
 
 
 def take(occupancy: Occupancy, claim: Claim) -> bool:

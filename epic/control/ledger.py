@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ from functools import lru_cache
 from itertools import count
 
 from epic.control.agents import AgentService
+from epic.control.crowding import Crowding
 from epic.control.messages import Join, Share
 from epic.control.policies import Policy, Refused, admit
 from epic.control.state import EPOCHS, GroupRecord, Holding, State
@@ -25,6 +27,7 @@ from epic.ir.topology import Topology
 from epic.ir.types import Mode, Multipath, SwitchKind
 from epic.lower.dynamic import DynamicGroup, plan_group, plan_on_hosts
 from epic.lower.queue_pairs import GROUP_QPN_SHIFT, number_group
+from epic.lower.source_ports import pin_beside
 
 _TREES_TRIED = 4
 
@@ -50,7 +53,7 @@ class Ledger:
         self.base, self.terms, self.state, self.topology = base, terms, state, Topology(base.fabric)
         self._agents, self._save = agents, save
         self._has_strays = False
-        self._plan = lru_cache(maxsize=64)(self._plan_group)
+        self._laid_out = lru_cache(maxsize=64)(self._lay_out)
         managed = (SwitchKind.BMV2, SwitchKind.ENGINE)
         self._unmanaged = frozenset(each.name for each in base.fabric.switches if each.kind not in managed)
 
@@ -197,8 +200,23 @@ class Ledger:
     def _on_hosts(self, hosts: tuple[str, ...], reason: str) -> DynamicGroup:
         return plan_on_hosts(self.base, self.topology, self._wishes(hosts), reason)
 
-    def _plan_group(self, hosts: tuple[str, ...], mode: Mode, avoid: frozenset[str]) -> DynamicGroup:
-        return plan_group(self.base, self.topology, self._wishes(hosts), mode, self.terms.tolerance, avoid)
+    def _lay_out(
+        self, hosts: tuple[str, ...], mode: Mode, avoid: frozenset[str], crowding: frozenset[tuple[str, int]]
+    ) -> DynamicGroup:
+        wishes = self._wishes(hosts)
+        return plan_group(self.base, self.topology, wishes, mode, self.terms.tolerance, avoid, Counter(dict(crowding)))
+
+    def _plan(self, hosts: tuple[str, ...], mode: Mode, avoid: frozenset[str]) -> DynamicGroup:
+        """Among equals, on the switches and links that other groups' trees use least."""
+        racks = set(map(self.topology.home, hosts))
+        if mode is Mode.HOST or len(racks) == 1:
+            return self._laid_out(hosts, mode, avoid, frozenset())
+        records = (record for record in self.state.groups.values() if record.holding or record.takes_turns)
+        running = [tree for record in records for tree in record.plan.trees]
+        crowding = Crowding(self.topology, running).seen_from(hosts)
+        planned = self._laid_out(hosts, mode, avoid, frozenset(crowding.items()))
+        nearby = [tree for tree in running if not racks.isdisjoint(map(self.topology.home, tree.hosts))]
+        return replace(planned, group=pin_beside(self.base, self.topology, planned.group, nearby))
 
     def _choose(self, hosts: tuple[str, ...], takes_turns: bool) -> DynamicGroup:
         """The best layout that the policy admits, going round the switches that refuse."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 from epic.ir.program import Program
 from epic.ir.topology import Topology
@@ -14,3 +15,5 @@ class Context:
     program: Program
     topology: Topology
     mode: Mode
+    crowding: Counter[str] = field(default_factory=Counter)
+    """How busy each switch is with trees that are not in this plan. It only breaks ties."""

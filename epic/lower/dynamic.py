@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 from itertools import product
@@ -40,10 +41,11 @@ def plan_on_hosts(base: Plan, topology: Topology, wishes: Group, reason: str) ->
 
 
 def plan_group(
-    base: Plan, topology: Topology, wishes: Group, mode: Mode, tolerance: float, avoid: Set[str]
+    base: Plan, topology: Topology, wishes: Group, mode: Mode, tolerance: float, avoid: Set[str], crowding: Counter[str]
 ) -> DynamicGroup:
-    """Lays the group out for a large float32 allreduce, as if the switches were empty but for those to `avoid`."""
+    """Lays the group out for a large float32 allreduce, with all the memory of each switch but those to `avoid`."""
     plan, context = _seated(base, topology, wishes, mode, tolerance)
+    context = replace(context, crowding=crowding)
     used = {
         name: memory.capacity(each) if name in avoid else memory.Footprint() for name, each in topology.switches.items()
     }

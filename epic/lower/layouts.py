@@ -61,7 +61,7 @@ def _shapes(
     plan: Plan, group: Group, context: Context, used: Mapping[str, Footprint], refusals: dict[str, Infeasible]
 ) -> Iterator[Layout]:
     topology, forced = context.topology, context.mode is not Mode.AUTO
-    trees_on = Counter({switch: footprint.trees for switch, footprint in used.items()})
+    trees_on = Counter({switch: footprint.trees for switch, footprint in used.items()}) + context.crowding
     tried, circles = [], {}
     for mix in ((context.mode,),) if forced else _MIXES:
         offered = _modes(topology, group, mix)

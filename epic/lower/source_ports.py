@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 from epic.ir import ecmp, tofino
 from epic.ir.plan import Circle, Edge, GroupPlan, Plan, Tree
+from epic.ir.topology import Topology
 from epic.ir.types import Algorithm, Mode, Multipath
 from epic.lower.balance import Balancer
 from epic.lower.context import Context
@@ -18,6 +19,8 @@ _PATIENCE = 100_000
 _OWN_WEIGHT = 1e6
 """A collective that runs alone must not get slower, so a stream's neighbours in its own tree or ring count first."""
 
+_FIXED = ""
+"""In place of a group's name, for a stream that stays where it is."""
 _Path = tuple[str, ...]
 _Share = tuple[Hashable, ecmp.Egress]
 """A link as one tree or ring sees it; or, under None, as all do."""
@@ -35,12 +38,25 @@ class _Stream(NamedTuple):
 
 
 def pin_edges(plan: Plan, context: Context) -> Plan:
-    topology, links = context.topology, Links(context.topology)
-    streams = [
-        stream for stream in _streams(plan, context) if topology.home(stream.path[0]) != topology.home(stream.path[-1])
-    ]
-    pinner = _Pinner(plan, links, _spread(streams, links))
-    return replace(plan, groups=tuple(map(pinner.group, plan.groups)))
+    return replace(plan, groups=tuple(map(_pinner(plan, context.topology, _streams(plan, context)).group, plan.groups)))
+
+
+def pin_beside(plan: Plan, topology: Topology, group: GroupPlan, running: Iterable[Tree]) -> GroupPlan:
+    """Moves one group's tree edges off the links of trees that are running, and so cannot move."""
+    fixed = (_Stream(_FIXED, "trees", edge.path) for tree in running for edge in tree.edges)
+    own = (stream for tree in group.trees for stream in _tree_streams(group, tree))
+    return _pinner(plan, topology, (*own, *fixed)).group(group)
+
+
+def _pinner(plan: Plan, topology: Topology, streams: Iterable[_Stream]) -> _Pinner:
+    crossing = [stream for stream in streams if topology.home(stream.path[0]) != topology.home(stream.path[-1])]
+    links = Links(topology)
+    return _Pinner(plan, links, _spread(crossing, links))
+
+
+def _tree_streams(group: GroupPlan, tree: Tree) -> Iterator[_Stream]:
+    modes = tree.modes
+    return (_Stream(group.name, "trees", edge.path, _unrouted(edge, modes)) for edge in tree.edges)
 
 
 def _unrouted(edge: Edge, modes: Mapping[str, Mode]) -> frozenset[str]:
@@ -54,8 +70,7 @@ def _streams(plan: Plan, context: Context) -> Iterator[_Stream]:
     used = {(each.spec.group, choice.algorithm) for each in pinned for choice in each.choices}
     for group in plan.groups:
         for tree in group.trees:
-            modes = tree.modes
-            yield from (_Stream(group.name, "trees", edge.path, _unrouted(edge, modes)) for edge in tree.edges)
+            yield from _tree_streams(group, tree)
         if (group.name, Algorithm.RING) in used:
             yield from (_Stream(group.name, "everyone", path) for path in group.everyone.paths)
         if (group.name, Algorithm.HYBRID_RING) in used:
@@ -74,6 +89,8 @@ def _spread(streams: list[_Stream], links: Links) -> dict[_Stream, tuple[_Path, 
     @cache
     def options(index: int) -> list[tuple[_Share, ...]]:
         stream, trunk = streams[index], trunks[index]
+        if stream.group == _FIXED:
+            return []
         # A Tofino's pipes were chosen for these ports, and its ICRC leaves it no free source port.
         if any(topology.switches[end].kind in tofino.CHIPS for end in stream.unrouted):
             return []
@@ -129,9 +146,7 @@ class _Pinner:
         return replace(circle, paths=tuple(paths), source_ports=tuple(ports))
 
     def _tree(self, group: GroupPlan, tree: Tree) -> Tree:
-        modes = tree.modes
-        streams = (_Stream(group.name, "trees", edge.path, _unrouted(edge, modes)) for edge in tree.edges)
-        return replace(tree, edges=tuple(map(self._edge, streams, tree.edges)))
+        return replace(tree, edges=tuple(map(self._edge, _tree_streams(group, tree), tree.edges)))
 
     def _edge(self, stream: _Stream, edge: Edge) -> Edge:
         if stream in self._moved:
