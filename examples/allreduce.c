@@ -1,9 +1,4 @@
-/* One rank of allreduce.epic or pod.epic, on the generated shim:
- *
- *     make -C build/allreduce/host
- *     cc -Ibuild/allreduce/host examples/allreduce.c build/allreduce/host/libepicshim.a -pthread -o rank
- *     ./rank 0      # on the host that has rank 0's address, with CAP_NET_RAW
- */
+/* One rank of allreduce.epic or pod.epic, on the generated shim. docs/deployment.md builds and runs it. */
 #include <stdio.h>
 #include <stdlib.h>
 
