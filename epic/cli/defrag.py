@@ -21,7 +21,7 @@ from epic.cluster.racks import Racks, with_memory
 from epic.files import require_writable
 from epic.ir.types import SwitchKind
 from epic.lang.imports import read_named_fabric
-from epic.lang.imports.renaming import some
+from epic.phrases import counted, some
 
 _METHODS = {
     "optimal": "the fewest possible",
@@ -78,7 +78,7 @@ def command(placement: Path, fabric: Path, bound: int | None, time_limit: float,
 def _print(report: dict[str, Any]) -> None:
     moves, racks = report["moves"], report["racks"]
     if moves:
-        counts = f"{_so_many(len(moves), 'move')} in {_so_many(report['rounds'], 'round')}"
+        counts = f"{counted(len(moves), 'move')} in {counted(report['rounds'], 'round')}"
         for_groups = " for so many groups" * ("groups" in report and report["method"] == "optimal")
         click.echo(f"{counts}, {_METHODS[report['method']]}{for_groups}")
         rows = (
@@ -108,7 +108,7 @@ def _print(report: dict[str, Any]) -> None:
     if groups := report.get("groups"):
         click.echo("\nGroups in the switches: {before} of {total} before, {after} after".format(**groups))
     if not report["ok"]:
-        over = _so_many(sum(each["after"] > each["bound"] for each in racks.values()), "rack")
+        over = counted(sum(each["after"] > each["bound"] for each in racks.values()), "rack")
         why = "No moves meet the bound" if report["method"] == "optimal" else "Time ran out before the bound was met"
         click.echo(f"\n{why}: it is passed in {over}. --bound {report['safe_bound']} can always be met.")
 
@@ -124,7 +124,3 @@ def _name(entry: dict[str, Any]) -> str:
 
 def _swap(move: dict[str, Any]) -> str:
     return f"swap {move['swap']}, at once" if move["swap"] else ""
-
-
-def _so_many(count: int, noun: str) -> str:
-    return f"{count} {noun}" + "s" * (count != 1)

@@ -12,10 +12,11 @@ import click
 from epic.cli.options import DURATION, PATH, json_option
 from epic.cli.output import print_json, progress
 from epic.cluster.diagnose.evidence import Evidence, Thresholds, diagnose, read_evidence
-from epic.cluster.diagnose.findings import Diagnosis, Verdict, printable
+from epic.cluster.diagnose.findings import Diagnosis, Verdict
 from epic.cluster.diagnose.timeline import timeline_page
 from epic.cluster.diagnose.watch import watch
 from epic.files import replacing, require_writable
+from epic.phrases import printable
 
 _PROBLEMS_SHOWN = 20
 

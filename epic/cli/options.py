@@ -33,8 +33,13 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
             self.fail(str(error), param, ctx)
 
 
+def parse_seconds(text: str) -> float:
+    """A duration, in seconds if it has no unit."""
+    return units.parse_duration(f"{text}s" if re.fullmatch(r"[\d.]+", text) else text)
+
+
 def _timeout(text: str) -> float:
-    seconds = units.parse_duration(f"{text}s" if re.fullmatch(r"[\d.]+", text) else text)
+    seconds = parse_seconds(text)
     if not 1e-3 <= seconds <= 86400:
         raise ValueError(f"'{text}' is not between 1ms and a day")
     return seconds

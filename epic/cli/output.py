@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from epic.phrases import printable
 
 if TYPE_CHECKING:
     from epic.ir.fabric import Fabric
@@ -40,8 +42,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 def report_assumptions(fabric: Fabric) -> None:
     for assumption in fabric.assumptions:
-        # A stored plan may have been edited, so keep control characters from the terminal.
-        click.echo("assumed " + "".join(c if c.isprintable() else "?" for c in assumption), err=True)
+        click.echo(f"assumed {printable(assumption)}", err=True)  # A stored plan may have been edited.
 
 
 def progress(activity: str) -> AbstractContextManager[Any]:
@@ -50,3 +51,16 @@ def progress(activity: str) -> AbstractContextManager[Any]:
     from rich.console import Console
 
     return Console(stderr=True).status(activity)
+
+
+@contextmanager
+def progress_bar(activity: str, total: int) -> Iterator[Callable[[], None]]:
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(activity, total=total)
+        yield lambda: bar.advance(task)

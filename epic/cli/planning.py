@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import re
-
 import click
 
-from epic.cli.options import Parsed, word_choice
+from epic.cli.options import Parsed, parse_seconds, word_choice
 from epic.ir import units
 from epic.ir.memory import MAX_MEMORY
 from epic.ir.types import SwitchKind
 
 
 def _seconds(text: str) -> float:
-    seconds = units.parse_duration(f"{text}s" if re.fullmatch(r"[\d.]+", text) else text)
+    seconds = parse_seconds(text)
     if seconds > 86400:
         raise ValueError(f"'{text}' is longer than a day")
     return seconds

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from epic.cli.options import PATH, Parsed, json_option
-from epic.cli.output import print_json, print_table, report_assumptions
+from epic.cli.output import print_json, print_table, progress_bar, report_assumptions
 from epic.cli.planning import SECONDS, bound_option, parse_memory, target_option
 from epic.cluster.defrag.highs import require_highs
 from epic.cluster.simulate import workload
@@ -105,7 +103,7 @@ def command(trace: Path | None, as_json: bool, **options: Any) -> None:
     jobs, assumptions = _workload(trace, setup, options)
     assumptions += workload.setup_assumptions(setup, jobs, scenarios)
     report_assumptions(setup.fabric)
-    with _progress_bar(len(jobs) * len(scenarios)) as advance:
+    with progress_bar("Simulating", len(jobs) * len(scenarios)) as advance:
         results = [simulate(setup, jobs, scenario, advance) for scenario in scenarios]
     for name in filter(options.get, ("csv", "jobs_csv")):
         write_csv(options[name], results, per_job=name == "jobs_csv")
@@ -154,19 +152,6 @@ def _workload(trace: Path | None, setup: Setup, options: dict[str, Any]) -> work
     if preset.jobs:
         return workload.given(setup, preset.jobs[:count])
     return workload.generated(setup, mix, count or preset.job_count, load or preset.load)
-
-
-@contextmanager
-def _progress_bar(total: int) -> Iterator[Callable[[], None]]:
-    if not sys.stderr.isatty():
-        yield lambda: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Simulating", total=total)
-        yield lambda: bar.advance(task)
 
 
 def _print(sizes: dict[str, int], assumptions: list[str], results: Sequence[Result], per_job: bool) -> None:

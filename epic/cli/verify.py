@@ -87,7 +87,7 @@ def command(spec: Path, collective: tuple[str, ...], max_states: int, as_json: b
 
 
 def _modes(instance: Instance) -> dict[str, str]:
-    return {switch: str(mode) for tree in instance.group.trees for switch, mode in tree.modes.items()}
+    return {switch: str(mode) for switch, mode in instance.group.modes.items()}
 
 
 def _as_json(instance: Instance, budget: Budget, finding: Finding) -> dict[str, Any]:

@@ -17,9 +17,7 @@ class Racks:
     def __init__(self, fabric: Fabric) -> None:
         self.topology = topology = Topology(fabric)
         self.of = {host: topology.home(host) for host in fabric.hosts}
-        self.hosts: dict[str, list[str]] = {}
-        for host, rack in self.of.items():
-            self.hosts.setdefault(rack, []).append(host)
+        self.hosts = topology.racks(fabric.hosts)
         self.uplinks = {
             rack: sum(port.peer in topology.switches for port in topology.ports[rack]) for rack in self.hosts
         }
@@ -30,9 +28,7 @@ class Racks:
 
     def ring_order(self, hosts: Sequence[str]) -> tuple[str, ...]:
         """As the compiler seats them: the ring enters each rack, and each pod, once."""
-        by_rack: dict[str, list[str]] = {}
-        for host in hosts:
-            by_rack.setdefault(self.of[host], []).append(host)
+        by_rack = self.topology.racks(hosts)
         order = list(by_rack)
         if len(order) > 3:  # Fewer make the same ring in any order.
             seated = seat(self._plan, self.topology, [members[0] for members in by_rack.values()])

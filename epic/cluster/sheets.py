@@ -13,14 +13,13 @@ from typing import TypeVar
 from epic.errors import SourceError, Span
 from epic.files import read_text, replacing
 from epic.lang.imports.columns import Cell
-from epic.lang.imports.rows import Subject, read_rows
+from epic.lang.imports.rows import MISSING, Subject, read_rows
 from epic.lang.syntax import Source
 
 T = TypeVar("T")
 Headings = Mapping[str, str]
 """For each column, the headings that it may have, in lower case and without separators; the best first."""
 
-_MISSING = ("", "-", "n/a", "#n/a", "na", "nan", "null", "none")
 _INVISIBLE = re.compile(r"[\u200b\ufeff\x1a]|^```\w*[ \t]*$", re.M)
 _UNIT = re.compile(r"\s*[(\[]([^()\[\]]*)[)\]]$")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\u2019])\d{3}(?:\1\d{3})*(?:(?!\1)[.,](\d+))?")
@@ -34,7 +33,7 @@ class Row:
         self.cells, self.units, self.start, self._has_commas = cells, units, start, has_commas
 
     def __contains__(self, column: str) -> bool:
-        return column in self.cells and self.cells[column].text.lower() not in _MISSING
+        return column in self.cells and self.cells[column].text.lower() not in MISSING
 
     def error(self, column: str, message: str, hint: str = "", notes: tuple[tuple[Span, str], ...] = ()) -> SourceError:
         span = self.cells[column].span if column in self.cells else self.start

@@ -13,10 +13,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from epic.control.messages import SERVICE, Admission, Join, Seat, Turn, Welcome, name_ranks
+from epic.control.messages import SERVICE, Admission, Join, Seat, Turn, Welcome
 from epic.control.rpc import Client, Security, Unreachable
 from epic.errors import CollectiveError, EpicError, InputError
 from epic.ir.host import Options
+from epic.phrases import name_ranks
 
 DEFAULT_ADDRESS = "127.0.0.1:4790"
 DEFAULT_TIMEOUT = 600.0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from epic.ir.entries import SwitchEntries
@@ -11,13 +10,6 @@ from epic.ir.processor import ProcessorConfig
 from epic.ir.types import Word
 
 SERVICE = "epic.v1.Manager"
-_RANKS_NAMED = 8
-
-
-def name_ranks(ranks: Sequence[int]) -> str:
-    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks[:_RANKS_NAMED]))}" + ", ..." * (
-        len(ranks) > _RANKS_NAMED
-    )
 
 
 @dataclass(frozen=True)

@@ -26,10 +26,10 @@ from epic.control.messages import (
     Standby,
     Verdict,
     Welcome,
-    name_ranks,
 )
 from epic.control.state import GroupRecord, MigrationRecord
 from epic.errors import EpicError, InputError
+from epic.phrases import name_ranks
 
 _MAX_REASON_LENGTH = 1000
 

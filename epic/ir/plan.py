@@ -153,6 +153,11 @@ class GroupPlan:
     """For hybrids: each tree's leader, and every host that has no tree."""
     traffic: Traffic = Traffic()
 
+    @property
+    def modes(self) -> dict[str, Mode]:
+        """Of the switches that aggregate for it."""
+        return {node.switch: node.mode for tree in self.trees for node in tree.aggregators}
+
 
 @dataclass(frozen=True)
 class Choice:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
@@ -63,6 +63,13 @@ class Topology:
     def home(self, node: str) -> str:
         """The switch through which a node is reached: itself, or a host's first hop."""
         return node if node in self.switches else self.uplink(node).peer
+
+    def racks(self, hosts: Iterable[str]) -> dict[str, list[str]]:
+        """These hosts by their first hop, in order."""
+        racks: dict[str, list[str]] = {}
+        for host in hosts:
+            racks.setdefault(self.home(host), []).append(host)
+        return racks
 
     def port(self, node: str, neighbour: str) -> Port:
         return self._first_port[node, neighbour]

@@ -40,7 +40,7 @@ class _Replayer(Simulator):
     def __init__(self, bundle: Bundle, jobs: Sequence[Job], settings: Settings) -> None:
         super().__init__(bundle, settings)
         self._jobs, self._group = jobs, bundle.plan.groups[0]
-        modes = {switch: mode for tree in self._group.trees for switch, mode in tree.modes.items()}
+        modes = self._group.modes
         self._engines = {processor_of(switch) for switch, mode in modes.items() if mode is Mode.TERMINATED}
         self._aggregating = {switch for switch, mode in modes.items() if mode is not Mode.TERMINATED}
         ports = Topology(with_processors(self._topology, self._processors)).ports

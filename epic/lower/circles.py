@@ -51,10 +51,7 @@ def _turn(topology: Topology, source: str, destination: str, switch: str) -> int
 
 def _by_proximity(topology: Topology, hosts: Sequence[str]) -> list[str]:
     """Rack by rack, each time on to the nearest that is left, so that a ring enters each rack and pod once."""
-    racks: dict[str, list[str]] = {}
-    for host in hosts:
-        racks.setdefault(topology.home(host), []).append(host)
-    order, rack = [], topology.home(hosts[0])
+    racks, order, rack = topology.racks(hosts), [], topology.home(hosts[0])
     while True:
         order += racks.pop(rack)
         if not racks:

@@ -40,23 +40,16 @@ def rack_trees(topology: Topology, hosts: Sequence[str], modes: Modes) -> list[T
     """A tree for each capable switch that several of the hosts hang on."""
     return [
         Tree((Aggregator(rack, modes[rack]),), tuple(Edge((host, rack)) for host in members))
-        for rack, members in _racks(topology, hosts).items()
+        for rack, members in topology.racks(hosts).items()
         if rack in modes and len(members) > 1
     ]
-
-
-def _racks(topology: Topology, hosts: Sequence[str]) -> dict[str, list[str]]:
-    racks: dict[str, list[str]] = {}
-    for host in hosts:
-        racks.setdefault(topology.home(host), []).append(host)
-    return racks
 
 
 def _shortest_paths(
     topology: Topology, hosts: Sequence[str], root: str, modes: Modes, used: Counter[str]
 ) -> dict[str, str]:
     """Each node's parent, if hosts go straight to the root and are aggregated wherever their paths meet."""
-    distance, racks = topology.distances(root), _racks(topology, hosts)
+    distance, racks = topology.distances(root), topology.racks(hosts)
     toward_root = {host: topology.home(host) for host in hosts}
     level: dict[str, None] = {}
     for hops in range(max(distance[rack] for rack in racks), 0, -1):
@@ -85,7 +78,7 @@ def _shortest_paths(
 
 def _spread_out(topology: Topology, hosts: Sequence[str], root: str, modes: Modes) -> dict[str, str]:
     """Hangs capable racks, then the other hosts, each on the switch that it reaches by the least busy links."""
-    racks, load, distance = _racks(topology, hosts), LinkLoad(topology), topology.distances(root)
+    racks, load, distance = topology.racks(hosts), LinkLoad(topology), topology.distances(root)
     unavoidable = max(1 / topology.uplink(host).wire.rate for host in hosts)
     parents: dict[str, str] = {}
     depth, children = {root: 0}, Counter[str]()

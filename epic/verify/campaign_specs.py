@@ -12,6 +12,7 @@ from epic.compiler import plan_source
 from epic.errors import InputError
 from epic.ir import wire
 from epic.ir.plan import GroupPlan, Plan
+from epic.ir.printer import format_signature
 from epic.ir.program import Collective
 from epic.ir.types import DType, Kind, Mode, Operator, SwitchKind
 from epic.lang.syntax import Source
@@ -128,8 +129,4 @@ def random_collective(chance: Random, name: str, group: str, ranks: int) -> Coll
 
 
 def _statement(spec: Collective) -> str:
-    operator = f"({spec.operator})" * spec.kind.reduces
-    data = f" of {spec.dtype}[{spec.length}]" * (spec.kind is not Kind.BARRIER)
-    root = f" {spec.kind.root_word} {spec.root}" * bool(spec.kind.root_word)
-    attributes = f"{{ tolerance = {spec.tolerance} }}"
-    return f"collective {spec.name} = {spec.kind}{operator}{data} over {spec.group}{root} {attributes}"
+    return f"collective {spec.name} = {format_signature(spec)} {{ tolerance = {spec.tolerance} }}"

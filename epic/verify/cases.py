@@ -70,7 +70,7 @@ def _calls(collectives: Sequence[CollectivePlan]) -> Iterator[tuple[str, Algorit
 def _choose_hosts(bundle: Bundle, group: GroupPlan, algorithms: set[Algorithm], size: Size) -> tuple[str, ...]:
     """Each next host is the one that brings the most kinds of edge, and then the one in the emptiest rack."""
     above = _switches_above(group) if any(algorithm.uses_switches for algorithm in algorithms) else {}
-    modes = {switch: mode for tree in group.trees for switch, mode in tree.modes.items()}
+    modes = group.modes
     # Switches are alike if their mode and their P4 are.
     kinds = {host: [(modes[each], bundle.program(each)) for each in above.get(host, ())] for host in group.hosts}
     traits = {host: set(pairwise(["host", *kinds[host], "top"])) for host in group.hosts}

@@ -99,7 +99,7 @@ class Wiring:
         self._members = group_config(self._plan, self._group, topology)
         self._structs: list[Any] = []
 
-        modes = {switch: mode for tree in self._group.trees for switch, mode in tree.modes.items()}
+        modes = self._group.modes
         self.actors = [*self._group.hosts, *modes]
         """The nodes that keep state, as the plan calls them."""
         self.nodes = [processor_of(name) if modes.get(name) is Mode.TERMINATED else name for name in self.actors]

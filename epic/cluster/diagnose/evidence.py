@@ -9,7 +9,7 @@ from pathlib import Path
 
 from epic import records
 from epic.cluster.diagnose.dumps import PICKLE_START, Dump, read_dump, split_name
-from epic.cluster.diagnose.findings import Diagnosis, Finding, Verdict, counted, name_ranks, printable
+from epic.cluster.diagnose.findings import Diagnosis, Finding, Verdict
 from epic.cluster.diagnose.flight import Flight
 from epic.cluster.diagnose.hangs import find_hangs
 from epic.cluster.diagnose.job import Communicator, Seat, assemble, read_seat
@@ -20,6 +20,7 @@ from epic.control.testimony import TESTIMONY_FILE, TESTIMONY_VERSION, Testimony
 from epic.errors import InputError
 from epic.files import read_text
 from epic.garbage import uncollected
+from epic.phrases import counted, name_ranks, printable
 from epic.stored import MAX_FILE_BYTES, parse_versioned
 
 _JSON_STARTS = (b"{", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)

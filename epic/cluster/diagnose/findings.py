@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import groupby
 
 from epic.ir.types import Word
-
-_RUNS_NAMED = 8
+from epic.phrases import name_ranks, printable
 
 
 class Verdict(Word):
@@ -71,28 +68,3 @@ class Diagnosis:
     def lines(self) -> list[str]:
         evidence = [line for finding in self.findings for line in finding.evidence]
         return [self.headline, *(f"  {printable(line)}" for line in (*evidence, *self.notes, self.scope))]
-
-
-def printable(text: str) -> str:
-    """Names come from files, so control characters are kept from the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)
-
-
-def name_ranks(ranks: Iterable[int]) -> str:
-    """Such as "rank 3", or "ranks 0-2, 4"."""
-    ordered = sorted(set(ranks))
-    runs = [[rank for _, rank in run] for _, run in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])]
-    shown = runs[:_RUNS_NAMED]
-    text = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in shown)
-    more = len(ordered) - sum(map(len, shown))
-    return f"rank{'s' * (len(ordered) != 1)} {text}" + f" and {more} more" * bool(more)
-
-
-def they(ranks: Iterable[int], one: str, many: str) -> str:
-    """The ranks as the subject of a verb."""
-    distinct = set(ranks)
-    return f"{name_ranks(distinct)} {one if len(distinct) == 1 else many}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

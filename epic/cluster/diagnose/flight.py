@@ -10,8 +10,9 @@ from itertools import takewhile
 
 from epic.cluster.diagnose.backlog import Backlog
 from epic.cluster.diagnose.dumps import Dump, Entry
-from epic.cluster.diagnose.findings import Finding, Verdict, name_ranks, they
+from epic.cluster.diagnose.findings import Finding, Verdict
 from epic.cluster.diagnose.waits import Wait, deadlock, disagreement, not_entered, roots
+from epic.phrases import name_ranks, they
 
 _DEFAULT_GROUP = "0"
 _PEERS = re.compile(r"(\d{1,9})(?:->|<-)(\d{1,9})")

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from epic.cluster.diagnose.findings import Finding, Verdict, name_ranks, they
+from epic.cluster.diagnose.findings import Finding, Verdict
 from epic.cluster.diagnose.job import Communicator, Seat
 from epic.cluster.diagnose.links import Links
 from epic.cluster.diagnose.waits import Wait, deadlock, disagreement, not_entered, reachable, roots
 from epic.ir.units import format_duration
+from epic.phrases import name_ranks, they
 from epic.records import CLOSED, RANKS_NAMED, Failure
 
 _GAVE_UP = frozenset(Failure)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from epic.cluster.diagnose.findings import name_ranks
 from epic.errors import InputError
 from epic.ir.types import Algorithm, DType, Kind, Operator
 from epic.lower.queue_pairs import GROUP_QPN_SHIFT
+from epic.phrases import name_ranks
 from epic.records import (
     REFORMED,
     UNFINISHED,
@@ -92,12 +92,16 @@ def read_seat(path: Path) -> Seat:
     return Seat(path, header, read_records(path, header))
 
 
-def assemble(seats: Sequence[Seat], problems: list[str]) -> list[Communicator]:
-    """Sorts the seats into communicators, and gives every process one number in all of them."""
+def by_communicator(seats: Sequence[Seat]) -> dict[str, list[Seat]]:
     by_key: dict[str, list[Seat]] = {}
     for seat in seats:
         by_key.setdefault(seat.header.communicator, []).append(seat)
-    found = (_communicator(key, each, problems) for key, each in by_key.items())
+    return by_key
+
+
+def assemble(seats: Sequence[Seat], problems: list[str]) -> list[Communicator]:
+    """Sorts the seats into communicators, and gives every process one number in all of them."""
+    found = (_communicator(key, each, problems) for key, each in by_communicator(seats).items())
     communicators = sorted(filter(None, found), key=lambda each: (-len(each.addresses), each.seats[0].header.side_qpn))
     numbers = _job_ranks(communicators)
     for each in communicators:

@@ -8,9 +8,10 @@ from copy import copy
 
 import numpy as np
 
-from epic.cluster.diagnose.findings import Finding, Verdict, name_ranks
+from epic.cluster.diagnose.findings import Finding, Verdict
 from epic.control.testimony import UNCOUNTED, Hop, Sample, Testimony
 from epic.errors import InputError
+from epic.phrases import name_ranks
 
 _FEWEST_LOST, _LEAST_LOSS, _LOSS_OVER_OTHERS = 10, 0.01, 5
 _FEWEST_SAMPLES = 3

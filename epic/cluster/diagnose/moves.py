@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from epic.cluster.diagnose.job import Seat
+from epic.cluster.diagnose.job import Seat, by_communicator
 from epic.records import CLOSED, REFORMED, TRANSFER
 
 
 def present_seats(seats: Sequence[Seat], notes: list[str]) -> list[Seat]:
     """Without the pairs that carried state, and the communicators that had ended by the latest migration."""
-    by_key: dict[str, list[Seat]] = {}
-    for seat in seats:
-        by_key.setdefault(seat.header.communicator, []).append(seat)
+    by_key = by_communicator(seats)
     pairs = {seat.header.communicator for seat in seats if seat.header.flags & TRANSFER}
     if any(seat.is_inside for key in pairs for seat in by_key[key]):
         notes.append("a migration's transfer of state is unfinished, which at worst calls that migration off")

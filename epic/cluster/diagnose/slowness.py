@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from epic.cluster.diagnose.findings import Finding, Verdict, counted
+from epic.cluster.diagnose.findings import Finding, Verdict
 from epic.cluster.diagnose.job import Communicator
 from epic.cluster.diagnose.links import Links
 from epic.cluster.diagnose.rounds import Floats, Rounds, gaps_between_calls, slow_stretch
 from epic.control.testimony import Hop
 from epic.ir.units import format_duration
+from epic.phrases import counted
 from epic.records import UNKNOWN
 
 _SLOW_TRANSFER = 4

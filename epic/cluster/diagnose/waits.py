@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from epic.cluster.diagnose.findings import Finding, Verdict, name_ranks, they
+from epic.cluster.diagnose.findings import Finding, Verdict
+from epic.phrases import name_ranks, they
 
 _WAITS_SHOWN = 3
 

@@ -13,7 +13,7 @@ from epic.cluster.simulate.mixes import MIXES, generate
 from epic.cluster.simulate.scenario import Scenario, Setup
 from epic.cluster.simulate.traces import read_trace
 from epic.errors import InputError
-from epic.lang.imports.renaming import some
+from epic.phrases import counted, some
 
 
 class Workload(NamedTuple):
@@ -58,7 +58,7 @@ def given(setup: Setup, jobs: Sequence[Job]) -> Workload:
 def setup_assumptions(setup: Setup, jobs: Sequence[Job], scenarios: Sequence[Scenario]) -> Iterator[str]:
     gpus, nics = setup.server
     links = "on its one link" if nics == 1 else f"on {nics} NICs, each at the rate of its link"
-    yield f"hosts: {gpus} GPU{'s' * (gpus > 1)} a host, {links}"
+    yield f"hosts: {counted(gpus, 'GPU')} a host, {links}"
     if setup.is_artifact:
         yield "model: the artifact's, with trees by group number, and twice the bytes on its tree for a refused group"
     if any(scenario.defrag for scenario in scenarios):

@@ -12,7 +12,7 @@ from epic.cluster.trace.network import Network
 from epic.cluster.trace.packets import CutShort, read_packets
 from epic.errors import InputError
 from epic.ir import wire
-from epic.lang.imports.renaming import some
+from epic.phrases import some
 
 _FRAMINGS = {1: (12, 14), 113: (14, 16), 276: (0, 20)}
 """By link type, where the EtherType is and where the header ends: Ethernet, and Linux's cooked captures."""

@@ -16,8 +16,8 @@ from epic.cluster.trace.shell import Prefix, Shell, on_each
 from epic.errors import InputError, ToolError
 from epic.ir.plan import Plan
 from epic.ir.topology import Topology
-from epic.lang.imports.renaming import mention, some
 from epic.lower.links import Links
+from epic.phrases import mention, some
 
 _REFUSALS = {
     "Network is unreachable": "there is no route",

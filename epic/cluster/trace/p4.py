@@ -17,8 +17,8 @@ from epic.ir import tofino, wire
 from epic.ir.entries import SwitchEntries, TableEntry, Value, fitted, matching_names
 from epic.ir.topology import Topology
 from epic.ir.types import SwitchKind
-from epic.lang.imports.renaming import some
 from epic.lower.links import Links
+from epic.phrases import some
 from epic.softswitch.switch import EmbeddedSwitch, Program, load_program
 
 _ETHERNET = bytes.fromhex("020000000001 020000000002 0800")

@@ -13,6 +13,7 @@ from epic.emit.drawing import Drawing, draw
 from epic.emit.render import render
 from epic.ir.ecmp import Egress
 from epic.ir.units import format_size
+from epic.phrases import counted
 
 _WIDEST, _GAP = 6.0, 8.0
 _MOST_ROWS = 5000
@@ -65,7 +66,7 @@ def _views(load: Load, drawing: Drawing, busiest: int) -> Iterator[_View]:
         shift = _GAP * (seen[ends] - (parallel[ends] - 1) / 2)
         seen[ends] += 1
         kind = "crowded" if link in load.collisions else "used" if flows else "idle"
-        title = f"{link_name(link, load)}: {flows} flow{'s' * (flows != 1)}, {format_size(load.size(link))}"
+        title = f"{link_name(link, load)}: {counted(flows, 'flow')}, {format_size(load.size(link))}"
         width = _WIDEST * flows / busiest if _is_trunk(link, load) else 1
         a, b = (boxes[end] for end in ends)
         line = _Line(kind, drawing.line(*ends, shift), round(max(width, 1), 2), title)

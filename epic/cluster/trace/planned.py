@@ -16,7 +16,7 @@ from epic.ir.plan import Circle, CollectivePlan, GroupPlan, Plan, Tree
 from epic.ir.program import Collective
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm, Kind
-from epic.lang.imports.renaming import some
+from epic.phrases import some
 
 _CELL_PORT_STRIDE = 0x27F1  # As in runtime/core/stream.c.
 

@@ -11,6 +11,7 @@ from epic.cluster.trace.study import Study
 from epic.cluster.trace.walk import Fate, Trace
 from epic.ir.ecmp import Egress
 from epic.ir.units import format_size
+from epic.phrases import counted
 
 REPORT_VERSION = 1
 _FLOWS_NAMED = 4
@@ -82,14 +83,10 @@ def summary(study: Study) -> Iterator[str]:
     for label, load in (("", study.before), ("After pinning: ", study.after)):
         if load:
             fates = [trace.fate for trace in load.lost]
-            found = [_count(len(load.collisions), "link") + " with colliding flows"]
-            found += (_count(fates.count(fate), "flow") + f" in a {fate}" for fate in dict.fromkeys(fates))
-            start = label or f"{_count(len(load.traces), 'flow')}: "
+            found = [counted(len(load.collisions), "link") + " with colliding flows"]
+            found += (counted(fates.count(fate), "flow") + f" in a {fate}" for fate in dict.fromkeys(fates))
+            start = label or f"{counted(len(load.traces), 'flow')}: "
             yield f"{start}imbalance {load.fim:.1f}%, at best {load.best_fim:.1f}%; {', '.join(found)}."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def findings(study: Study) -> list[Table]:

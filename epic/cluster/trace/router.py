@@ -9,7 +9,7 @@ from typing import Any
 
 from epic.cluster.trace.shell import Shell
 from epic.errors import InputError, ToolError
-from epic.lang.imports.renaming import some
+from epic.phrases import some
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})([^0-9]*)")
 _SETTINGS = ("fib_multipath_hash_policy", "fib_multipath_hash_fields")

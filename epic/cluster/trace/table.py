@@ -13,7 +13,7 @@ from epic.cluster.trace.flows import PROTOCOLS, UDP, FiveTuple, Flow, Workload, 
 from epic.cluster.trace.network import Network
 from epic.errors import suggest
 from epic.ir import wire
-from epic.lang.imports.renaming import some
+from epic.phrases import some
 
 _HEADINGS = {
     "source": "sourceip srcip ipsrc sourceaddress srcaddress srcaddr saddr sip sa source src sourcehost srchost from",

@@ -11,7 +11,7 @@ from epic.ir.types import SwitchKind
 from epic.lang.fabrics import WIRE_READERS
 from epic.lang.imports.document import Item
 from epic.lang.imports.draft import Draft, End
-from epic.lang.imports.renaming import some
+from epic.phrases import some
 
 LABEL = "epic-kind"
 _ROLES = ("host", *map(str, SwitchKind))

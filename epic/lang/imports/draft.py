@@ -13,9 +13,10 @@ from epic.ir.fabric import MAX_PORTS, RATE_TOPIC, Fabric, Wire
 from epic.ir.types import SwitchKind
 from epic.ir.units import format_duration, format_rate
 from epic.lang.builder import FabricBuilder
-from epic.lang.imports.renaming import mention, safe_name, some
+from epic.lang.imports.renaming import safe_name
 from epic.lang.names import NodeNames
 from epic.lang.syntax import Source
+from epic.phrases import mention, some
 
 
 class End(NamedTuple):

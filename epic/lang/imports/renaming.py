@@ -1,11 +1,9 @@
-"""Other tools' names, made safe to use as ours and to mention in an assumption."""
+"""Other tools' names, made safe to use as ours."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Collection
-from itertools import islice
 
 from epic.errors import SourceError, Span
 from epic.ir.units import NAME
@@ -28,13 +26,3 @@ def safe_name(name: str, span: Span) -> str:
         raise SourceError(span, f"{name[:80]!r} cannot be the name of a node", hint)
     spelled = re.sub(r"[^\w.-]", "_", "".join(c if c.isascii() else f"u{ord(c):04x}" for c in plain))
     return ("_" * spelled[0].isdigit() + spelled)[:_MAX_NAME]
-
-
-def mention(text: str) -> str:
-    """Text from a file, short and with nothing that a terminal, a comment or a page would act on."""
-    return re.sub(r"[^\w .:/|+@#()-]|(?<=\.)\.", "?", text[:_MAX_NAME]) + "..." * (len(text) > _MAX_NAME)
-
-
-def some(items: Collection[str], most: int = 4) -> str:
-    rest = len(items) - most
-    return ", ".join(map(mention, islice(items, most))) + (f" and {rest} more" if rest > 0 else "")

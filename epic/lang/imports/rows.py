@@ -16,6 +16,8 @@ from epic.lang.syntax import Source
 MAX_COLUMNS = 64
 MAX_CELLS = 500_000
 MAX_TITLE_ROWS = 20
+MISSING = ("", "-", "n/a", "#n/a", "na", "nan", "null", "none")
+"""What people write, in any letter case, in a cell that has no value."""
 _DELIMITERS = ",;\t|"
 _Row = list[Cell]
 

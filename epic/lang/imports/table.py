@@ -8,11 +8,10 @@ from itertools import pairwise
 from epic.errors import SourceError
 from epic.lang.imports.columns import Cell, Columns, choose_columns
 from epic.lang.imports.draft import Draft, End
-from epic.lang.imports.renaming import mention, safe_name, some
-from epic.lang.imports.rows import read_rows
+from epic.lang.imports.renaming import safe_name
+from epic.lang.imports.rows import MISSING, read_rows
 from epic.lang.syntax import Source
-
-_MISSING = ("", "-", "n/a", "#n/a", "na", "nan", "null", "none")
+from epic.phrases import mention, some
 
 
 def read_table(source: Source, draft: Draft) -> None:
@@ -22,7 +21,7 @@ def read_table(source: Source, draft: Draft) -> None:
     _describe(headings, columns, draft)
     for row in rows:
         for index in used:
-            if row[index].text.lower() in _MISSING:
+            if row[index].text.lower() in MISSING:
                 message = f"this row has no {headings[index].text[:80]!r}"
                 raise SourceError(row[index].span, message, "fill in every tier, or remove the row")
             safe_name(row[index].text, row[index].span)  # Judged alone, before another name is joined to it.

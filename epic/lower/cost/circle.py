@@ -19,7 +19,7 @@ class CircleCost:
     def __init__(self, plan: Plan, circle: Circle, topology: Topology, ranked: Sequence[str]) -> None:
         self._ranked = ranked
         self._circle, self._hosts = circle, circle.hosts
-        self._timing = timing = CircleTiming(circle, topology)
+        timing = CircleTiming(circle, topology)
         self._per_byte = max(timing.busy.values(), default=0.0)
         self._doubling = DoublingCost(plan, circle, topology, timing.timeout_ns / 1e9)
         self._hops = set(timing.hops)
