@@ -49,6 +49,10 @@ class Span:
 class SourceError(InputError):
     """A mistake at a known place in a source file."""
 
+    span: Span
+    message: str
+    hint: str
+
     def __init__(self, span: Span, message: str, hint: str = "", notes: tuple[tuple[Span, str], ...] = ()) -> None:
         super().__init__(span, message, hint, notes)
         self.span, self.message, self.hint, self.notes = span, message, hint, notes

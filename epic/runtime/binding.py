@@ -19,13 +19,14 @@ _structs: dict[type, Any] = {}
 
 
 @cache
-def library_path() -> Path:
-    directories = [native.CORE, native.DRIVERS]
+def library_path(*, is_public: bool = False) -> Path:
+    """The labs and the checker link against its internals. The public build, for users' programs, hides those."""
+    directories, flags = [native.CORE, native.DRIVERS], ["-fvisibility=hidden"] * is_public
 
     def build(output: Path) -> None:
-        native.link_library(output / "libepic.so", native.c_sources(directories), directories)
+        native.link_library(output / "libepic.so", native.c_sources(directories), directories, flags)
 
-    return native.cached("runtime", native.toolchain_inputs(directories), build) / "libepic.so"
+    return native.cached("runtime", [*flags, *native.toolchain_inputs(directories)], build) / "libepic.so"
 
 
 @cache

@@ -46,6 +46,9 @@ def open_comm(membership: Membership, record_flags: int) -> Comm:
 class Collectives:
     """A communicator without subgroups or migration, and so what a migration itself is built on."""
 
+    rank: int
+    size: int
+
     def __init__(self, membership: Membership, *, record_flags: int = 0) -> None:
         self.rank, self.size = membership.seat.rank, membership.config.ranks
         self._membership, self._timeout = membership, membership.options.timeout_ns / 1e9

@@ -13,7 +13,7 @@ _PMPI = Path(__file__).parent / "pmpi"
 
 def c_flags() -> list[str]:
     """What a C program needs to compile against epic.h and to link."""
-    directory = library_path().parent
+    directory = library_path(is_public=True).parent
     return [f"-I{native.CORE}", f"-L{directory}", f"-Wl,-rpath,{directory}", "-lepic"]
 
 

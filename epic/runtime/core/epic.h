@@ -9,6 +9,9 @@
 extern "C" {
 #endif
 
+/* The shared libraries export what is declared here, and nothing else. */
+#pragma GCC visibility push(default)
+
 #define EPIC_API_VERSION 1
 
 typedef enum epic_status {
@@ -195,6 +198,8 @@ void epic_set_timeout(epic_comm *comm, uint64_t nanoseconds);
 const char *epic_error(const epic_comm *comm);
 
 void epic_read_counters(epic_comm *comm, epic_counters *counters);
+
+#pragma GCC visibility pop
 
 #ifdef __cplusplus
 }
