@@ -3,35 +3,20 @@
  * be the same on all of them. */
 #include <limits.h>
 #include <mpi.h>
-#include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "call.h"
+#include "world.h"
 
-#define PROGRESS_INTERVAL_NS 1000000
+/* `count` items of a datatype. */
+typedef struct mpi_buffer {
+    void *start;
+    int count;
+    MPI_Datatype datatype;
+} mpi_buffer;
 
-static epic_comm *world;
-static bool has_tried;
-static int rank, ranks;
-
-static bool is_connected(MPI_Comm comm)
-{
-    if (comm != MPI_COMM_WORLD || has_tried)
-        return comm == MPI_COMM_WORLD && world;
-    has_tried = true;
-    PMPI_Comm_rank(comm, &rank);
-    PMPI_Comm_size(comm, &ranks);
-    int failed = epic_connect((uint32_t)rank, (uint32_t)ranks, NULL, &world) != EPIC_OK, any_failed;
-    if (failed)
-        fprintf(stderr, "epic: rank %d leaves all collectives to MPI: %s\n", rank, epic_error(world));
-    PMPI_Allreduce(&failed, &any_failed, 1, MPI_INT, MPI_MAX, comm);
-    if (any_failed) {
-        epic_close(world);
-        world = NULL;
-    }
-    return world;
-}
+static bool is_connected(MPI_Comm comm) { return comm == MPI_COMM_WORLD && world_connect(); }
 
 static bool find_type(MPI_Datatype datatype, epic_type *type)
 {
@@ -60,124 +45,132 @@ static bool find_op(MPI_Op given, epic_op *op)
     return false;
 }
 
-/* On the hosts, MPI's own algorithms are as good as ours. */
-static bool is_offloaded(const epic_call *call, MPI_Comm comm)
+static bool plan_reduction(epic_call *call, epic_kind kind, int count, MPI_Datatype datatype, MPI_Op op, int root)
 {
-    return is_connected(comm) && call->root < (uint32_t)ranks && epic_uses_switches(epic_algorithm_for(world, call));
+    uint64_t parts = kind == EPIC_REDUCE_SCATTER ? (uint64_t)world_size : 1;
+    *call = (epic_call){.kind = kind, .root = (uint32_t)root, .algorithm = EPIC_AUTO, .count = (uint64_t)count * parts};
+    return count >= 0 && find_type(datatype, &call->type) && find_op(op, &call->op) && world_takes(call);
 }
 
-static bool plan_reduction(epic_call *call, epic_kind kind, int64_t count, MPI_Datatype datatype, MPI_Op op, int root, MPI_Comm comm)
+/* In bytes. It is negative if the buffer is invalid, or too long to pack. */
+static int size_of(mpi_buffer buffer)
 {
-    *call = (epic_call){.kind = kind, .root = (uint32_t)root, .algorithm = EPIC_AUTO, .count = (uint64_t)count};
-    return count >= 0 && find_type(datatype, &call->type) && find_op(op, &call->op) && is_offloaded(call, comm);
+    MPI_Count each;
+    int size;
+    if (buffer.count < 0 || buffer.datatype == MPI_DATATYPE_NULL || PMPI_Type_size_x(buffer.datatype, &each))
+        return -1;
+    return __builtin_mul_overflow(buffer.count, each, &size) ? -1 : size;
 }
 
 /* Ranks may describe the same bytes by different datatypes, so copies go by size alone. */
-static bool plan_copy(epic_call *call, epic_kind kind, int count, MPI_Datatype datatype, int root, MPI_Comm comm)
+static bool plan_copy(epic_call *call, epic_kind kind, mpi_buffer part, int root)
 {
-    int size;
-    if (count < 0 || datatype == MPI_DATATYPE_NULL || PMPI_Type_size(datatype, &size) || size < 0)
-        return false;
-    *call = (epic_call){kind, EPIC_UINT8, EPIC_SUM, (uint32_t)root, EPIC_AUTO, 0, (uint64_t)count * (uint64_t)size};
-    return is_offloaded(call, comm) && call->count * (kind == EPIC_ALLGATHER ? (uint64_t)ranks : 1) <= INT_MAX;
+    int size = size_of(part);
+    *call = (epic_call){.kind = kind, .type = EPIC_UINT8, .root = (uint32_t)root, .algorithm = EPIC_AUTO, .count = (uint64_t)size};
+    return size > 0 && size <= INT_MAX / (kind == EPIC_ALLGATHER ? world_size : 1) && world_takes(call);
 }
 
-static int fail(const char *reason)
+/* Whether packing would change nothing. A derived type can reorder its bytes, and a predefined pair can have a gap. */
+static bool is_packed(mpi_buffer buffer)
 {
-    fprintf(stderr, "epic: rank %d: %s\n", rank, reason);
-    PMPI_Comm_call_errhandler(MPI_COMM_WORLD, MPI_ERR_OTHER);
-    return MPI_ERR_OTHER;
-}
-
-/* MPI is let in now and then, since a peer may be waiting for one of this rank's earlier sends. */
-static int run(const epic_call *call, const void *input, void *output)
-{
-    epic_status status = epic_start(world, call, input, output);
-    if (!status)
-        for (int flag; (status = epic_wait(world, PROGRESS_INTERVAL_NS)) == EPIC_PENDING;)
-            PMPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &flag, MPI_STATUS_IGNORE);
-    return status ? fail(epic_error(world)) : MPI_SUCCESS;
+    int integers, addresses, datatypes, combiner, size;
+    MPI_Aint lower, extent;
+    return !PMPI_Type_get_envelope(buffer.datatype, &integers, &addresses, &datatypes, &combiner) &&
+           combiner == MPI_COMBINER_NAMED && !PMPI_Type_size(buffer.datatype, &size) &&
+           !PMPI_Type_get_extent(buffer.datatype, &lower, &extent) && extent == size;
 }
 
 /* Packs this rank's part, if it gives one, and unpacks the whole. */
-static int run_copy(const epic_call *call, const void *input, int input_count, MPI_Datatype input_type, void *output,
-                    int output_count, MPI_Datatype output_type)
+static int run_copy(const epic_call *call, mpi_buffer input, mpi_buffer output)
 {
-    bool gathers = call->kind == EPIC_ALLGATHER, gives = gathers || call->root == (uint32_t)rank;
-    int part = (int)call->count, whole = gathers ? part * ranks : part, position = 0;
-    char *bytes = malloc((size_t)whole + 1), *own = bytes + (gathers ? part * rank : 0);
+    if (is_packed(input) && is_packed(output))
+        return world_run(call, input.start, output.start);
+    bool gathers = call->kind == EPIC_ALLGATHER, gives = gathers || call->root == (uint32_t)world_rank;
+    int part = (int)call->count, whole = size_of(output), position = 0, error;
+    char *bytes = malloc((size_t)whole);
     if (!bytes)
-        return fail("out of memory");
-    int error = gives ? PMPI_Pack(input, input_count, input_type, own, part, &position, MPI_COMM_WORLD) : MPI_SUCCESS;
-    error = error ? error : run(call, own, bytes);
-    position = 0;
-    if (!error && (gathers || !gives))
-        error = PMPI_Unpack(bytes, whole, &position, output, output_count, output_type, MPI_COMM_WORLD);
+        return world_fail(MPI_ERR_NO_MEM, "out of memory");
+    char *own = bytes + (gathers ? part * world_rank : 0);
+    if (gives && (error = PMPI_Pack(input.start, input.count, input.datatype, own, part, &position, MPI_COMM_WORLD)))
+        error = world_fail(error, "MPI cannot pack the buffer");
+    else if (!(error = world_run(call, own, bytes)) && (gathers || !gives))
+        error = PMPI_Unpack(bytes, whole, &(int){0}, output.start, output.count, output.datatype, MPI_COMM_WORLD);
     free(bytes);
     return error;
 }
 
+/* An output may not be MPI_IN_PLACE. Such a call goes to MPI, which has the error for it. */
+
 int MPI_Allreduce(const void *input, void *output, int count, MPI_Datatype datatype, MPI_Op op, MPI_Comm comm)
 {
     epic_call call;
-    if (!plan_reduction(&call, EPIC_ALLREDUCE, count, datatype, op, 0, comm))
+    if (!is_connected(comm) || output == MPI_IN_PLACE || !plan_reduction(&call, EPIC_ALLREDUCE, count, datatype, op, 0))
         return PMPI_Allreduce(input, output, count, datatype, op, comm);
-    return run(&call, input == MPI_IN_PLACE ? output : input, output);
+    return world_run(&call, input == MPI_IN_PLACE ? output : input, output);
 }
 
+/* Only the root's output means anything, and only its input may be MPI_IN_PLACE. */
 int MPI_Reduce(const void *input, void *output, int count, MPI_Datatype datatype, MPI_Op op, int root, MPI_Comm comm)
 {
     epic_call call;
-    if (!plan_reduction(&call, EPIC_REDUCE, count, datatype, op, root, comm))
+    if (!is_connected(comm) || (world_rank == root ? output : input) == MPI_IN_PLACE ||
+        !plan_reduction(&call, EPIC_REDUCE, count, datatype, op, root))
         return PMPI_Reduce(input, output, count, datatype, op, root, comm);
-    return run(&call, input == MPI_IN_PLACE ? output : input, output);
+    return world_run(&call, input == MPI_IN_PLACE ? output : input, world_rank == root ? output : NULL);
 }
 
 int MPI_Reduce_scatter_block(const void *input, void *output, int count, MPI_Datatype datatype, MPI_Op op, MPI_Comm comm)
 {
     epic_call call;
-    if (!is_connected(comm) || !plan_reduction(&call, EPIC_REDUCE_SCATTER, (int64_t)count * ranks, datatype, op, 0, comm))
+    if (!is_connected(comm) || output == MPI_IN_PLACE || !plan_reduction(&call, EPIC_REDUCE_SCATTER, count, datatype, op, 0))
         return PMPI_Reduce_scatter_block(input, output, count, datatype, op, comm);
-    if (input != MPI_IN_PLACE)
-        return run(&call, input, output);
+    if (input != MPI_IN_PLACE || !count)
+        return world_run(&call, input, output);
     /* In place, MPI puts the result at the start, and we at the rank's own part. */
     size_t size = (size_t)count << epic_size_log(call.type);
-    int error = run(&call, output, (char *)output + (size_t)rank * size);
-    __builtin_memmove(output, (char *)output + (size_t)rank * size, size);
+    char *own = (char *)output + (size_t)world_rank * size;
+    int error = world_run(&call, output, own);
+    if (!error)
+        memmove(output, own, size);
     return error;
 }
 
-int MPI_Bcast(void *buffer, int count, MPI_Datatype datatype, int root, MPI_Comm comm)
+int MPI_Bcast(void *start, int count, MPI_Datatype datatype, int root, MPI_Comm comm)
 {
     epic_call call;
-    if (!plan_copy(&call, EPIC_BROADCAST, count, datatype, root, comm))
-        return PMPI_Bcast(buffer, count, datatype, root, comm);
-    return run_copy(&call, buffer, count, datatype, buffer, count, datatype);
+    mpi_buffer buffer = {start, count, datatype};
+    if (!is_connected(comm) || start == MPI_IN_PLACE || !plan_copy(&call, EPIC_BROADCAST, buffer, root))
+        return PMPI_Bcast(start, count, datatype, root, comm);
+    return run_copy(&call, buffer, buffer);
 }
 
 int MPI_Allgather(const void *input, int input_count, MPI_Datatype input_type, void *output, int count,
                   MPI_Datatype datatype, MPI_Comm comm)
 {
     epic_call call;
-    MPI_Aint lower, extent;
-    if (!plan_copy(&call, EPIC_ALLGATHER, count, datatype, 0, comm) || !call.count)
+    mpi_buffer part = {output, count, datatype};
+    if (!is_connected(comm) || output == MPI_IN_PLACE || !plan_copy(&call, EPIC_ALLGATHER, part, 0))
         return PMPI_Allgather(input, input_count, input_type, output, count, datatype, comm);
-    if (input != MPI_IN_PLACE)
-        return run_copy(&call, input, input_count, input_type, output, count * ranks, datatype);
-    PMPI_Type_get_extent(datatype, &lower, &extent);
-    return run_copy(&call, (char *)output + extent * count * rank, count, datatype, output, count * ranks, datatype);
+    if (input == MPI_IN_PLACE) {
+        MPI_Aint lower, extent;
+        PMPI_Type_get_extent(datatype, &lower, &extent);
+        part.start = (void *)((uintptr_t)output + (uintptr_t)(extent * count * world_rank)); /* From MPI_BOTTOM too. */
+    } else {
+        part = (mpi_buffer){(void *)input, input_count, input_type};
+    }
+    if (size_of(part) != (int)call.count)
+        return world_fail(MPI_ERR_TRUNCATE, "MPI_Allgather sends another number of bytes than it receives from each rank");
+    return run_copy(&call, part, (mpi_buffer){output, count * world_size, datatype});
 }
 
 int MPI_Barrier(MPI_Comm comm)
 {
     epic_call call = {.kind = EPIC_BARRIER, .algorithm = EPIC_AUTO};
-    return is_offloaded(&call, comm) ? run(&call, NULL, NULL) : PMPI_Barrier(comm);
+    return is_connected(comm) && world_takes(&call) ? world_run(&call, NULL, NULL) : PMPI_Barrier(comm);
 }
 
 int MPI_Finalize(void)
 {
-    epic_close(world);
-    world = NULL;
-    has_tried = true;
+    world_close();
     return PMPI_Finalize();
 }
