@@ -1,0 +1,69 @@
+"""Importing this registers the `epic` backend of torch.distributed. It takes CPU tensors only."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch.distributed as dist
+
+from epic.control.client import Membership
+from epic.errors import InputError
+from epic.runtime.collectives import checked_timeout
+from epic.runtime.communicator import Communicator
+from epic.torch.group import NAME, ProcessGroupEpic
+
+__all__ = ["process_group"]
+
+_lent: list[Communicator] = []
+"""That of `process_group`, while its block runs."""
+
+
+@contextmanager
+def process_group(comm: Communicator) -> Iterator[None]:
+    """Runs torch.distributed on a communicator, which stays open afterwards and can then migrate.
+
+    It needs no store, so it does not depend on the host of rank 0.
+    """
+    if dist.is_initialized():
+        raise InputError("torch.distributed is already initialized: use this in place of init_process_group")
+    _lent.append(comm)
+    try:
+        dist.init_process_group(NAME, store=dist.HashStore(), rank=comm.rank, world_size=comm.size)
+        yield
+    except BaseException:
+        if dist.is_initialized():
+            # Or their ends would wait for calls that the others will never make.
+            for group in dist.distributed_c10d._world.pg_map:
+                group.abort()
+        raise
+    finally:
+        try:
+            if dist.is_initialized():
+                dist.destroy_process_group()
+        finally:
+            _lent.clear()
+
+
+def _create(options: Any, _: object) -> ProcessGroupEpic:
+    rank, size, ranks = options.group_rank, options.group_size, options.global_ranks_in_group
+    if _lent and not dist.is_initialized():
+        return ProcessGroupEpic(_lent[0], is_lent=True)
+    if _lent:
+        group = ProcessGroupEpic(dist.group.WORLD.subgroup(ranks))
+        if options.timeout != dist.constants.default_pg_timeout:  # Otherwise the communicator's holds.
+            group.set_timeout(options.timeout)
+        return group
+    # A restarted job finds its last group's name in the store, so each start counts its way to a new key.
+    key = f"{NAME}/{(options.store.add(f'{NAME}/arrivals', 1) - 1) // size}"
+    if rank == 0:
+        options.store.set(key, uuid.uuid4().hex)
+    name, timeout = options.store.get(key).decode(), checked_timeout(options.timeout.total_seconds())
+    return ProcessGroupEpic(
+        Communicator(Membership(name, rank, size, place=ranks[rank] if ranks else rank, timeout=timeout))
+    )
+
+
+dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu"])
