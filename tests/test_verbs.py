@@ -8,7 +8,7 @@ from epic.emit.bundle import Bundle
 from epic.errors import InputError
 from epic.ir.nic_numbers import with_nic_numbers
 from epic.ir.topology import Topology
-from tests.support import FORCED, compile_text, need
+from tests.support import FORCED, ROOT, compile_text, need
 
 SPEC = "group g = 3 ranks\ncollective x = allreduce(sum) of int32[5000] over g\n"
 WITHOUT_A_NIC = r"""
@@ -34,19 +34,37 @@ def renumbered(tables, **choices):
     return with_nic_numbers(plan, plan.groups[0], Topology(plan.fabric), tables)
 
 
-def test_the_transport_builds_without_warnings_and_names_a_missing_nic(tmp_path):
+@pytest.fixture(scope="module")
+def run_c(tmp_path_factory):
+    """Builds the transport, which must give no warnings. The result runs a program on it, and returns its lines."""
     need(tools=("make",))
     if subprocess.run(["cc", "-E", "-"], input=b"#include <infiniband/verbs.h>", capture_output=True).returncode:
         need(tools=("libibverbs-dev",))
-    compile_text(SPEC).write(tmp_path)
-    (tmp_path / "main.c").write_text(WITHOUT_A_NIC)
-    host = tmp_path / "host"
+    host = tmp_path_factory.mktemp("verbs") / "host"
+    compile_text(SPEC).write(host.parent)
     subprocess.run(["make", "-j2", "-C", host, "verbs", "CFLAGS=-O1 -Werror"], check=True)
-    libraries = ["libepicverbs.a", "libepicshim.a", "-libverbs", "-pthread", "-lm"]
-    subprocess.run(["cc", "-Iruntime", "-Iverbs", "../main.c", *libraries], cwd=host, check=True)
-    assert subprocess.check_output([host / "a.out"], text=True).splitlines() == [
+
+    def run(source):
+        (host.parent / "main.c").write_text(source)
+        libraries = ["libepicverbs.a", "libepicshim.a", "-libverbs", "-pthread", "-lm"]
+        subprocess.run(["cc", "-Iruntime", "-Iverbs", "../main.c", *libraries], cwd=host, check=True)
+        return subprocess.check_output([host / "a.out"], text=True, timeout=60).splitlines()
+
+    return run
+
+
+def test_a_missing_nic_is_named(run_c):
+    assert run_c(WITHOUT_A_NIC) == [
         "2 no active RoCEv2 port of this host has the address 192.0.2.1",
         "1 these queue pairs could not be made, or have been used",
+    ]
+
+
+def test_a_queue_pair_recovers_from_what_a_nic_may_do(run_c):
+    assert run_c((ROOT / "tests" / "programs" / "scripted_nic.c").read_text()) == [
+        "link down: INIT receive RTR RTS send send | sent ERR RESET INIT receive refused | refused | RTR RTS send send",
+        "stray datagram: INIT receive receive RTR RTS | ERR RESET INIT receive receive RTR RTS | received",
+        "no second INIT: INIT RTR RTS send | ERR RESET refused RESET | the NIC gave up, and would not connect it again",
     ]
 
 

@@ -81,6 +81,11 @@ class Guest:
         """The error, if any, and the output."""
         return self._take().decode(), self._take()
 
+    def shell(self, command):
+        """It runs in a child of the rank, with the variables of init.sh."""
+        self._give(b"s", command.encode() + b"\0")
+        self._take()
+
     def counters(self):
         self._give(b"c")
         return Counters(**as_dict(struct_of(Counters).from_buffer_copy(self._take())))

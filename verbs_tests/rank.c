@@ -96,6 +96,12 @@ int main(int argc, char **argv)
             comm = open_group(verbs);
         } else if (*order == 'x') {
             execute(comm);
+        } else if (*order == 's') {
+            char *command = take();
+            if (system(command))
+                die("a command failed");
+            give("", 0);
+            free(command);
         } else {
             epic_read_counters(comm, &counters);
             give(&counters, sizeof counters);

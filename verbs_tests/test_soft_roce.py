@@ -118,6 +118,20 @@ def test_refusals_and_falling_back_from_a_switch_that_has_the_wrong_numbers(imag
     assert done.faults == ALL_RIGHT
 
 
+def one_round_after_an_outage(image, plan):
+    cluster = Cluster(image, plan, Settings())
+    cluster.open(min_retransmit_ns=2 * 10**8)
+    cluster.guests[0].shell("arp -i eth0 -d $GATEWAY || exit; (sleep 15; arp -i eth0 -s $GATEWAY $GATEWAY_MAC) &")
+    return cluster.run(seed=1)
+
+
+def test_a_call_outlasts_a_gateway_that_cannot_be_found(image):
+    """The guest gives up meanwhile, and its kernel refuses to connect the queue pair again."""
+    spec = "group workers = 3 ranks\ncollective total = allreduce(sum) of int32[4009] over workers"
+    done = isolated(one_round_after_an_outage, image, planned(spec, mode="translated"))
+    assert done.faults == {"total": 0} and done.counters[0].timeouts > 0
+
+
 def test_six_collectives_through_a_tofino(image):
     """Its ICRC holds only by way of unusual identifications and source ports, which a real peer must accept."""
     plan = planned(SPEC.replace("int64", "int32"), target="tofino", mode="translated")

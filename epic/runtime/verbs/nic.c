@@ -44,12 +44,16 @@ static bool has_address(epic_verbs *nic, uint32_t ports)
     return false;
 }
 
-static bool open_device(epic_verbs *nic, struct ibv_device_attr *limits)
+/* Sets `refusal` to an errno if a device could not be opened, since that one may have the address. */
+static bool open_device(epic_verbs *nic, struct ibv_device_attr *limits, int *refusal)
 {
+    /* Older kernels would otherwise leave the NIC writing to a child's pages. It fails if memory is registered already. */
+    ibv_fork_init();
     struct ibv_device **devices = ibv_get_device_list(NULL);
     for (int i = 0; devices && devices[i] && !nic->context; i++) {
-        nic->context = ibv_open_device(devices[i]);
-        if (nic->context && (ibv_query_device(nic->context, limits) || !has_address(nic, limits->phys_port_cnt))) {
+        if (!(nic->context = ibv_open_device(devices[i]))) {
+            *refusal = errno;
+        } else if (ibv_query_device(nic->context, limits) || !has_address(nic, limits->phys_port_cnt)) {
             ibv_close_device(nic->context);
             nic->context = NULL;
         }
@@ -120,15 +124,20 @@ epic_status epic_verbs_create_multipath(uint32_t address, uint32_t ranks, uint32
         return EPIC_ERROR_ARGUMENT;
     }
     struct ibv_device_attr limits;
-    if (!open_device(nic, &limits)) {
+    int refusal = 0;
+    if (!open_device(nic, &limits, &refusal)) {
         char text[INET_ADDRSTRLEN];
         inet_ntop(AF_INET, &(struct in_addr){htonl(address)}, text, sizeof text);
-        snprintf(nic->error, sizeof nic->error, "no active RoCEv2 port of this host has the address %s", text);
+        snprintf(nic->error, sizeof nic->error, "no active RoCEv2 port of this host has the address %s%s%s", text,
+                 refusal ? ", and a device could not be opened: " : "", refusal ? strerror(refusal) : "");
         return EPIC_ERROR_SYSTEM;
     }
+    nic->ack_delay_code = limits.local_ca_ack_delay;
     const char *missing = make_queues(nic, ranks, paths, &limits);
     if (missing) {
-        snprintf(nic->error, sizeof nic->error, "cannot make %s: %s", missing, strerror(errno));
+        /* A NIC's queues are locked memory, unlike Soft-RoCE's. */
+        const char *hint = errno == ENOMEM ? " (see `ulimit -l`)" : "";
+        snprintf(nic->error, sizeof nic->error, "cannot make %s%s: %s", missing, hint, strerror(errno));
         return EPIC_ERROR_SYSTEM;
     }
     nic->is_spent = false;

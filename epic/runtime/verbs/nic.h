@@ -17,6 +17,7 @@ struct epic_verbs {
     uint32_t depth; /* Of every send and receive queue. */
     uint32_t mtu;   /* The largest path MTU, in bytes. */
     uint8_t port, traffic_class, gid_index;
+    uint8_t ack_delay_code; /* Encoded as a queue pair's timeout is. */
     bool is_spent; /* It failed, or a communicator has had it. */
     char error[NETWORK_ERROR_SIZE];
 };

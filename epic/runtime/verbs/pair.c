@@ -1,6 +1,7 @@
 #include "pair.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 
 #include "bytes.h"
 #include "roce.h"
@@ -10,6 +11,7 @@
 #define NOT_READY_TIMER 12  /* 0.64 ms */
 #define TIMEOUT_UNIT_NS 4096u
 #define LONGEST_TIMEOUT 31
+#define NOT_AGAIN "the NIC gave up, and would not connect it again (a longer min_retransmit_ns makes it wait longer)"
 
 static enum ibv_mtu mtu_code(const verbs_pair *pair)
 {
@@ -27,6 +29,13 @@ static uint8_t timeout_code(uint64_t nanoseconds)
     while (code < LONGEST_TIMEOUT && (uint64_t)TIMEOUT_UNIT_NS << code < nanoseconds)
         code++;
     return code;
+}
+
+/* A NIC may wait four times as long as it is told, and may have a floor of its own. */
+uint64_t pair_resend_ns(const verbs_pair *pair)
+{
+    uint64_t code = larger(timeout_code(pair->spec.connection.retransmit_ns), pair->nic->ack_delay_code);
+    return 4 * ((uint64_t)TIMEOUT_UNIT_NS << smaller(code, LONGEST_TIMEOUT));
 }
 
 static int move_to(verbs_pair *pair, enum ibv_qp_state state, struct ibv_qp_attr attributes, int mask)
@@ -83,12 +92,18 @@ static void feed(verbs_pair *pair, pair_ring *ring)
     }
 }
 
-int pair_connect(verbs_pair *pair)
+static int initialize(verbs_pair *pair)
+{
+    struct ibv_qp_attr attributes = {.port_num = pair->nic->port, .qkey = ROCE_DATAGRAM_KEY};
+    int own = pair->spec.datagram ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
+    return move_to(pair, IBV_QPS_INIT, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | own);
+}
+
+static int make_ready(verbs_pair *pair)
 {
     const epic_connection *connection = &pair->spec.connection;
     struct ibv_qp_attr attributes = {
         .port_num = pair->nic->port,
-        .qkey = ROCE_DATAGRAM_KEY,
         .ah_attr = nic_path_to(pair->nic, connection->peer_address, connection->source_port, pair->spec.datagram),
         .path_mtu = mtu_code(pair),
         .dest_qp_num = connection->peer_qpn,
@@ -99,16 +114,12 @@ int pair_connect(verbs_pair *pair)
         .retry_cnt = RETRIES,
         .rnr_retry = NOT_READY_RETRIES,
     };
-    int initial = IBV_QP_QKEY, receiving = 0, sending = 0;
+    int receiving = 0, sending = 0, error;
     if (!pair->spec.datagram) {
-        initial = IBV_QP_ACCESS_FLAGS;
         receiving = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
                     IBV_QP_MIN_RNR_TIMER;
         sending = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
     }
-    int error = move_to(pair, IBV_QPS_INIT, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | initial);
-    if (error)
-        return error;
     pair->state = PAIR_RUNNING;
     pair->gave_up = false;
     feed(pair, &pair->receives); /* Before packets can arrive, or they would draw not-ready NAKs. */
@@ -117,6 +128,22 @@ int pair_connect(verbs_pair *pair)
         return error;
     feed(pair, &pair->sends);
     return 0;
+}
+
+int pair_connect(verbs_pair *pair)
+{
+    int error = initialize(pair);
+    return error ? error : make_ready(pair);
+}
+
+/* The step to ready-to-receive looks up the next hop, which fails for as long as a link is down. It changes nothing then. */
+void pair_reroute(verbs_pair *pair)
+{
+    int error = make_ready(pair);
+    if (error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH || error == ENETDOWN)
+        pair->state = PAIR_UNROUTED;
+    else if (error)
+        fail(pair, NOT_AGAIN);
 }
 
 bool pair_post(verbs_pair *pair, pair_ring *ring, pair_request request)
@@ -164,12 +191,14 @@ static void revive_if_flushed(verbs_pair *pair)
 {
     if (pair->sends.given != pair->sends.completed || pair->receives.given != pair->receives.completed)
         return;
-    if (!pair->gave_up)
+    if (!pair->gave_up) {
         fail(pair, "the NIC closed it");
-    else if (move_to(pair, IBV_QPS_RESET, (struct ibv_qp_attr){0}, 0) || pair_connect(pair))
-        fail(pair, "the NIC gave up, and would not connect it again");
-    else
+    } else if (move_to(pair, IBV_QPS_RESET, (struct ibv_qp_attr){0}, 0) || initialize(pair)) {
+        fail(pair, NOT_AGAIN);
+    } else {
         pair->counters->timeouts++;
+        pair_reroute(pair);
+    }
 }
 
 bool pair_on_completion(verbs_pair *pair, const struct ibv_wc *done, epic_completion *completion)
@@ -177,11 +206,14 @@ bool pair_on_completion(verbs_pair *pair, const struct ibv_wc *done, epic_comple
     pair_ring *ring = done->wr_id & 1 ? &pair->receives : &pair->sends;
     if (pair->state == PAIR_CLOSED)
         return false;
-    if (done->status == IBV_WC_SUCCESS)
+    /* A NIC may go on receiving datagrams after a stray one. They are dropped: the rank would look a buffer too early. */
+    bool is_misplaced = pair->spec.datagram && ring == &pair->receives && pair->state == PAIR_FLUSHING;
+    enum ibv_wc_status status = is_misplaced && done->status == IBV_WC_SUCCESS ? IBV_WC_WR_FLUSH_ERR : done->status;
+    if (status == IBV_WC_SUCCESS)
         *completion = retire(pair, ring, done);
     else
-        take_back(pair, ring, done->status);
+        take_back(pair, ring, status);
     if (pair->state == PAIR_FLUSHING)
         revive_if_flushed(pair);
-    return done->status == IBV_WC_SUCCESS;
+    return status == IBV_WC_SUCCESS;
 }

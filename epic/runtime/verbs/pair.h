@@ -26,7 +26,8 @@ typedef struct pair_ring {
     uint32_t psn; /* Of the first packet of the oldest request. */
 } pair_ring;
 
-typedef enum { PAIR_RUNNING, PAIR_FLUSHING, PAIR_CLOSED } pair_state;
+/* A pair is unrouted if the kernel could not find its next hop when it was to be connected again. */
+typedef enum { PAIR_RUNNING, PAIR_FLUSHING, PAIR_UNROUTED, PAIR_CLOSED } pair_state;
 
 typedef struct verbs_pair {
     epic_queue_spec spec;
@@ -46,6 +47,12 @@ uint32_t pair_path_mtu(const verbs_pair *pair);
 
 /* Takes it from reset to ready. Returns 0 or an errno. */
 int pair_connect(verbs_pair *pair);
+
+/* Tries an unrouted pair once more. The kernel may spend a second on that. */
+void pair_reroute(verbs_pair *pair);
+
+/* The longest that the NIC may take to resend. */
+uint64_t pair_resend_ns(const verbs_pair *pair);
 
 bool pair_post(verbs_pair *pair, pair_ring *ring, pair_request request);
 

@@ -2,12 +2,14 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "bytes.h"
 #include "packet_port.h"
 #include "pair.h"
 
 #define COMPLETION_BATCH 32
+#define REROUTE_INTERVAL_NS 1000000000u
 
 typedef struct datagram_peer {
     uint32_t address;
@@ -26,6 +28,8 @@ typedef struct verbs_network {
     struct ibv_wc batch[COMPLETION_BATCH];
     int batch_size, batch_next;
     bool is_armed; /* The next completion will make `readable` so. */
+    uint32_t next_rerouted;
+    uint64_t reroute_at;
 } verbs_network;
 
 static verbs_network *owner(epic_transport *transport)
@@ -87,6 +91,22 @@ static bool poll_completion(epic_transport *transport, epic_completion *completi
 
 static void shut_down(epic_transport *transport, uint32_t queue) { pair_close(&owner(transport)->pairs[queue]); }
 
+/* In turn, and with a pause after each failure, since the kernel blocks while it asks for a neighbour that is away. */
+static void reroute(verbs_network *self)
+{
+    for (uint32_t i = 0; i < self->pair_count; i++) {
+        verbs_pair *pair = &self->pairs[(self->next_rerouted + i) % self->pair_count];
+        if (pair->state != PAIR_UNROUTED || monotonic_ns() < self->reroute_at)
+            continue;
+        pair_reroute(pair);
+        if (pair->state == PAIR_UNROUTED) {
+            self->next_rerouted = pair->index + 1;
+            self->reroute_at = monotonic_ns() + REROUTE_INTERVAL_NS;
+            return;
+        }
+    }
+}
+
 static bool exchange(epic_network *network)
 {
     verbs_network *self = (verbs_network *)network;
@@ -95,7 +115,11 @@ static bool exchange(epic_network *network)
     if (!ibv_get_cq_event(self->nic->events, &woken, &unused)) {
         ibv_ack_cq_events(woken, 1);
         self->is_armed = false;
+    } else if (errno != EAGAIN && errno != EINTR) {
+        rank_fail(network->rank, EPIC_ERROR_SYSTEM, "the NIC is gone: %s", strerror(errno));
+        network->readable = -1; /* It would be readable for ever. */
     }
+    reroute(self);
     /* Before polling, or a completion in between would wake nobody. */
     if (!self->is_armed && !(self->is_armed = !ibv_req_notify_cq(self->nic->completions, 0)))
         rank_fail(network->rank, EPIC_ERROR_SYSTEM, "the NIC will not report completions");
@@ -106,7 +130,14 @@ static bool exchange(epic_network *network)
     return false;
 }
 
-static uint64_t deadline(epic_network *network) { return rank_next_work(network->rank); }
+static uint64_t deadline(epic_network *network)
+{
+    const verbs_network *self = (verbs_network *)network;
+    for (const verbs_pair *pair = self->pairs; pair < self->pairs + self->pair_count; pair++)
+        if (pair->state == PAIR_UNROUTED)
+            return smaller(self->reroute_at, rank_next_work(network->rank));
+    return rank_next_work(network->rank);
+}
 
 static bool is_quiet(epic_network *network)
 {
@@ -126,7 +157,8 @@ static void close_network(epic_network *network)
         ibv_destroy_ah(self->peers[i].handle);
     if (self->region)
         ibv_dereg_mr(self->region);
-    free(self->arena.base);
+    if (self->arena.base)
+        munmap(self->arena.base, self->arena.used);
     free(self);
 }
 
@@ -142,7 +174,7 @@ static bool choose_pairs(verbs_network *self, const epic_group *group, uint32_t 
         pair->sends = (pair_ring){.depth = specs[i].send_depth, .psn = specs[i].first_psn};
         pair->receives = (pair_ring){.depth = specs[i].receive_depth, .psn = specs[i].first_psn};
         pair->spec.connection.retransmit_ns = port_retransmit_ns(specs[i].connection.retransmit_ns, floor_ns);
-        self->network.retransmit_ns = larger(self->network.retransmit_ns, 2 * pair->spec.connection.retransmit_ns);
+        self->network.retransmit_ns = larger(self->network.retransmit_ns, pair_resend_ns(pair));
         if (!pair->qp || !member->qpn_count || member->address != self->nic->address) {
             snprintf(error, NETWORK_ERROR_SIZE, "the group was not made with this address and these queue pairs for rank %u", rank);
             return false;
@@ -172,9 +204,11 @@ static void lay_out(verbs_network *self, const epic_group *group, uint32_t rank,
 static const char *start(verbs_network *self, const epic_group *group, uint32_t rank, const epic_options *options)
 {
     lay_out(self, group, rank, options);
-    self->arena = (epic_arena){calloc(1, self->arena.used), 0};
-    if (!self->arena.base)
+    /* Pages of their own, since libibverbs may keep whole pages from a child process. */
+    void *memory = mmap(NULL, self->arena.used, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
         return "allocate the rank's buffers";
+    self->arena = (epic_arena){memory, 0};
     lay_out(self, group, rank, options);
     if (!(self->region = ibv_reg_mr(self->nic->domain, self->arena.base, self->arena.used, IBV_ACCESS_LOCAL_WRITE)))
         return "register the rank's buffers (see `ulimit -l`)";
@@ -185,7 +219,7 @@ static const char *start(verbs_network *self, const epic_group *group, uint32_t 
         struct ibv_ah_attr path = nic_path_to(self->nic, address, side_queue_spec(group).connection.source_port, true);
         struct ibv_ah *handle = ibv_create_ah(self->nic->domain, &path);
         if (!handle)
-            return "find a route to every rank";
+            return "find the next hop to every rank (see `ip route` and `ip neighbour`)";
         self->peers[self->peer_count++] = (datagram_peer){address, handle};
     }
     qsort(self->peers, self->peer_count, sizeof *self->peers, by_address);
