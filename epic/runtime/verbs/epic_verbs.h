@@ -11,6 +11,8 @@
 extern "C" {
 #endif
 
+#pragma GCC visibility push(default)
+
 #define EPIC_VERBS_QPNS 160
 
 /* The queue pairs of one rank of one group. */
@@ -33,6 +35,8 @@ epic_status epic_verbs_open(epic_verbs *verbs, const epic_group *group, uint32_t
 
 /* After epic_close(). */
 void epic_verbs_destroy(epic_verbs *verbs);
+
+#pragma GCC visibility pop
 
 #ifdef __cplusplus
 }
