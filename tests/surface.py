@@ -53,7 +53,7 @@ def python_names():
         else:
             yield f"def epic.{name}{_signature(value)}"
     # Read as text, since PyTorch may be missing.
-    for node in ast.parse((PACKAGE / "torch.py").read_text()).body:
+    for node in ast.parse((PACKAGE / "torch" / "__init__.py").read_text()).body:
         if isinstance(node, ast.FunctionDef) and not node.name.startswith("_"):
             yield f"def epic.torch.{node.name}({ast.unparse(node.args)}) -> {ast.unparse(node.returns)}"
 
