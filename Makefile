@@ -10,6 +10,9 @@ demo: $(VENV)/.core
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
 
+manual: $(VENV)/.test
+	MANUAL=whole $(BIN)/python -m pytest tests/test_manual.py $(ARGS)
+
 verbs: $(VENV)/.test
 	$(BIN)/python -m pytest -n 4 verbs_tests $(ARGS)
 
@@ -27,18 +30,17 @@ campaign: $(VENV)/.core
 fuzz: $(VENV)/.fuzz
 	$(BIN)/python -m fuzz $(ARGS)
 
-diagnosis: $(VENV)/.core
-	$(BIN)/python -m benchmarks.diagnosis $(ARGS)
-
-$(BIN)/python:
+# By pip, not python, which a venv has even if making it failed half-way.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit("epicc needs Python 3.10: make PYTHON=...")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.core: pyproject.toml | $(BIN)/python
+$(VENV)/.core: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e .
 	touch $@
 
-$(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[$*]'
 	touch $@
 
-.PHONY: demo test verbs lint verify campaign fuzz diagnosis
+.PHONY: demo test manual verbs lint verify campaign fuzz
