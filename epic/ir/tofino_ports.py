@@ -16,6 +16,7 @@ from epic.ir.units import format_size
 
 _PORTS_PER_PIPE = 128
 _SPEEDS = (10, 25, 40, 50, 100, 200, 400)
+_CHANNELS_OF_40_GBPS = 4
 
 
 def misfit(switch: Switch, highest_port: int) -> tuple[str, str] | None:
@@ -65,8 +66,10 @@ class Panel:
     def binding(self, port: Port) -> PortBinding:
         """A link gets the first Ethernet speed that carries its rate, or else the most that its channels do."""
         cage, channel = self._place(port.number)
-        most = self._chip.channel_gbps * self._chip.channels_per_cage // self._breakout
-        gbps = next((speed for speed in _SPEEDS if port.wire.rate <= speed * 1e9 and speed <= most), most)
+        channels = self._chip.channels_per_cage // self._breakout
+        most = self._chip.channel_gbps * channels
+        speeds = (speed for speed in _SPEEDS if speed <= most and (speed != 40 or channels >= _CHANNELS_OF_40_GBPS))
+        gbps = next((speed for speed in speeds if port.wire.rate <= speed * 1e9), most)
         return PortBinding(port.number, self.device_port(port.number), f"{cage + 1}/{channel}", gbps)
 
 

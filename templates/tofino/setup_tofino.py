@@ -11,21 +11,28 @@ from __future__ import annotations
 
 import argparse
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ipaddress import IPv4Address
 from typing import Any
 
 import bfrt_grpc.client as gc
 
 TABLES = (
-    "routing.routes", "routing.next_hops", "neighbours.macs", "lookup.endpoints",
+    "lookup.endpoints", "routing.routes", "routing.next_hops", "neighbours.macs",
     "find_tree.trees", "recirculate.laps", "send.ports", "translation.edges",
 )  # fmt: skip
+"""Emptied in this order and filled in the reverse, so that no packet finds half a tree."""
 AUGMENTED_TABLES = ("open_connection.connections", "augmented_out.answers", "augmented_egress.departures")
 AUGMENTED_REGISTERS = (
     "check_sequence.inputs", "retire.outputs", "report_gap.gaps", "wait.timers", "keep_order.turns",
 )  # fmt: skip
 REGISTERS = ("check_arrival.arrivals", "track_progress.slots", "track_step.steps", "track_marks.marks")
+USUAL_LANES = {10: 1, 25: 1, 40: 4, 50: 2, 100: 4, 200: 4, 400: 8}
+"""By Gbps. Tofino 2 can carry 50 and 100 on half as many."""
+PORTS_PER_PIPE = 128
 ALL_PIPES = 0xFFFF
+FROM_SOFTWARE = {"from_hw": False}
 
 
 def full_name(name: str, known: list[str]) -> str:
@@ -42,60 +49,104 @@ def number(value: int | str) -> int:
     return int(value.replace(":", ""), 16) if ":" in value else int(IPv4Address(value))
 
 
+@contextmanager
+def refusal(message: str) -> Iterator[None]:
+    try:
+        yield
+    except gc.BfruntimeRpcException as error:
+        raise SystemExit(f"{message}\n{error}") from None
+
+
 class Tofino:
-    def __init__(self, address: str, device: int) -> None:
-        self.interface = gc.ClientInterface(address, client_id=0, device_id=device)
-        self.info = self.interface.bfrt_info_get()
-        self.interface.bind_pipeline_config(self.info.p4_name_get())
+    def __init__(self, interface: Any, device: int) -> None:
+        self.info = interface.bfrt_info_get()
+        interface.bind_pipeline_config(self.info.p4_name_get())
         self.target = gc.Target(device_id=device, pipe_id=ALL_PIPES)
         self.names = list(self.info.table_name_list_get())
         self.real_ports: dict[int, int] = {}
 
+    def set_up(self, entries: dict[str, Any]) -> None:
+        """Finds out first whether the entries suit this switch."""
+        is_augmented = any(name.endswith("." + AUGMENTED_TABLES[0]) for name in self.names)
+        tables = {name: self.table(name) for name in TABLES + AUGMENTED_TABLES * is_augmented}
+        registers = [self.table(name) for name in REGISTERS + AUGMENTED_REGISTERS * is_augmented]
+        self.find_ports(entries["ports"], entries["recirculation"])
+        rows: dict[str, list[tuple[Any, Any]]] = {name: [] for name in tables}
+        try:
+            for entry in entries["tables"]:
+                rows[entry["table"]].append(self.row(tables[entry["table"]], entry))
+        except (KeyError, ValueError) as error:
+            raise SystemExit(
+                f"an entry does not suit the switch: is it running this bundle's program?\n{error}"
+            ) from None
+        self.enable_recirculation(entries["recirculation"])
+
+        self.enable_ports([port for port in entries["ports"] if port["label"]])
+        for table in (*tables.values(), *registers):
+            table.entry_del(self.target)
+        self.clear_multicast()
+        for group in entries["multicast"]:
+            self.add_multicast(group)
+        for name in reversed(list(tables)):
+            if rows[name]:
+                tables[name].entry_add(self.target, [key for key, _ in rows[name]], [data for _, data in rows[name]])
+
     def table(self, name: str) -> Any:
         return self.info.table_get(full_name(name, self.names))
 
-    def add(self, table: Any, keys: list[Any], data: list[Any], action: str | None = None) -> None:
-        table.entry_add(self.target, [table.make_key(keys)], [table.make_data(data, action)])
+    def keys(self, table: Any) -> list[Any]:
+        return [key for _, key in table.entry_get(self.target, [], FROM_SOFTWARE)]
 
-    def enable_ports(self, ports: list[dict[str, Any]]) -> None:
+    def add(self, table: Any, key: Any, data: list[Any]) -> None:
+        table.entry_add(self.target, [table.make_key([key])], [table.make_data(data)])
+
+    def find_ports(self, ports: list[dict[str, Any]], recirculation: list[int]) -> None:
         """Boards differ in how cages are wired to pipes, so the driver says where each really is."""
-        labels, table = self.table("$PORT_STR_INFO"), self.table("$PORT")
-        present = {key.to_dict()["$DEV_PORT"]["value"] for _, key in table.entry_get(self.target, [])}
+        labels = self.table("$PORT_STR_INFO")
+        self.real_ports = {port: port for port in recirculation}
         for port in ports:
-            if not port["label"]:  # The CPU's, which is always up.
-                self.real_ports[port["device_port"]] = port["device_port"]
-                continue
-            key = labels.make_key([gc.KeyTuple("$PORT_NAME", port["label"])])
-            data, _ = next(labels.entry_get(self.target, [key], {"from_hw": False}))
-            real = self.real_ports[port["device_port"]] = data.to_dict()["$DEV_PORT"]
-            if real in present:
-                continue  # Whoever added it knows its cable better.
-            fec = "BF_FEC_TYP_NONE" if port["gbps"] in (10, 40) else "BF_FEC_TYP_RS"
-            settings = [
-                gc.DataTuple("$SPEED", str_val=f"BF_SPEED_{port['gbps']}G"),
-                gc.DataTuple("$FEC", str_val=fec),
-                gc.DataTuple("$PORT_ENABLE", bool_val=True),
-            ]
-            self.add(table, [gc.KeyTuple("$DEV_PORT", real)], settings)
+            label, real = port["label"], port["device_port"]
+            if label:  # The CPU's port has none.
+                with refusal(f"the switch has no port {label}"):
+                    key = labels.make_key([gc.KeyTuple("$PORT_NAME", label)])
+                    ((data, _),) = labels.entry_get(self.target, [key], FROM_SOFTWARE)
+                real = data.to_dict()["$DEV_PORT"]
+            if real // PORTS_PER_PIPE >= len(recirculation):
+                raise SystemExit(f"port {label} is in pipe {real // PORTS_PER_PIPE}: give the switch more `pipes`")
+            self.real_ports[port["device_port"]] = real
 
     def enable_recirculation(self, ports: list[int]) -> None:
         table = self.table("pktgen.port_cfg")
         for port in ports:
-            self.real_ports[port] = port
             data = table.make_data([gc.DataTuple("recirculation_enable", bool_val=True)])
-            table.entry_mod(self.target, [table.make_key([gc.KeyTuple("dev_port", port)])], [data])
+            with refusal(f"port {port} cannot recirculate: has the switch as many `pipes` as the spec says?"):
+                table.entry_mod(self.target, [table.make_key([gc.KeyTuple("dev_port", port)])], [data])
 
-    def clear(self) -> None:
-        is_augmented = any(name.endswith("." + AUGMENTED_TABLES[0]) for name in self.names)
-        # A group holds on to its nodes, so it goes first.
-        for name in (
-            *TABLES,
-            *REGISTERS,
-            *(AUGMENTED_TABLES + AUGMENTED_REGISTERS) * is_augmented,
-            "$pre.mgid",
-            "$pre.node",
-        ):
-            self.table(name).entry_del(self.target)
+    def enable_ports(self, ports: list[dict[str, Any]]) -> None:
+        table = self.table("$PORT")
+        present = {key.to_dict()["$DEV_PORT"]["value"] for key in self.keys(table)}
+        # Every cage is split alike, so the channels on which ports begin show how many each may have.
+        channels = [int(port["label"].split("/")[1]) for port in ports]
+        most_lanes = min((channel & -channel for channel in channels if channel), default=max(USUAL_LANES.values()))
+        for port in ports:
+            real, gbps = self.real_ports[port["device_port"]], port["gbps"]
+            if real in present:
+                continue  # Whoever added it knows its cable better.
+            settings = [
+                gc.DataTuple("$SPEED", str_val=f"BF_SPEED_{gbps}G"),
+                gc.DataTuple("$N_LANES", min(USUAL_LANES[gbps], most_lanes)),
+                gc.DataTuple("$FEC", str_val="BF_FEC_TYP_NONE" if gbps in (10, 40) else "BF_FEC_TYP_RS"),
+                gc.DataTuple("$PORT_ENABLE", bool_val=True),
+            ]
+            with refusal(f"port {port['label']} cannot be set up at {gbps} Gbps: add it yourself, and run this again"):
+                self.add(table, gc.KeyTuple("$DEV_PORT", real), settings)
+
+    def clear_multicast(self) -> None:
+        """The driver cannot empty these tables at one stroke."""
+        for table in map(self.table, ("$pre.mgid", "$pre.node")):
+            keys = self.keys(table)
+            if keys:
+                table.entry_del(self.target, keys)
 
     def add_multicast(self, group: dict[str, Any]) -> None:
         """Each replica is a node of its own, since each needs its own id. No two groups share one."""
@@ -106,19 +157,19 @@ class Tofino:
                 gc.DataTuple("$MULTICAST_LAG_ID", int_arr_val=[]),
                 gc.DataTuple("$DEV_PORT", int_arr_val=[self.real_ports[replica["port"]]]),
             ]
-            self.add(self.table("$pre.node"), [gc.KeyTuple("$MULTICAST_NODE_ID", replica["instance"])], data)
+            self.add(self.table("$pre.node"), gc.KeyTuple("$MULTICAST_NODE_ID", replica["instance"]), data)
         data = [
             gc.DataTuple("$MULTICAST_NODE_ID", int_arr_val=nodes),
             gc.DataTuple("$MULTICAST_NODE_L1_XID_VALID", bool_arr_val=[False] * len(nodes)),
             gc.DataTuple("$MULTICAST_NODE_L1_XID", int_arr_val=[0] * len(nodes)),
         ]
-        self.add(self.table("$pre.mgid"), [gc.KeyTuple("$MGID", group["id"])], data)
+        self.add(self.table("$pre.mgid"), gc.KeyTuple("$MGID", group["id"]), data)
 
     def value(self, name: str, value: int | str) -> int:
         return self.real_ports[number(value)] if name == "port" else number(value)
 
-    def add_entry(self, entry: dict[str, Any]) -> None:
-        table, keys = self.table(entry["table"]), []
+    def row(self, table: Any, entry: dict[str, Any]) -> tuple[Any, Any]:
+        keys = []
         for name, value in entry["match"].items():
             if isinstance(value, str) and "/" in value:
                 address, length = value.split("/")
@@ -126,7 +177,8 @@ class Tofino:
             else:
                 keys.append(gc.KeyTuple(name, self.value(name, value)))
         data = [gc.DataTuple(name, self.value(name, value)) for name, value in entry["parameters"].items()]
-        self.add(table, keys, data, full_name(entry["action"], list(table.info.action_name_list_get())))
+        action = full_name(entry["action"], list(table.info.action_name_list_get()))
+        return table.make_key(keys), table.make_data(data, action)
 
 
 def main() -> None:
@@ -139,14 +191,15 @@ def main() -> None:
     if entries.get("version") != 1 or not entries.get("recirculation"):
         raise SystemExit(f"{options.entries.name} does not hold the entries of a Tofino, in format version 1")
 
-    switch = Tofino(options.address, options.device)
-    switch.enable_ports(entries["ports"])
-    switch.enable_recirculation(entries["recirculation"])
-    switch.clear()
-    for group in entries["multicast"]:
-        switch.add_multicast(group)
-    for entry in entries["tables"]:
-        switch.add_entry(entry)
+    try:
+        interface = gc.ClientInterface(options.address, client_id=0, device_id=options.device)
+    except RuntimeError:
+        raise SystemExit(f"bf_switchd does not answer at {options.address}, or has another client 0") from None
+    try:
+        with refusal("the driver refused a request, and the switch may be half set up"):
+            Tofino(interface, options.device).set_up(entries)
+    finally:
+        interface.tear_down_stream()
     print(f"Set up {sum(bool(port['label']) for port in entries['ports'])} ports and {len(entries['tables'])} entries.")
     if any(entry["action"] == "from_generator" for entry in entries["tables"]):
         print("Augmented mode repairs losses only with a packet generator on the CPU port. This script runs none.")
