@@ -5,6 +5,7 @@ import re
 import shutil
 import struct
 import zlib
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -15,6 +16,16 @@ from epic.ir import tofino
 from epic.lab.compilers import check_bundle
 from epic.lab.tofino import check_entries
 from tests.support import EXAMPLES, compile_text, epicc
+
+HASHED_HEADERS = 44
+# The bit of the IPv4 packet at which each field ends, and its width.
+COMMON_FIELDS = {
+    "ipv4.identification": (48, 16), "ipv4.flags": (51, 3), "ipv4.source": (128, 32), "ipv4.destination": (160, 32),
+    "ports.source": (176, 16), "bth.event_and_migration": (234, 2), "bth.partition_key": (256, 16),
+    "bth.destination_qp": (288, 24), "bth.reserved": (296, 7), "bth.psn": (320, 24),
+}  # fmt: skip
+INGRESS_FIELDS = {"bth.opcode": (232, 8), "bth.ack_request": (289, 1), "meta.extension": (352, 32)}
+AETH_FIELDS = {"aeth.syndrome": (328, 8), "aeth.msn": (352, 24)}
 
 
 @pytest.mark.parametrize("spec", ["allreduce", "pod", "six", "mixed"])
@@ -57,37 +68,76 @@ def test_entries_are_held_to_the_schema(pod, compiled, change, message):
         check_entries(compiled, replace(entries, tables=[replace(entries.tables[0], **change)]))
 
 
-def test_the_hash_matrices_compute_the_crc_of_the_payload(compiled):
-    """The embedded switch cannot tell whether the compiler reads a hash as it does. The assembled matrices can."""
+def test_psns_are_compared_in_serial_order(compiled):
+    """A stateful ALU subtracts in 34 bits, unless it is told to wrap as the P4 does."""
+    assert set(re.findall(r"- (?:grt|lss|geq|leq)\.(\w+)", (compiled / "pipe/program.bfa").read_text())) == {"uus"}
 
-    def column(lane, bit):
-        payload = (1 << bit + 32 * (tofino.LANES - 1 - lane)).to_bytes(tofino.PAYLOAD, "big")
-        return zlib.crc32(payload) ^ zlib.crc32(bytes(tofino.PAYLOAD))
 
-    def lane_bits(text):
-        return {(int(lane), int(bit)) for lane, bit in re.findall(r"\.lane(\d+)\[(\d+)\]", text)}
+def hashed_terms(compiled, fields, size):
+    """How often the assembled matrices have each term of the CRC of a packet with this payload, and which are due.
 
-    columns, covered = {(lane, bit): column(lane, bit) for lane in range(tofino.LANES) for bit in range(32)}, set()
+    The embedded switch cannot tell whether the compiler reads a hash as it does. These matrices can.
+    """
+    length = HASHED_HEADERS + size
+    columns = {
+        (name, bit): zlib.crc32((1 << 8 * length - end + bit).to_bytes(length, "big")) ^ zlib.crc32(bytes(length))
+        for name, (end, width) in fields.items()
+        for bit in range(width)
+    }
+
+    def bits(text):
+        return {(name, int(bit)) for name, bit in re.findall(r"(\w+\.\w+)\[(\d+)\]", text)} & columns.keys()
+
+    found = Counter()
     for matrix in (compiled / "pipe/logs/mau.hashes.log").read_text().split("hashtable"):
-        rows = [(int(index), lane_bits(terms)) for index, terms in re.findall(r"result\[(\d+)\] =(.*)", matrix)]
-        inputs = lane_bits(matrix)
-        for index, terms in rows if inputs else ():
+        inputs, terms = bits(matrix), []
+        for index, row in re.findall(r"result\[(\d+)\] =(.*)", matrix) if inputs else ():
             # Results leave in 16-bit halves.
-            halves = [
-                out for out in (index % 16, index % 16 + 16) if terms == {at for at in inputs if columns[at] >> out & 1}
-            ]
-            assert halves
-            covered |= {(at, out) for at in terms for out in halves}
-    assert covered == {(at, out) for at, value in columns.items() for out in range(32) if value >> out & 1}
+            halves, present = (int(index) % 16, int(index) % 16 + 16), bits(row)
+            outs = [out for out in halves if present == {at for at in inputs if columns[at] >> out & 1}]
+            if not outs:
+                break  # Some other hash of these fields.
+            terms += [(at, out) for at in present for out in outs]
+        else:
+            found.update(terms)
+    return found, {(at, out) for at, value in columns.items() for out in range(32) if value >> out & 1}
+
+
+def test_the_hash_matrices_compute_the_crc_of_the_payload(compiled):
+    names = re.findall(r"hdr\.(part\d+\.lane(\d+)) = 0;", (compiled / "program.p4").read_text())
+    lanes = {name: (8 * HASHED_HEADERS + 32 * (int(number) + 1), 32) for name, number in names}
+    found, due = hashed_terms(compiled, lanes, tofino.PAYLOAD)
+    # Payloads of under 64 bytes are hashed with their headers, each size on its own.
+    copies = {
+        name: 1 + sum(4 * (tofino.LANES - int(number)) <= size < 64 for size in tofino.PAYLOAD_SIZES)
+        for name, number in names
+    }
+    assert len(lanes) == tofino.LANES and all(found[at, out] >= copies[at[0]] for at, out in due)
+
+
+@pytest.mark.parametrize("size", tofino.PAYLOAD_SIZES)
+def test_the_hash_matrices_compute_the_crc_of_the_headers(compiled, size):
+    found, due = hashed_terms(compiled, COMMON_FIELDS | INGRESS_FIELDS, size)
+    assert found.keys() == due
+
+
+def seeds_hold(compiled, table, size, opcode=0):
+    ipv4 = struct.pack("!HH4xBBH8x", 0x45FF, 48 + size, 0xFF, 17, 0xFFFF)
+    udp_and_bth = struct.pack("!2xHHHB3xB7x", 4791, 28 + size, 0xFFFF, opcode, 0xFF)
+    expected = zlib.crc32(b"\xff" * 8 + ipv4 + udp_and_bth + bytes(4 + size))
+    text = re.search(rf"(?s)hash_action tbl_\w*{table} .*?actions:", (compiled / "pipe/program.bfa").read_text())
+    seeds = [int(seed, 16) for seed in re.findall(r"seed: (0x\w+)", text[0])]
+    return {expected & 0xFFFF, expected >> 16} <= {seed >> shift & 0xFFFF for seed in seeds for shift in (0, 16, 32)}
 
 
 @pytest.mark.parametrize("size", tofino.PAYLOAD_SIZES)
 def test_the_hash_seeds_are_the_crc_of_the_constant_fields(compiled, size):
-    ipv4 = struct.pack("!HH4xBBH8x", 0x45FF, 48 + size, 0xFF, 17, 0xFFFF)
-    udp_and_bth = struct.pack("!2xHHH4xB7x", 4791, 28 + size, 0xFFFF, 0xFF)
-    expected = zlib.crc32(b"\xff" * 8 + ipv4 + udp_and_bth + bytes(4 + size))
-    table = re.search(
-        rf"(?s)hash_action tbl_icrc_hash_head{size} .*?actions:", (compiled / "pipe/program.bfa").read_text()
-    )
-    seeds = [int(seed, 16) for seed in re.findall(r"seed: (0x\w+)", table[0])]
-    assert {expected & 0xFFFF, expected >> 16} <= {seed >> shift & 0xFFFF for seed in seeds for shift in (0, 16, 32)}
+    assert seeds_hold(compiled, f"hash_head{size}", size)
+
+
+@pytest.mark.parametrize("target", ["tofino2"])
+def test_egress_computes_the_crc_of_an_ack(compiled):
+    """Ingress has a hash of the same headers, so each term of those is due twice."""
+    found, due = hashed_terms(compiled, COMMON_FIELDS | AETH_FIELDS, 0)
+    assert all(found[at, out] >= 1 + (at[0] in COMMON_FIELDS) for at, out in due)
+    assert seeds_hold(compiled, "hash_ack", 0, opcode=0x11)
