@@ -1,6 +1,7 @@
 import json
 import multiprocessing
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -171,3 +172,16 @@ def test_a_switch_never_answers_a_new_run_with_the_last_ones_sums():
     prepare(bundle, "mininet")
     (first,), (second,) = isolated(run_twice, bundle, make_jobs(bundle.plan, {}, 0))
     assert first.ok and len(second.errors) == 3 and all("earlier run" in error for error in second.errors.values())
+
+
+def test_the_users_shell_settings_and_file_limit_neither_harm_nor_are_harmed(tmp_path):
+    history = tmp_path / "history"
+    history.write_text("a command\n" * 2000)
+    (tmp_path / "spec.epic").write_text("group g = 8 ranks\ncollective c = barrier over g")
+    shell = {"HISTFILE": str(history), "PROMPT_COMMAND": "echo hello"}
+
+    def few_files():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (40, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+
+    epicc("run", tmp_path / "spec.epic", "--on", "mininet", env=os.environ | shell, preexec_fn=few_files)
+    assert history.read_text() == "a command\n" * 2000

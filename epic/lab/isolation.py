@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import resource
 import signal
 import subprocess
 import sys
@@ -27,6 +28,7 @@ TOOLS = dict.fromkeys(("unshare", "setpriv"), "apt install util-linux") | {"moun
 _UNSHARE = ["setpriv", "--pdeathsig", "KILL", "unshare", "--net", "--pid", "--ipc", "--mount-proc", "--kill-child"]
 _EXIT_SECONDS = 10
 _RESOLVER = "/etc/resolv.conf"
+_OPEN_FILES = 16384
 
 
 def python_command(module: str) -> list[str]:
@@ -71,6 +73,17 @@ def _end(process: subprocess.Popen[bytes]) -> None:
         process.wait()
 
 
+def _suit_mininet() -> None:
+    """Each of its nodes is an interactive bash, which holds two of our descriptors."""
+    # bash would cut the user's history file to 500 lines, and Mininet takes anything that it prints for an error.
+    os.environ["HISTFILE"] = ""
+    for name in ("PROMPT_COMMAND", "PS0", "TMOUT"):
+        os.environ.pop(name, None)
+    # The usual 1,024 are too few for a large fabric. More would be slow, since mnexec closes each possible one.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(_OPEN_FILES, most), most))
+
+
 def _answer() -> None:
     answer = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
@@ -81,6 +94,7 @@ def _answer() -> None:
         if os.path.exists(_RESOLVER):  # No name server can be reached from here, so no one should wait for one.
             native.run_tool(["mount", "--bind", os.devnull, _RESOLVER])
         tempfile.tempdir = os.environ["TMPDIR"] = sys.argv[1]
+        _suit_mininet()
         result = function(*arguments)
     except EpicError as error:
         result = error

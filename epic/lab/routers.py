@@ -15,11 +15,10 @@ from epic.lab.settings import Settings
 # Policy 1 hashes the same fields, but trusts any hash that a packet brings, and a veth passes on its socket's.
 _SETTINGS = {
     "ip_forward": 1,
-    "conf/all/rp_filter": 0,
-    "conf/all/send_redirects": 0,
     "fib_multipath_hash_policy": 3,
     "fib_multipath_hash_fields": 0x37,
 }
+_TURNED_OFF = ("rp_filter", "send_redirects")  # Each is on if either the interface or "all" has it on.
 
 
 class RoutedNetwork(Network):
@@ -42,7 +41,8 @@ class RoutedNetwork(Network):
 
     def _set_up_kernel(self, switch: str) -> None:
         directory = Path("/proc/sys/net/ipv4")
-        settings = _SETTINGS | {f"conf/eth{port.number}/rp_filter": 0 for port in self.topology.ports[switch]}
+        places = ["all", *(f"eth{port.number}" for port in self.topology.ports[switch])]
+        settings = _SETTINGS | {f"conf/{place}/{name}": 0 for place in places for name in _TURNED_OFF}
         with visiting_network(self.pid(switch)):
             # In a kernel without it all namespaces share one seed, and each tier splits flows as the one below did.
             if (directory / "fib_multipath_hash_seed").exists():
