@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import threading
 import zlib
 from collections import Counter
@@ -10,23 +11,30 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
-import msgspec
-
 from epic.control.device import Device
 from epic.control.messages import Inventory, Share
 from epic.control.rpc import Client, Security, serve
 from epic.control.witness import Witness
+from epic.errors import EpicError
 from epic.ir.entries import SwitchEntries
 from epic.ir.plan import Plan
 
 _SERVICE = "epic.v1.Agents"
 _CALL_SECONDS = 10
+_FINGERPRINTED = ("name", "kind", "memory", "pipes", "breakout")
 
 
 def fingerprint(plan: Plan) -> int:
-    """Of what entries depend on, which link rates are not."""
-    cables = [(link.a, link.a_port, link.b, link.b_port) for link in plan.fabric.links]
-    return zlib.crc32(msgspec.json.encode((plan.fabric.switches, cables, plan.addresses)))
+    """Of what entries depend on, which link rates are not.
+
+    Managers store it, so a fabric must keep its fingerprint for good: a new field may count only where it is not
+    at its default.
+    """
+    fabric = plan.fabric
+    switches = [{name: getattr(switch, name) for name in _FINGERPRINTED} for switch in fabric.switches]
+    cables = [(link.a, link.a_port, link.b, link.b_port) for link in fabric.links]
+    addresses = {node: plan.addresses[node] for node in (*(each.name for each in fabric.switches), *fabric.hosts)}
+    return zlib.crc32(json.dumps((switches, cables, addresses), separators=(",", ":")).encode())
 
 
 class _Locked:
@@ -85,8 +93,12 @@ class Agents:
         with self._lock:
             if share.epoch not in self._shares[share.switch]:
                 self._switches[share.switch].call("install", share.entries)
-                if share.processor:
-                    self._processors[share.switch].call("attach", share.epoch, share.processor)
+                try:
+                    if share.processor:
+                        self._processors[share.switch].call("attach", share.epoch, share.processor)
+                except EpicError:
+                    self._switches[share.switch].call("remove", share.entries)
+                    raise
                 self._shares[share.switch][share.epoch] = share
                 self._earlier_packets[share.switch, share.epoch] = 0
                 self._earlier_packets[share.switch, share.epoch] = self._packets(share)
@@ -94,16 +106,17 @@ class Agents:
                     witness.follow(share.switch, share.epoch, share.entries)
 
     def remove(self, share: Share) -> None:
-        """Only the switch and the epoch need be given."""
+        """Only the switch and the epoch need be given. A share that fails to go stays listed, to be removed again."""
         with self._lock:
-            if installed := self._shares[share.switch].pop(share.epoch, None):
-                self._past_packets[share.switch] += self._packets(installed)
-                del self._earlier_packets[share.switch, share.epoch]
+            if installed := self._shares[share.switch].get(share.epoch):
+                packets = self._packets(installed)
                 if witness := self._witness:
                     witness.forget(share.switch, share.epoch)
                 self._switches[share.switch].call("remove", installed.entries)
                 if installed.processor:
                     self._processors[share.switch].call("detach", share.epoch)
+                self._past_packets[share.switch] += packets
+                del self._shares[share.switch][share.epoch], self._earlier_packets[share.switch, share.epoch]
 
     def inventory(self, _: None) -> Inventory:
         with self._lock:

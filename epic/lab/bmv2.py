@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import os
-import select
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
+from multiprocessing.connection import wait
 from pathlib import Path
 
 from epic import native
 from epic.emit.bundle import Bundle
 from epic.errors import ToolError
-from epic.ir import tofino
+from epic.ir import tofino, wire
 from epic.ir.entries import SwitchEntries
 from epic.lab.network import Network
-from epic.lab.processes import Remote
+from epic.lab.processes import START_SECONDS, Remote
 
 TOOLS = {
     "p4c-bm2-ss": "install p4c as https://github.com/p4lang/p4c describes, or use --on mininet",
@@ -26,6 +26,12 @@ TOOLS = {
 }
 _GRPC_ADDRESS = "127.0.0.1:9559"  # In the switch's own namespace.
 _DEVICE = 1
+# A tree has up to two multicast groups, and each replica id in each takes an entry of both levels.
+_MULTICAST_LIMITS = {
+    "--max-mc-groups": 2 * wire.MAX_TREES,
+    "--max-l1-entries": 3 * wire.ACK_REPLICA,
+    "--max-l2-entries": 3 * wire.ACK_REPLICA,
+}
 
 
 def require_client() -> None:
@@ -52,6 +58,14 @@ def compile_programs(bundle: Bundle) -> dict[str, Path]:
     return {name: compile_program(bundle.program(name)) for name in names}
 
 
+@cache
+def _multicast_options() -> list[str]:
+    """By default BMv2 holds 4,096 groups and as many replicas. Not every release can be told otherwise."""
+    usage = subprocess.run(["simple_switch_grpc", "--help"], capture_output=True, text=True, timeout=START_SECONDS)
+    known = usage.stdout + usage.stderr
+    return [word for option, limit in _MULTICAST_LIMITS.items() if option in known for word in (option, str(limit))]
+
+
 class Bmv2Switch:
     """Starts on the interfaces of the calling process's namespace."""
 
@@ -62,7 +76,7 @@ class Bmv2Switch:
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         interfaces = [argument for port in ports for argument in ("-i", f"{port}@eth{port}")]
         command = ["simple_switch_grpc", "--no-p4", "--device-id", str(_DEVICE), *interfaces]
-        command += ["--", "--grpc-server-addr", _GRPC_ADDRESS]
+        command += ["--", "--grpc-server-addr", _GRPC_ADDRESS, *_multicast_options()]
         self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log)
         try:
             self._client = P4RuntimeSwitch(_GRPC_ADDRESS, _DEVICE, lambda: self._process.poll() is None)
@@ -87,7 +101,7 @@ class Bmv2Switch:
         return sum(sum(each.values()) for each in counts.values())
 
     def work_until(self, control: int) -> None:
-        while not select.select([control], [], [], 1)[0]:
+        while not wait([control], 1):  # Not select(), which takes only descriptors below 1024.
             if self._process.poll() is not None:
                 raise self._failure(f"it ended with status {self._process.returncode}")
 
@@ -99,6 +113,7 @@ class Bmv2Switch:
 def start_switches(network: Network, bundle: Bundle) -> list[int]:
     """Returns the process ids of the switches."""
     remotes = []
+    _multicast_options()  # Asked once, before the forks.
     for name, compiled in compile_programs(bundle).items():
         # With offloads on, libpcap sizes its buffer for 64 KiB frames and holds only a few.
         network.disable_offloads(name)
