@@ -22,11 +22,13 @@ from epic.files import read_text
 from epic.garbage import uncollected
 from epic.ir import tofino
 from epic.ir.check import InvalidPlan, check_complete
+from epic.ir.check_entries import check_entries
 from epic.ir.entries import ENTRIES_VERSION, SwitchEntries
 from epic.ir.plan import PLAN_VERSION, Plan
 from epic.stored import MAX_FILE_BYTES, parse_versioned
 
 _OWN_NAMES = ("plan.json", "switch", "host")
+_TOFINO_SETUP = "switch/setup_tofino.py"
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Bundle:
             files[f"switch/{switch.name}.p4"] = switch_program(switch)
             files[f"switch/{switch.name}.entries.json"] = _to_json(entries[switch.name])
         if any(switch.kind in tofino.CHIPS for switch in plan.fabric.switches):
-            files["switch/setup_tofino.py"] = render("tofino/setup_tofino.py")
+            files[_TOFINO_SETUP] = render("tofino/setup_tofino.py")
         files |= {f"host/{name}": text for name, text in host_files(plan).items()}
         return cls(plan, files)
 
@@ -64,8 +66,15 @@ class Bundle:
         sources = (
             path for path in sorted(root.glob("host/**/*")) if path.suffix in (".c", ".h") or path.name == "Makefile"
         )
-        names += (path.relative_to(root).as_posix() for path in sources)
-        return cls(plan, files | {name: read_text(root / name, MAX_FILE_BYTES) for name in names})
+        names += (path.relative_to(root).as_posix() for path in (*sources, *root.glob(_TOFINO_SETUP)))
+        files |= {name: read_text(root / name, MAX_FILE_BYTES) for name in names}
+        for name in (name for name in names if name.endswith(".entries.json")):
+            entries = parse_versioned(files[name], SwitchEntries, ENTRIES_VERSION, str(root / name))
+            try:
+                check_entries(entries)
+            except InputError as error:
+                raise InputError(f"{root / name} is damaged: {error}") from None
+        return cls(plan, files)
 
     def program(self, switch: str) -> str:
         return self.files[f"switch/{switch}.p4"]

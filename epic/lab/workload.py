@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -109,14 +110,25 @@ def read_arrays(path: Path) -> dict[str, Array]:
                 raise InputError(f"{path} is not an .npz file: write it with numpy.savez(path, NAME=array)")
             with zipfile.ZipFile(file) as archive:
                 require_memory(sum(member.file_size for member in archive.infolist()))
-                return {
-                    name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name), allow_pickle=False)
-                    for name in archive.namelist()
-                }
+                return _read_members(archive, path)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
     except (ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"cannot read {path}: {error}") from None
+
+
+def _read_members(archive: zipfile.ZipFile, path: Path) -> dict[str, Array]:
+    arrays = {}
+    for member in archive.infolist():
+        name = member.filename.removesuffix(".npy")
+        if name in arrays:
+            raise InputError(f"{path} has two arrays named {name!a}")
+        try:
+            with archive.open(member) as file:
+                arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
+        except (ValueError, TokenError) as error:  # NumPy tokenizes a header that it cannot parse.
+            raise InputError(f"{member.filename!a} in {path} is not an array of numbers: {error}") from None
+    return arrays
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

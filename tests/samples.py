@@ -1,0 +1,100 @@
+"""Writes an archive with a sample of every stored format: python -m tests.samples tests/data/stored/N.tar.xz
+
+An archive that has been released is never written again. When a format gains something, add one.
+"""
+
+import shutil
+import sys
+import tarfile
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+import epic
+from epic.control.ledger import Terms
+from epic.control.manager import Manager
+from epic.control.messages import Join, Part, Proposal, Seat, Turn
+from epic.control.policies import Policy
+from epic.lab.local import LocalFabric
+from epic.lab.managed import Managed
+from epic.lab.settings import Settings
+from epic.lab.workload import make_jobs, write_arrays
+from tests.support import epicc
+
+RACKS = """fabric racks {{
+    switch top[2] : {0}
+    switch left : {1}
+    switch right : {2}
+    host h[6]
+    link h[0:3] -- left
+    link h[3:6] -- right
+    link left, right -- top[*] {{ rate = 40Gbps }}
+}}
+group everyone = h[*] {{ first_psn = 16777210, window = 8, dscp = 26{3} }}
+group rack = h[0:3] {{ window = 4 }}
+collective total = allreduce(sum) of int32[100] over everyone
+collective mean = allreduce(avg) of bfloat16[70] over rack {{ tolerance = 0.01 }}
+collective peak = reduce(max) of int32[*] over rack to 1
+collective step = barrier over everyone
+"""
+BUNDLES = {
+    "translated": (RACKS.format("bmv2", "tofino", "bmv2", ""), "translated"),
+    "augmented": (RACKS.format("bmv2", "bmv2", "bmv2", ""), "augmented"),
+    "mixed": (RACKS.format("plain", "engine", "plain", ", multipath = cells"), "auto"),
+}
+# Records number the words of the language in order, so these are among the last of theirs.
+RECORDED = """group pair = 2 ranks
+group trio = 3 ranks
+collective bits = allreduce(xor) of uint64[5] over pair
+collective joined = allgather of float64[3] over pair
+collective step = barrier over trio
+"""
+
+
+def write_bundle(directory, text, mode):
+    directory.mkdir()
+    (directory / "spec.epic").write_text(text)
+    epicc("compile", "spec.epic", "--mode", mode, "-o", ".", cwd=directory)
+    for sources in (path for path in (directory / "host").iterdir() if path.is_dir()):
+        shutil.rmtree(sources)  # Long, and nothing but a C compiler reads them.
+    peaks = np.random.default_rng(1).integers(-99, 99, (3, 33), np.int32)
+    jobs = make_jobs(epic.Bundle.read(directory).plan, {"peak": peaks}, 1)
+    write_arrays(directory / "input.npz", {job.spec.name: job.inputs for job in jobs})
+    epicc("run", ".", "--input", "input.npz", "--output", "output.npz", cwd=directory)
+
+
+def write_state(path, bundle, scratch):
+    """Group a is in the middle of a turn, and group b of a migration."""
+    managed = Managed.of(bundle, Terms(Policy.TEMPORAL))
+    with closing(LocalFabric(managed, Settings(), scratch / "fabric")) as fabric:
+        manager = Manager(managed.bundle.plan, managed.hosts, managed.terms, fabric.agents, scratch / "state")
+        for group, hosts in (("a", (0, 1, 2)), ("b", (3, 4))):
+            for rank, host in enumerate(hosts):
+                manager.join(Join(Seat(group, rank, f"{group}{rank}"), len(hosts), host))
+        assert manager.begin_turn(Turn(Seat("a", 0, "a0"), 0))
+        manager.propose(Proposal(Part(Seat("b", 0, "b0"), 0), {1: "h5"}, 60))
+    shutil.copy(scratch / "state", path)
+
+
+def write_samples(root, scratch):
+    for name, (text, mode) in BUNDLES.items():
+        write_bundle(root / name, text, mode)
+    write_state(root / "manager.json", epic.Bundle.read(root / "translated"), scratch)
+    (scratch / "spec.epic").write_text(RECORDED)
+    options = "--mode", "translated", "--absent", 2, "--records", root / "records"
+    epicc("run", scratch / "spec.epic", *options, status=1)
+
+
+def anonymous(member):
+    member.uid = member.gid = member.mtime = 0
+    member.uname = member.gname = ""
+    return member
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as root, tempfile.TemporaryDirectory() as scratch:
+        write_samples(Path(root), Path(scratch))
+        with tarfile.open(sys.argv[1], "w:xz") as archive:
+            archive.add(root, ".", filter=anonymous)
