@@ -55,6 +55,10 @@ def test_a_foreign_directory_is_refused(tmp_path):
         (lambda plan: plan["groups"][0]["trees"][0]["edges"].pop(), "does not add each rank once"),
         (lambda plan: plan["groups"][0]["trees"][0].update(window=3), "bad window"),
         (lambda plan: plan["addresses"].pop("host0"), "host0"),
+        (lambda plan: plan.pop("routes"), "no routes for 'switch0'"),
+        (lambda plan: plan.update(groups=[], collectives=[]), "it has no groups"),
+        (lambda plan: plan["groups"][0].pop("everyone"), "the ring of group 'workers' is missing"),
+        (lambda plan: plan["groups"][0]["everyone"]["paths"][0].insert(1, "lost"), "does not follow the links"),
     ],
 )
 def test_a_damaged_plan_is_refused(damage, message, tmp_path):

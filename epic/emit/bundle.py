@@ -8,6 +8,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,7 @@ class Bundle:
         files = {"plan.json": read_text(root / "plan.json", MAX_FILE_BYTES)}
         plan = parse_versioned(files["plan.json"], Plan, PLAN_VERSION, str(root / "plan.json"))
         try:
+            _check_references(plan)
             check_complete(plan)
         except InvalidPlan as error:
             raise InputError(f"{root / 'plan.json'} is damaged: {error}") from None
@@ -104,6 +106,19 @@ class Bundle:
                 shutil.rmtree(scratch, ignore_errors=True)
         except OSError as error:
             raise InputError(f"cannot write {root}: {error.strerror}") from None
+
+
+def _check_references(plan: Plan) -> None:
+    """What no pass gets wrong, but a stored plan lacks if a part of it was deleted or renamed."""
+    if not plan.groups:
+        raise InvalidPlan("it has no groups")
+    for switch in (each.name for each in plan.fabric.switches if each.name not in plan.routes):
+        raise InvalidPlan(f"it has no routes for {switch!a}")
+    links = {ends for link in plan.fabric.links for ends in ((link.a, link.b), (link.b, link.a))}
+    for group in plan.groups:
+        paths = (*group.everyone.paths, *group.leaders.paths)
+        if not group.everyone.paths or not all(path and links.issuperset(pairwise(path)) for path in paths):
+            raise InvalidPlan(f"the ring of group {group.name!a} is missing, or does not follow the links")
 
 
 def _refuse_foreign(root: Path) -> None:
