@@ -153,7 +153,7 @@ class P4RuntimeSwitch:
 
     def _write(self, change: str, entities: Sequence[Any]) -> dict[int, Any]:
         """The errors of the updates that were refused, by index."""
-        refused = {}
+        refused: dict[int, Any] = {}
         for start in range(0, len(entities), _UPDATES_PER_WRITE):
             request = p4runtime_pb2.WriteRequest(device_id=self._device, election_id=_ELECTION_ID)
             for entity in entities[start : start + _UPDATES_PER_WRITE]:
