@@ -25,8 +25,12 @@ static uint32_t by_table(uint32_t state, const uint8_t *data, size_t length)
 #ifdef __x86_64__
 #include <immintrin.h>
 
-static int has_clmul;
-static __m128i past_16_bytes, past_64_bytes;
+#define NARROW __attribute__((target("pclmul")))
+#define WIDE __attribute__((target("pclmul,vpclmulqdq,avx512f")))
+#define QUOTIENT_OF_X64 0x1F7011641 /* x^64 divided by the polynomial, reflected. */
+
+static int has_narrow, has_wide;
+static __m128i past_16_bytes, past_64_bytes, past_256_bytes, past_4_bytes;
 
 /* x^n modulo the polynomial, placed for a carry-less multiply of bit-reflected operands. */
 static long long power_of_x(unsigned n)
@@ -39,29 +43,70 @@ static long long power_of_x(unsigned n)
 
 static __m128i fold_factors(unsigned bits) { return _mm_set_epi64x(power_of_x(bits - 32), power_of_x(bits + 32)); }
 
-static __m128i load128(const uint8_t *data) { return _mm_loadu_si128((const __m128i *)data); }
+static inline __m128i load128(const uint8_t *data) { return _mm_loadu_si128((const __m128i *)data); }
 
 /* Moves `block` forward to where `next` is, without changing the CRC of the whole. */
-__attribute__((target("pclmul"))) static __m128i fold(__m128i block, __m128i factors, __m128i next)
+NARROW static inline __m128i fold(__m128i block, __m128i factors, __m128i next)
 {
     return _mm_clmulepi64_si128(block, factors, 0x00) ^ _mm_clmulepi64_si128(block, factors, 0x11) ^ next;
 }
 
-__attribute__((target("pclmul"))) static uint32_t by_folding(uint32_t state, const uint8_t *data, size_t length)
+WIDE static inline __m512i fold_four(__m512i blocks, __m512i factors, __m512i next)
 {
-    __m128i lanes[4];
-    for (int i = 0; i < 4; i++)
-        lanes[i] = load128(data + 16 * i);
-    lanes[0] ^= _mm_cvtsi32_si128((int)state);
-    for (data += 64, length -= 64; length >= 64; data += 64, length -= 64)
-        for (int i = 0; i < 4; i++)
-            lanes[i] = fold(lanes[i], past_64_bytes, load128(data + 16 * i));
-    __m128i block = lanes[0];
-    for (int i = 1; i < 4; i++)
-        block = fold(block, past_16_bytes, lanes[i]);
+    return _mm512_clmulepi64_epi128(blocks, factors, 0x00) ^ _mm512_clmulepi64_epi128(blocks, factors, 0x11) ^ next;
+}
+
+/* The state after a block and the data that follows it. The block shrinks to 96 bits, then 64, then by Barrett's method. */
+NARROW static inline uint32_t finish(__m128i block, const uint8_t *data, size_t length)
+{
     for (; length >= 16; data += 16, length -= 16)
         block = fold(block, past_16_bytes, load128(data));
-    return by_table(by_table(0, (const uint8_t *)&block, 16), data, length);
+    __m128i low = _mm_set_epi32(0, 0, 0, -1), barrett = _mm_set_epi64x(QUOTIENT_OF_X64, (long long)POLYNOMIAL << 1 | 1);
+    block = _mm_clmulepi64_si128(block, past_16_bytes, 0x10) ^ _mm_srli_si128(block, 8);
+    block = _mm_clmulepi64_si128(block & low, past_4_bytes, 0x00) ^ _mm_srli_si128(block, 4);
+    block ^= _mm_clmulepi64_si128(_mm_clmulepi64_si128(block & low, barrett, 0x10) & low, barrett, 0x00);
+    return by_table((uint32_t)((uint64_t)_mm_cvtsi128_si64(block) >> 32), data, length);
+}
+
+NARROW static inline __m128i join(__m128i a, __m128i b, __m128i c, __m128i d)
+{
+    return fold(fold(fold(a, past_16_bytes, b), past_16_bytes, c), past_16_bytes, d);
+}
+
+/* For 16 bytes or more. */
+NARROW static uint32_t by_narrow_folding(uint32_t state, const uint8_t *data, size_t length)
+{
+    __m128i a = load128(data) ^ _mm_cvtsi32_si128((int)state);
+    if (length < 64)
+        return finish(a, data + 16, length - 16);
+    __m128i b = load128(data + 16), c = load128(data + 32), d = load128(data + 48);
+    for (data += 64, length -= 64; length >= 64; data += 64, length -= 64) {
+        a = fold(a, past_64_bytes, load128(data));
+        b = fold(b, past_64_bytes, load128(data + 16));
+        c = fold(c, past_64_bytes, load128(data + 32));
+        d = fold(d, past_64_bytes, load128(data + 48));
+    }
+    return finish(join(a, b, c, d), data, length);
+}
+
+/* For 256 bytes or more. */
+WIDE static uint32_t by_wide_folding(uint32_t state, const uint8_t *data, size_t length)
+{
+    __m512i far = _mm512_broadcast_i32x4(past_256_bytes), near = _mm512_broadcast_i32x4(past_64_bytes);
+    __m512i a = _mm512_loadu_si512(data) ^ _mm512_maskz_set1_epi32(1, (int)state), b = _mm512_loadu_si512(data + 64);
+    __m512i c = _mm512_loadu_si512(data + 128), d = _mm512_loadu_si512(data + 192);
+    for (data += 256, length -= 256; length >= 256; data += 256, length -= 256) {
+        a = fold_four(a, far, _mm512_loadu_si512(data));
+        b = fold_four(b, far, _mm512_loadu_si512(data + 64));
+        c = fold_four(c, far, _mm512_loadu_si512(data + 128));
+        d = fold_four(d, far, _mm512_loadu_si512(data + 192));
+    }
+    a = fold_four(fold_four(fold_four(a, near, b), near, c), near, d);
+    for (; length >= 64; data += 64, length -= 64)
+        a = fold_four(a, near, _mm512_loadu_si512(data));
+    __m128i block = join(_mm512_extracti32x4_epi32(a, 0), _mm512_extracti32x4_epi32(a, 1), _mm512_extracti32x4_epi32(a, 2),
+                         _mm512_extracti32x4_epi32(a, 3));
+    return finish(block, data, length);
 }
 #endif
 
@@ -77,17 +122,22 @@ __attribute__((constructor)) static void prepare(void)
     }
 #ifdef __x86_64__
     __builtin_cpu_init();
-    has_clmul = __builtin_cpu_supports("pclmul");
+    has_narrow = __builtin_cpu_supports("pclmul");
+    has_wide = __builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx512f");
+    past_4_bytes = fold_factors(32);
     past_16_bytes = fold_factors(128);
     past_64_bytes = fold_factors(512);
+    past_256_bytes = fold_factors(2048);
 #endif
 }
 
 uint32_t epic_crc32(uint32_t crc, const uint8_t *data, size_t length)
 {
 #ifdef __x86_64__
-    if (has_clmul && length >= 64)
-        return ~by_folding(~crc, data, length);
+    if (has_wide && length >= 256)
+        return ~by_wide_folding(~crc, data, length);
+    if (has_narrow && length >= 16)
+        return ~by_narrow_folding(~crc, data, length);
 #endif
     return ~by_table(~crc, data, length);
 }
