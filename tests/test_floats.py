@@ -12,8 +12,8 @@ from tests.support import ROUGH, compile_text, run_right
 INF, NAN, LARGEST = np.inf, np.nan, np.finfo(np.float32).max
 
 
-def spec(ranks, dtype="float32"):
-    text = f"group g = {ranks} ranks {{ payload = 64 }}\ncollective c = allreduce(sum) of {dtype}[*] over g"
+def spec(ranks, dtype="float32", operator="sum"):
+    text = f"group g = {ranks} ranks {{ payload = 64 }}\ncollective c = allreduce({operator}) of {dtype}[*] over g"
     return compile_text(text, mode="translated")
 
 
@@ -31,6 +31,18 @@ def test_the_bound_holds_at_every_magnitude(ranks):
         largest = np.abs(rows[:, index // 16 * 16 :][:, :16]).max()
         error = abs(Fraction(float(found)) - sum(map(Fraction, rows[:, index].tolist())))
         assert error <= Fraction(float(largest)) * ranks**2 / 2**30 + Fraction(float(np.spacing(abs(found)))) / 2
+
+
+@pytest.mark.parametrize(("operator", "ranks"), [("sum", 3), ("avg", 3), ("avg", 4)])
+def test_the_bits_are_those_of_the_same_steps_in_double_precision(operator, ranks):
+    generator = np.random.default_rng(ranks)
+    blocks = 2.0 ** np.arange(-149, 124)[:, None] * generator.uniform(-1, 1, (ranks, 273, 16))
+    rows = np.float32(blocks * 2.0 ** -generator.choice([0, 0, 3, 9, 20, 28], blocks.shape))
+    rows[0, :, 0] = 2.0 ** np.arange(-149, 124)
+    factors = 2.0 ** (31 - ranks.bit_length() - np.frexp(np.abs(rows).max(axis=(0, 2)))[1])[:, None]
+    expected = np.float32(np.rint(rows * factors).sum(axis=0) / (factors * (ranks if operator == "avg" else 1)))
+    found = run_right(spec(ranks, operator=operator), {"c": rows.reshape(ranks, -1)})["c"].outputs[0]
+    np.testing.assert_array_equal(found, expected.ravel())
 
 
 def test_infinities_land_where_ieee_addition_puts_them():

@@ -69,6 +69,42 @@ DEFINE_CODEC(float16, 16, 16)
 DEFINE_CODEC(bfloat16, 16, 32)
 DEFINE_CODEC(bfloat16, 16, 16)
 
+/* Scaling by such a number is exact in single precision too, which takes twice the lanes at a time. */
+static bool is_normal_power_of_two(double value)
+{
+    return value >= 0x1p-126 && value <= 0x1p127 && !(bits_of_double(value) << 12);
+}
+
+EPIC_VECTORIZED static void encode_singles(uint8_t *restrict lanes, const uint8_t *restrict elements, size_t count, double factor)
+{
+    if (!is_normal_power_of_two(factor)) {
+        float32_in_32.encode(lanes, elements, count, factor);
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        uint32_t value = load32(elements + 4 * i);
+        value &= -(uint32_t)((value & FLOAT_MAGNITUDE) < FLOAT_INFINITY);
+        uint32_t scaled = bits_of(float_of(value) * (float)factor), whole = bits_of(0x1p23f);
+        /* From 2^23 on floats are whole numbers, so adding that rounds the smaller ones. */
+        float rounder = float_of((scaled & ~FLOAT_MAGNITUDE) | (whole & -(uint32_t)((scaled & FLOAT_MAGNITUDE) < whole)));
+        store_be32(lanes + 4 * i, (uint32_t)(int32_t)(float_of(scaled) + rounder - rounder));
+    }
+}
+
+EPIC_VECTORIZED static void decode_singles(uint8_t *restrict elements, const uint8_t *restrict lanes, size_t count, double factor,
+                                           double divisor)
+{
+    double unit = 1 / (factor * divisor);
+    if (!is_normal_power_of_two(unit)) {
+        float32_in_32.decode(elements, lanes, count, factor, divisor);
+        return;
+    }
+    for (size_t i = 0; i < count; i++)
+        store32(elements + 4 * i, bits_of((float)(int32_t)load_be32(lanes + 4 * i) * (float)unit));
+}
+
+static const fixed_point singles = {scan_float32, encode_singles, decode_singles, count_float32_32, restore_float32_32};
+
 const fixed_point *fixed_point_for(const epic_call *call, uint32_t ranks)
 {
     bool wide = call->lane_bits == 32;
@@ -76,7 +112,7 @@ const fixed_point *fixed_point_for(const epic_call *call, uint32_t ranks)
         return NULL;
     switch (call->type) {
     case EPIC_FLOAT32:
-        return wide ? &float32_in_32 : NULL;
+        return wide ? &singles : NULL;
     case EPIC_FLOAT16:
         return wide ? &float16_in_32 : &float16_in_16;
     case EPIC_BFLOAT16:
