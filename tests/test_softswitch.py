@@ -1,5 +1,6 @@
 """The embedded switch as an executor of P4, with programs that have nothing to do with collectives."""
 
+import platform
 import random
 
 import pytest
@@ -40,8 +41,12 @@ def program(fields="bit<8> a;", body=""):
     return PROGRAM.replace("FIELDS", fields).replace("BODY", body)
 
 
-@pytest.mark.parametrize("width", [12, 32, 64, 192])
-def test_arithmetic_agrees_with_python(width):
+NARROWER_VECTORS = [(1024, "-mno-avx512f"), (1024, "-mno-avx2")] * (platform.machine() == "x86_64")
+
+
+@pytest.mark.parametrize(("width", "flag"), [(12, ""), (32, ""), (64, ""), (192, ""), (1024, ""), *NARROWER_VECTORS])
+def test_arithmetic_agrees_with_python(width, flag, monkeypatch):
+    monkeypatch.setenv("EPICC_CFLAGS", flag)
     names = ["a", "b", *(f"r{index}" for index in range(len(EXPRESSIONS)))]
     body = f"bit<{width}> a = h.d.a; bit<{width}> b = h.d.b;"
     body += "".join(f"h.d.r{index} = {text};" for index, text in enumerate(EXPRESSIONS))

@@ -201,7 +201,7 @@ class Unit:
             raise Unsupported(at, f"bit<{width}>: widths are 1 to 64, or multiples of 64 up to {MAX_WIDTH}")
         if width > 64 and width not in self._wide:
             self._wide.add(width)
-            self.declarations.append(f"P4_DEFINE_WIDE({width})")
+            self.declarations.append(f"P4_DEFINE_WIDE({width}, {'p4_limb' if width % 512 else 'p4_vector'})")
         return Bits(width)
 
     def constant(self, type: Type, number: int) -> Value:
@@ -214,5 +214,5 @@ class Unit:
             name = self._constants[type.width, number] = self.fresh("constant")
             data = number.to_bytes(type.width // 8, "big")
             limbs = ", ".join(f"{int.from_bytes(data[at : at + 8], 'little'):#x}u" for at in range(0, len(data), 8))
-            self.declarations.append(f"static const {type.c} {name} __attribute__((unused)) = {{{{{limbs}}}}};")
-        return Value(type, self._constants[type.width, number], number)
+            self.declarations.append(f"static const {type.c}_limbs {name} __attribute__((unused)) = {{{{{limbs}}}}};")
+        return Value(type, f"{self._constants[type.width, number]}.whole", number)

@@ -44,7 +44,7 @@ def load_program(name: str, text: str) -> Program:
         native.link_library(directory / "program.so", sources, [NATIVE, native.CORE], _UNUSED_IS_FINE)
 
     translator = [*sorted(NATIVE.parent.glob("*.py")), data_directory("grammar") / "p4.lark"]
-    shared = [native.CORE / name for name in ("bytes.h", "crc32.h", "crc32.c")]
+    shared = [native.CORE / name for name in ("bytes.h", "checksum.h", "crc32.h", "crc32.c")]
     return _open(native.cached("switch", [text, *translator, *shared, *native.toolchain_inputs([NATIVE])], build))
 
 

@@ -67,8 +67,8 @@ def _installed_entries(name: str, key_nodes: list[Node], action_names: list[Toke
     actions = [_action(token, scope) for token in action_names]
     cases = "\n".join(f"case {index}: {code}; return true;" for index, (_, code) in enumerate(actions))
     scope.unit.tables.append(TableInfo(name, [key for key, _ in keys], [info for info, _ in actions]))
-    return f"""const uint64_t key[P4_MAX_KEYS] = {{{", ".join(code for _, code in keys) or "0"}}};
-const p4_entry *entry = p4_lookup(pkt->sw, {len(scope.unit.tables) - 1}, key);
+    return f"""const uint64_t key[] = {{{", ".join(code for _, code in keys) or "0"}}};
+const p4_entry *entry = p4_lookup(pkt->sw, {len(scope.unit.tables) - 1}, key, {len(keys)});
 if (entry) switch (entry->action) {{
 {cases}
 }}"""

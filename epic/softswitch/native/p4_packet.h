@@ -2,7 +2,7 @@
 #ifndef P4_PACKET_H
 #define P4_PACKET_H
 
-#include "bytes.h"
+#include "checksum.h"
 #include "crc32.h"
 #include "p4_switch.h"
 
@@ -124,14 +124,6 @@ static inline uint64_t p4_identity(const uint8_t *bytes, size_t length)
     return value;
 }
 
-static inline uint64_t p4_csum16(const uint8_t *bytes, size_t length)
-{
-    uint64_t sum = 0;
-    for (size_t i = 0; i < length; i++)
-        sum += i % 2 ? bytes[i] : bytes[i] << 8;
-    while (sum >> 16)
-        sum = (sum & 0xFFFF) + (sum >> 16);
-    return ~sum & 0xFFFF;
-}
+static inline uint64_t p4_csum16(const uint8_t *bytes, size_t length) { return internet_checksum(bytes, length); }
 
 #endif

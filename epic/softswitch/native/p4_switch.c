@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define REGISTER_ALIGNMENT 64
 #define KEY_BYTES (P4_MAX_KEYS * sizeof(uint64_t))
 
 p4_switch *p4_allocate(p4_processor *process, uint32_t tables, size_t register_bytes, size_t counter_bytes)
@@ -11,7 +12,9 @@ p4_switch *p4_allocate(p4_processor *process, uint32_t tables, size_t register_b
     if (!sw)
         return NULL;
     sw->process = process;
-    sw->registers = calloc(1, register_bytes);
+    /* Aligned by hand, since only calloc() leaves unused pages untouched. */
+    sw->register_block = calloc(1, register_bytes + REGISTER_ALIGNMENT);
+    sw->registers = (void *)(((uintptr_t)sw->register_block + REGISTER_ALIGNMENT - 1) & -(uintptr_t)REGISTER_ALIGNMENT);
     sw->register_bytes = register_bytes;
     sw->counters = calloc(1, counter_bytes);
     sw->tables = calloc(tables + 1, sizeof *sw->tables);
@@ -38,25 +41,12 @@ void p4_destroy(p4_switch *sw)
         free(sw->groups[group].replicas);
     free(sw->groups);
     free(sw->tables);
-    free(sw->registers);
+    free(sw->register_block);
     free(sw->counters);
     free(sw);
 }
 
-/* The bucket that holds the masked key, or else the empty one where it belongs. */
-static p4_entry **find_bucket(const p4_bucket_set *set, const uint64_t *key)
-{
-    uint64_t masked[P4_MAX_KEYS], hash = 0;
-    for (int i = 0; i < P4_MAX_KEYS; i++) {
-        masked[i] = key[i] & set->mask[i];
-        hash = (hash ^ masked[i]) * 0x9E3779B97F4A7C15u;
-    }
-    for (uint32_t at = (uint32_t)(hash >> 32);; at++) {
-        p4_entry **bucket = &set->buckets[at & (set->capacity - 1)];
-        if (!*bucket || !memcmp((*bucket)->key, masked, KEY_BYTES))
-            return bucket;
-    }
-}
+static p4_entry **find_bucket(const p4_bucket_set *set, const uint64_t *key) { return p4_find_bucket(set, key, P4_MAX_KEYS); }
 
 static bool make_room(p4_bucket_set *set)
 {
@@ -142,19 +132,6 @@ uint64_t p4_entry_count(const p4_switch *sw)
     for (uint32_t group = 0; group < sw->group_count; group++)
         count += sw->groups[group].count > 0;
     return count;
-}
-
-const p4_entry *p4_lookup(const p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS])
-{
-    p4_entry *best = NULL;
-    for (const p4_bucket_set *set = sw->tables[table]; set; set = set->next) {
-        p4_entry *entry = set->count ? *find_bucket(set, key) : NULL;
-        if (entry && (!best || entry->priority > best->priority))
-            best = entry;
-    }
-    if (best)
-        best->hits++;
-    return best;
 }
 
 bool p4_set_multicast(p4_switch *sw, uint32_t group, const p4_replica *replicas, uint32_t count)

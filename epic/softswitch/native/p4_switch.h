@@ -51,6 +51,7 @@ struct p4_switch {
     p4_processor *process;
     void *registers; /* All the state that packets change: flat, so that it can be copied. */
     size_t register_bytes;
+    void *register_block;
     p4_bucket_set **tables;
     uint32_t table_count;
     p4_group *groups;
@@ -78,8 +79,35 @@ bool p4_set_multicast(p4_switch *sw, uint32_t group, const p4_replica *replicas,
 void p4_bind_port(p4_switch *sw, uint32_t outside, uint32_t device_port);
 void p4_loop_port(p4_switch *sw, uint32_t device_port);
 
+/* The bucket that holds the masked key, or else the empty one where it belongs. Fields past `count` are zeros. */
+static inline p4_entry **p4_find_bucket(const p4_bucket_set *set, const uint64_t *key, int count)
+{
+    uint64_t hash = 0;
+    for (int i = count; i--;)
+        hash = (hash ^ (key[i] & set->mask[i])) * 0x9E3779B97F4A7C15u;
+    for (uint32_t at = (uint32_t)(hash >> 32);; at++) {
+        p4_entry **bucket = &set->buckets[at & (set->capacity - 1)];
+        uint64_t difference = 0;
+        for (int i = 0; *bucket && i < count; i++)
+            difference |= (*bucket)->key[i] ^ (key[i] & set->mask[i]);
+        if (!difference)
+            return bucket;
+    }
+}
+
 /* The matching entry of highest priority, or null. */
-const p4_entry *p4_lookup(const p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS]);
+static inline const p4_entry *p4_lookup(const p4_switch *sw, uint32_t table, const uint64_t *key, int count)
+{
+    p4_entry *best = NULL;
+    for (const p4_bucket_set *set = sw->tables[table]; set; set = set->next) {
+        p4_entry *entry = set->count ? *p4_find_bucket(set, key, count) : NULL;
+        if (entry && (!best || entry->priority > best->priority))
+            best = entry;
+    }
+    if (best)
+        best->hits++;
+    return best;
+}
 
 /* Of the entry with this key and mask, if there is one. */
 uint64_t p4_entry_hits(p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS], const uint64_t mask[P4_MAX_KEYS]);
