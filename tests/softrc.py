@@ -84,6 +84,9 @@ class End:
         self._buffers.append(ctypes.create_string_buffer(1 << 17))
         assert self._transport.post_receive(self._rc, 0, self._buffers[-1], 1 << 17)
 
+    def defer_acks(self, margin):
+        self._library.softrc_defer_acks(self._rc, 0, ctypes.c_uint64(margin))
+
     def register(self, memory):
         return self._transport.register_memory(self._rc, memory, len(memory))
 

@@ -7,6 +7,7 @@ import sys
 from tests.support import ROOT, need
 
 SUITES = ["transport", "switch_program", "simulator", "floats", "modes", "tofino_program", "flowcells", "congestion"]
+SUITES += ["trains"]
 
 
 def test_the_c_is_clean_under_sanitizers():

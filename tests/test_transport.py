@@ -24,7 +24,7 @@ def replies(frames):
 
 def test_crc_is_zlibs():
     data, crc32 = random.Random(1).randbytes(5000), library().epic_crc32
-    for length in (*range(300), 4096, 5000):
+    for length in (*range(900), 4096, 5000):
         assert crc32(7, data, ctypes.c_size_t(length)) % 2**32 == zlib.crc32(data[:length], 7)
 
 
@@ -53,6 +53,23 @@ def test_a_lost_ack_is_repaired_by_the_timer_without_a_second_delivery():
     b.receive(a.transmit(RETRANSMIT_NS))
     a.receive(b.transmit())
     assert len(a.completions()) == len(b.completions()) == a.counters.retransmissions == 1
+
+
+def test_a_deferred_ack_leaves_before_the_timer_or_after_an_eighth_of_the_window():
+    a, b = End(A, B, window=32), End(B, A)
+    a.defer_acks(margin=RETRANSMIT_NS - 100)
+    a.send(b"own")
+    a.transmit()
+
+    def ask_for_ack(now):
+        b.send(b"x", immediate=1)
+        a.receive(b.transmit(), now)
+        return replies(a.transmit(now))
+
+    assert [ask_for_ack(0) for _ in range(6)] == [[]] * 4 + [[(0x1F, 104)], []]
+    assert a.transmit(99) == []
+    assert replies(a.transmit(100)) == [(0x1F, 105)]
+    assert ask_for_ack(101) == [(0x1F, 106)]
 
 
 def test_the_window_limits_what_is_in_flight():

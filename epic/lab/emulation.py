@@ -29,6 +29,7 @@ from epic.runtime.comm import Comm
 from epic.softswitch.switch import EmbeddedSwitch, Program
 
 _BMV2_MIN_RETRANSMIT_NS = 250_000_000  # BMv2 can take this long to work through every rank's window.
+_UDP_GRO = 104  # Spares the kernel cutting up trains that nobody reads.
 _MANAGED_SLOTS = 1024  # For a bundle without groups, to which a manager will add some.
 
 
@@ -59,28 +60,29 @@ def _roce_sink(host_pid: int) -> socket.socket:
     with visiting_network(host_pid):
         sink = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     sink.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    sink.setsockopt(socket.SOL_UDP, _UDP_GRO, 1)
     sink.bind(("", wire.ROCE_PORT))
     return sink
 
 
 class _ProcessorNode(Processors):
-    def __init__(self, config: ProcessorConfig, slots: int, min_timeout_ns: int) -> None:
+    def __init__(self, config: ProcessorConfig, slots: int, min_timeout_ns: int, trains: bool) -> None:
         self._idle = to_c(IDLE)
         super().__init__(library().processor_create(ctypes.byref(self._idle), 0), min_timeout_ns)
         self.attach(0, config)
-        self._ports = open_ports([1], wire.packet_bytes(max(wire.PATH_MTUS)), slots)
+        self._ports = open_ports([1], wire.packet_bytes(max(wire.PATH_MTUS)), slots, trains=trains)
 
     def work_until(self, control: int) -> None:
         library().serve_processor(self._ports, self.first, control)
 
 
 class _Embedded(EmbeddedSwitch):
-    def __init__(self, network: Network, bundle: Bundle, name: str, program: Program) -> None:
+    def __init__(self, network: Network, bundle: Bundle, name: str, program: Program, trains: bool) -> None:
         super().__init__(program)
         self.install(bundle.entries(name))
         ports = network.topology.ports[name]
         mtu = max((port.wire.mtu for port in ports), default=0)
-        self._ports = open_ports([port.number for port in ports], mtu, _ring_slots(bundle))
+        self._ports = open_ports([port.number for port in ports], mtu, _ring_slots(bundle), trains=trains)
 
     def work_until(self, control: int) -> None:
         library().serve_switch(self._ports, self.handle, control)
@@ -96,22 +98,23 @@ class Emulation:
         self._options = Options(round(settings.timeout * 1e9), min_retransmit_ns(on), fallback_ns=NEVER)
         self._bundle = bundle
         self._sinks: list[socket.socket] = []
+        trains = on != "bmv2" and not network.has_wires  # BMv2 cannot cut them up, and faults strike single frames.
         for host in bundle.plan.fabric.hosts:
             home = network.topology.home(host)
             gateway = bundle.plan.addresses[home]
             neighbour = f"neighbour add {gateway} lladdr {network.mac(home)} dev eth1 nud permanent"
             network.configure(host, "ip", [neighbour, f"route add default via {gateway} dev eth1 onlink"])
-            network.disable_offloads(host)
+            network.disable_offloads(host, keep_trains=trains)
             self._sinks.append(_roce_sink(network.pid(host)))
         self._switch_pids = bmv2.start_switches(network, bundle) if on == "bmv2" else []
         remotes = [
-            Remote.fork(f"switch {name}", network.pid(name), partial(_Embedded, network, bundle, name, program))
+            Remote.fork(f"switch {name}", network.pid(name), partial(_Embedded, network, bundle, name, program, trains))
             for name, program in build_programs(bundle, on).items()
         ]
         network.start_services(remotes)
         self._switch_pids += [remote.pid for remote in remotes]
         for switch, config in processors.items():
-            make = partial(_ProcessorNode, config, _ring_slots(bundle), self._options.min_retransmit_ns)
+            make = partial(_ProcessorNode, config, _ring_slots(bundle), self._options.min_retransmit_ns, trains)
             network.start_services([Remote.fork(f"the processor of {switch}", network.pid(processor_of(switch)), make)])
             self._switch_pids.append(network.services[-1].pid)
 

@@ -51,7 +51,7 @@ def library() -> ctypes.CDLL:
     declare(lab.sim_script_expire, ctypes.c_bool, POINTER, _U32, _U32)
     declare(lab.sim_script_transmit, ctypes.c_size_t, POINTER, _U32, POINTER)
     declare(lab.sim_script_hand_over, None, POINTER, _U32, _U32, ctypes.c_char_p, ctypes.c_size_t)
-    declare(lab.ports_open, POINTER, POINTER, _U32, _U32, _U32)
+    declare(lab.ports_open, POINTER, POINTER, _U32, _U32, _U32, ctypes.c_bool)
     declare(lab.serve_switch, None, POINTER, POINTER, ctypes.c_int)
     declare(lab.serve_wires, None, POINTER, POINTER, POINTER, ctypes.c_char_p)
     return lab

@@ -64,10 +64,10 @@ def _mininet(module: str) -> Any:
     return import_module(f"mininet.{module}")
 
 
-def open_ports(numbers: Sequence[int], mtu: int, slots: int = _RING_SLOTS) -> int:
+def open_ports(numbers: Sequence[int], mtu: int, slots: int = _RING_SLOTS, *, trains: bool = False) -> int:
     """A `port_set` on interfaces of the calling process's namespace."""
     array = (ctypes.c_uint32 * len(numbers))(*numbers)
-    ports: int = library().ports_open(array, len(numbers), mtu + _ETHERNET_HEADER, max(slots, _RING_SLOTS))
+    ports: int = library().ports_open(array, len(numbers), mtu + _ETHERNET_HEADER, max(slots, _RING_SLOTS), trains)
     if not ports:
         raise ToolError(f"cannot open a node's interfaces: {os.strerror(ctypes.get_errno())}")
     return ports
@@ -120,10 +120,13 @@ class Network:
         """Runs `ip` or `tc` commands on a node."""
         _batch(self.pid(node), tool, commands)
 
-    def disable_offloads(self, node: str) -> None:
-        """A process that reads frames off a veth would otherwise see unfinished checksums and unsplit segments."""
+    def disable_offloads(self, node: str, *, keep_trains: bool = False) -> None:
+        """A process that reads frames off a veth would otherwise see unfinished checksums and unsplit segments.
+
+        Our own ports finish checksums and split UDP, so for them only TCP need be split.
+        """
         for port in self.topology.ports[node]:
-            features = ["tx", "off", "gso", "off", "gro", "off"]
+            features = ["tso", "off"] if keep_trains else ["tx", "off", "gso", "off", "gro", "off"]
             native.run_tool(["mnexec", "-a", str(self.pid(node)), "ethtool", "-K", f"eth{port.number}", *features])
 
     def start_services(self, remotes: Sequence[Remote]) -> None:

@@ -19,7 +19,7 @@ class Comm:
     def __init__(self, config: GroupConfig, rank: int, options: Options, record_flags: int = 0) -> None:
         self._library = binding.library()
         self._group = binding.to_c(config)
-        self._handle = binding.POINTER()
+        self._handle, self._timeout = binding.POINTER(), 0.0
         c_options = ctypes.byref(binding.to_c(options))
         self._library.epic_flag_records(ctypes.c_uint32(record_flags))
         try:
@@ -48,7 +48,9 @@ class Comm:
         return list(Algorithm)[int(self._library.epic_algorithm_for(self._handle, ctypes.byref(_c_call(call))))]
 
     def set_timeout(self, seconds: float) -> None:
-        self._library.epic_set_timeout(self._handle, max(1, round(seconds * 1e9)))
+        if seconds != self._timeout:
+            self._library.epic_set_timeout(self._handle, max(1, round(seconds * 1e9)))
+            self._timeout = seconds
 
     def counters(self) -> Counters:
         struct = binding.to_c(Counters())

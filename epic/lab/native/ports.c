@@ -8,7 +8,7 @@
 
 #include "bytes.h"
 
-port_set *ports_open(const uint32_t *numbers, uint32_t count, uint32_t max_frame, uint32_t slots)
+port_set *ports_open(const uint32_t *numbers, uint32_t count, uint32_t max_frame, uint32_t slots, bool may_send_trains)
 {
     port_set *set = calloc(1, sizeof *set);
     if (!set)
@@ -27,6 +27,7 @@ port_set *ports_open(const uint32_t *numbers, uint32_t count, uint32_t max_frame
         snprintf(name, sizeof name, "eth%u", numbers[i]);
         if ((errno = port_open(&set->ports[i], name, max_frame, slots, NULL)))
             return NULL;
+        set->ports[i].sends_trains &= may_send_trains;
         set->numbers[i] = numbers[i];
         set->by_number[numbers[i]] = &set->ports[i];
         set->readable[i] = (struct pollfd){set->ports[i].socket, POLLIN, 0};

@@ -6,7 +6,7 @@
 
 #include "packet_port.h"
 
-#define FRAMES_PER_TURN 16
+#define FRAMES_PER_TURN 15
 
 typedef struct port_set {
     uint32_t count, highest;
@@ -16,7 +16,7 @@ typedef struct port_set {
 } port_set;
 
 /* Returns null with errno set. The set lasts as long as the process. */
-port_set *ports_open(const uint32_t *numbers, uint32_t count, uint32_t max_frame, uint32_t slots);
+port_set *ports_open(const uint32_t *numbers, uint32_t count, uint32_t max_frame, uint32_t slots, bool may_send_trains);
 
 /* Queues a frame, unless there is no such port or the frame is too long. */
 void ports_send(void *set, uint32_t number, const uint8_t *frame, size_t length);

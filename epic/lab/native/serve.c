@@ -8,14 +8,16 @@
 #include "p4_switch.h"
 #include "ports.h"
 #include "processor.h"
+#include "spinner.h"
 
-#define TURNS_BETWEEN_LOOKS 64
+#define LOOK_INTERVAL_NS 2000000u
 #define IDLE_NS 1000000000u
 #define LONGEST_HOLD_NS 2000000u
 
 void serve_switch(port_set *set, p4_switch *sw, int control)
 {
-    for (unsigned turn = 0;; turn++) {
+    spinner spinner = {0};
+    for (uint64_t next_look = 0;;) {
         uint64_t now = monotonic_ns();
         bool idle = true;
         for (uint32_t i = 0; i < set->count; i++) {
@@ -28,8 +30,13 @@ void serve_switch(port_set *set, p4_switch *sw, int control)
             }
         }
         ports_flush(set);
-        if ((idle || turn % TURNS_BETWEEN_LOOKS == 0) && ports_wait(set, idle ? IDLE_NS : 0, control))
-            return;
+        spinner.last_work = idle ? spinner.last_work : now;
+        bool sleeps = idle && !spin(&spinner, now);
+        if (sleeps || now >= next_look) {
+            if (ports_wait(set, sleeps ? IDLE_NS : 0, control))
+                return;
+            next_look = now + LOOK_INTERVAL_NS;
+        }
     }
 }
 

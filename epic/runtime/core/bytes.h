@@ -36,6 +36,15 @@ static inline uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
 static inline uint64_t larger(uint64_t a, uint64_t b) { return a > b ? a : b; }
 static inline uint64_t divide_up(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
 
+/* Only a hint, so the addresses need not be valid. */
+static inline void prefetch(uintptr_t address, size_t bytes)
+{
+    for (size_t at = 0; at < bytes; at += 64) {
+        __builtin_prefetch((const void *)(address + at), 0, 2);
+        __asm__ volatile(""); /* Or GCC drops the loop as idle. */
+    }
+}
+
 /* Builds a loop twice and picks one at load time, where the toolchain can. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
 #define EPIC_VECTORIZED __attribute__((target_clones("avx2", "default")))

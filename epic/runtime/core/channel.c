@@ -30,9 +30,20 @@ void channel_on_completion(epic_channel *channel, const epic_completion *complet
     if (completion->event == EPIC_SENT) {
         channel->acknowledged++;
     } else if (completion->event == EPIC_RECEIVED) {
-        channel_message message = {receive_buffer(channel, channel->arrived), completion->length, completion->immediate};
+        const uint8_t *data = channel->lent ? channel->lent : receive_buffer(channel, channel->arrived);
+        channel_message message = {data, completion->length, completion->immediate};
         channel->inbox[channel->arrived++ % channel->receive_depth] = message;
     }
+}
+
+void channel_end_loan(epic_channel *channel)
+{
+    if (channel->lent && channel->released != channel->arrived) {
+        channel_message *newest = &channel->inbox[(channel->arrived - 1) % channel->receive_depth];
+        if (newest->data == channel->lent)
+            newest->data = memcpy(receive_buffer(channel, channel->arrived - 1), channel->lent, newest->length);
+    }
+    channel->lent = NULL;
 }
 
 void channel_send(epic_channel *channel, uint32_t length, uint32_t immediate)

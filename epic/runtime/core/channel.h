@@ -16,6 +16,7 @@ typedef struct epic_channel {
     uint64_t sent, acknowledged, arrived, released;
     uint8_t *send_buffers, *receive_buffers;
     channel_message *inbox;
+    const uint8_t *lent; /* If not null, the next message is here and not in its buffer. */
 } epic_channel;
 
 /* Channels that always send the same messages may share `send_buffers`; null gives this one its own. */
@@ -40,5 +41,8 @@ static inline const channel_message *channel_peek(const epic_channel *channel)
 }
 
 void channel_release(epic_channel *channel);
+
+/* Copies the lent message to its buffer, unless it has been released. */
+void channel_end_loan(epic_channel *channel);
 
 #endif

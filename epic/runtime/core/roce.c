@@ -1,6 +1,7 @@
 #include "roce.h"
 
 #include "bytes.h"
+#include "checksum.h"
 #include "crc32.h"
 
 enum { ETHERNET = 14, IP = 20, UDP = 8, BTH = 12, ICRC = 4, BASE = IP + UDP + BTH };
@@ -29,14 +30,7 @@ static uint32_t invariant_crc(const uint8_t *ip, size_t length)
     return epic_crc32(epic_crc32(0, masked, sizeof masked), ip + BASE, length - BASE);
 }
 
-static uint16_t ip_checksum(const uint8_t *ip)
-{
-    uint32_t sum = 0;
-    for (int i = 0; i < IP; i += 2)
-        sum += load_be16(ip + i);
-    sum = (sum & 0xFFFF) + (sum >> 16);
-    return (uint16_t)~(sum + (sum >> 16));
-}
+static uint16_t ip_checksum(const uint8_t *ip) { return internet_checksum(ip, IP); }
 
 roce_verdict roce_read(const uint8_t *frame, size_t length, roce_packet *packet)
 {
@@ -126,7 +120,8 @@ size_t roce_write(uint8_t *frame, uint64_t source_mac, uint64_t destination_mac,
     store_be64(frame, destination_mac << 16);
     store_be64(frame + 6, source_mac << 16 | 0x0800);
     store_be32(ip, 0x45000000u | (uint32_t)packet->traffic_class << 16 | total);
-    store_be32(ip + 4, 0x4000); /* Identification 0, don't fragment. */
+    /* Don't fragment. The identification counts up with the PSN, as segmentation offload needs it to. */
+    store_be32(ip + 4, packet->psn << 16 | 0x4000);
     store_be32(ip + 8, 64u << 24 | 17u << 16);
     store_be32(ip + 12, packet->source);
     store_be32(ip + 16, packet->destination);

@@ -29,8 +29,11 @@ soft_host *soft_host_create(const epic_group *group, uint32_t rank, const epic_o
 
 void soft_host_receive(soft_host *host, const uint8_t *frame, size_t length, uint64_t now)
 {
-    softrc_receive(host->rc, frame, length, now);
+    /* A result is nearly always decoded at once, so it is read from the frame. */
+    epic_channel *results = &host->rank->tree.channel;
+    results->lent = softrc_receive_lending(host->rc, frame, length, now, host->rank->tree.ranks ? results->queue : SOFTRC_NO_QUEUE);
     rank_progress(host->rank, now);
+    channel_end_loan(results);
 }
 
 size_t soft_host_transmit(soft_host *host, uint8_t *frame, uint64_t now)

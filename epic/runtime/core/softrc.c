@@ -115,16 +115,16 @@ static softrc_queue *find_queue(softrc *rc, uint32_t qpn)
     return NULL;
 }
 
-void softrc_receive(softrc *rc, const uint8_t *frame, size_t length, uint64_t now)
+const uint8_t *softrc_receive_lending(softrc *rc, const uint8_t *frame, size_t length, uint64_t now, uint32_t borrower)
 {
     roce_packet packet;
     roce_verdict verdict = roce_read(frame, length, &packet);
     rc->settings.counters->bad_icrcs += verdict == ROCE_BAD_ICRC;
     if (verdict != ROCE_GOOD || packet.destination != rc->settings.address)
-        return;
+        return NULL;
     softrc_queue *queue = find_queue(rc, packet.qpn);
     if (!queue || queue->broken || (!queue->spec.datagram && packet.source != queue->spec.connection.peer_address))
-        return;
+        return NULL;
     rc->settings.counters->packets_received++;
     if ((packet.traffic_class & ROCE_ECN_MARKED) == ROCE_ECN_MARKED && !queue->spec.datagram)
         softrc_on_mark(rc, queue, now);
@@ -134,9 +134,17 @@ void softrc_receive(softrc *rc, const uint8_t *frame, size_t length, uint64_t no
         softrc_on_notification(rc, queue, now);
     else if (packet.opcode == ROCE_ACKNOWLEDGE)
         softrc_on_acknowledgement(rc, queue, &packet, now);
-    else if (packet.opcode < ROCE_WRITE + ROCE_PLACES)
-        softrc_on_request(rc, queue, &packet);
+    else if (packet.opcode < ROCE_WRITE + ROCE_PLACES && softrc_on_request(rc, queue, &packet, queue->index == borrower))
+        return packet.payload;
+    return NULL;
 }
+
+void softrc_receive(softrc *rc, const uint8_t *frame, size_t length, uint64_t now)
+{
+    softrc_receive_lending(rc, frame, length, now, SOFTRC_NO_QUEUE);
+}
+
+void softrc_defer_acks(softrc *rc, uint32_t queue, uint64_t margin_ns) { rc->queues[queue].ack_margin_ns = margin_ns; }
 
 static void address_packet(const softrc *rc, softrc_queue *queue, roce_packet *packet)
 {
@@ -154,7 +162,7 @@ static void address_packet(const softrc *rc, softrc_queue *queue, roce_packet *p
 static softrc_queue *next_packet(softrc *rc, roce_packet *packet, uint64_t now)
 {
     for (uint32_t i = 0; i < rc->queue_count; i++)
-        if (softrc_next_notification(&rc->queues[i], packet) || softrc_next_reply(&rc->queues[i], packet))
+        if (softrc_next_notification(&rc->queues[i], packet) || softrc_next_reply(&rc->queues[i], packet, now))
             return &rc->queues[i];
     for (uint32_t i = 1; i <= rc->queue_count; i++) {
         softrc_queue *queue = &rc->queues[(rc->turn + i) % rc->queue_count];
@@ -182,7 +190,7 @@ uint64_t softrc_deadline(const softrc *rc)
 {
     uint64_t deadline = EPIC_NEVER;
     for (uint32_t i = 0; i < rc->queue_count; i++)
-        deadline = smaller(deadline, softrc_request_deadline(&rc->queues[i]));
+        deadline = smaller(deadline, smaller(softrc_request_deadline(&rc->queues[i]), softrc_reply_deadline(&rc->queues[i])));
     return deadline;
 }
 
@@ -199,7 +207,8 @@ bool softrc_is_quiet(const softrc *rc)
 {
     for (uint32_t i = 0; i < rc->queue_count; i++) {
         const softrc_queue *queue = &rc->queues[i];
-        if (!queue->broken && (queue->responder.reply || queue->requester.oldest != queue->requester.posted))
+        bool owes_reply = queue->responder.reply || queue->responder.deferred;
+        if (!queue->broken && (owes_reply || queue->requester.oldest != queue->requester.posted))
             return false;
     }
     return true;

@@ -25,6 +25,16 @@ epic_transport *softrc_transport(softrc *rc);
 
 void softrc_receive(softrc *rc, const uint8_t *frame, size_t length, uint64_t now);
 
+#define SOFTRC_NO_QUEUE UINT32_MAX
+
+/* The same, except that a Send Only with Immediate for the queue `borrower` is not copied to its buffer. Returns where
+ * in the frame it is, or null if the frame was anything else. */
+const uint8_t *softrc_receive_lending(softrc *rc, const uint8_t *frame, size_t length, uint64_t now, uint32_t borrower);
+
+/* For a peer that only reflects ACKs, so that none but this end waits for them. While the queue's own timer has more
+ * than the margin left, ACKs are put off for an eighth of its window. */
+void softrc_defer_acks(softrc *rc, uint32_t queue, uint64_t margin_ns);
+
 /* Writes the next frame, of up to ROCE_MAX_FRAME bytes, and returns its length; 0 if there is none. */
 size_t softrc_transmit(softrc *rc, uint8_t *frame, uint64_t now);
 

@@ -5,9 +5,21 @@
 
 #define NOT_READY_TIMER 7 /* 0.12 ms */
 
-bool softrc_next_reply(softrc_queue *queue, roce_packet *packet)
+#define DEFERRED_SHARE 8 /* Of the window. */
+
+uint64_t softrc_reply_deadline(const softrc_queue *queue)
+{
+    uint64_t timeout = queue->requester.deadline;
+    if (!queue->responder.deferred || queue->broken)
+        return EPIC_NEVER;
+    return timeout == EPIC_NEVER ? 0 : timeout - smaller(timeout, queue->ack_margin_ns);
+}
+
+bool softrc_next_reply(softrc_queue *queue, roce_packet *packet, uint64_t now)
 {
     softrc_responder *responder = &queue->responder;
+    if (!responder->reply && now >= softrc_reply_deadline(queue))
+        responder->reply = ROCE_ACK;
     if (!responder->reply)
         return false;
     packet->opcode = ROCE_ACKNOWLEDGE;
@@ -17,7 +29,7 @@ bool softrc_next_reply(softrc_queue *queue, roce_packet *packet)
     packet->psn = responder->expected_psn - held - (responder->reply == ROCE_ACK);
     packet->msn = responder->msn - held;
     responder->holding_back = held;
-    responder->reply = 0;
+    responder->reply = responder->deferred = 0;
     return true;
 }
 
@@ -49,7 +61,7 @@ static bool find_write_target(const softrc *rc, const roce_packet *packet, softr
 }
 
 /* Takes the expected packet. Returns the syndrome of the NAK that it draws, or 0. */
-static uint8_t accept(softrc *rc, softrc_queue *queue, const roce_packet *packet)
+static uint8_t accept(softrc *rc, softrc_queue *queue, const roce_packet *packet, bool lends)
 {
     softrc_responder *responder = &queue->responder;
     unsigned place = packet->opcode % ROCE_PLACES;
@@ -68,7 +80,7 @@ static uint8_t accept(softrc *rc, softrc_queue *queue, const roce_packet *packet
     uint32_t room = responder->target.capacity - responder->offset;
     if (packet->length > room || (is_write && roce_ends(place) && packet->length != room))
         return ROCE_NAK_INVALID;
-    if (packet->length)
+    if (packet->length && !lends)
         memcpy(responder->target.data + responder->offset, packet->payload, packet->length);
     responder->offset += packet->length;
     responder->in_message = !roce_ends(place);
@@ -81,7 +93,15 @@ static uint8_t accept(softrc *rc, softrc_queue *queue, const roce_packet *packet
     return 0;
 }
 
-void softrc_on_request(softrc *rc, softrc_queue *queue, const roce_packet *packet)
+static bool wants_ack(softrc_queue *queue, const roce_packet *packet)
+{
+    if (!queue->ack_margin_ns)
+        return packet->ack_request;
+    queue->responder.deferred += packet->ack_request || queue->responder.deferred;
+    return queue->responder.deferred > queue->spec.connection.window / DEFERRED_SHARE;
+}
+
+bool softrc_on_request(softrc *rc, softrc_queue *queue, const roce_packet *packet, bool may_lend)
 {
     softrc_responder *responder = &queue->responder;
     int32_t ahead = roce_psn_distance(packet->psn, responder->expected_psn);
@@ -92,7 +112,8 @@ void softrc_on_request(softrc *rc, softrc_queue *queue, const roce_packet *packe
         responder->reply = responder->gap_reported ? responder->reply : ROCE_NAK_SEQUENCE;
         responder->gap_reported = true;
     } else {
-        uint8_t refusal = accept(rc, queue, packet);
+        bool lends = may_lend && packet->opcode == ROCE_SEND + ROCE_ONLY + 1;
+        uint8_t refusal = accept(rc, queue, packet, lends);
         responder->gap_reported = refusal;
         if (refusal) {
             responder->reply = refusal;
@@ -100,9 +121,11 @@ void softrc_on_request(softrc *rc, softrc_queue *queue, const roce_packet *packe
                 softrc_break(rc, queue, refusal);
         } else {
             responder->expected_psn++;
-            responder->reply = responder->reply || packet->ack_request ? ROCE_ACK : 0;
+            responder->reply = responder->reply || wants_ack(queue, packet) ? ROCE_ACK : 0;
+            return lends;
         }
     }
+    return false;
 }
 
 void softrc_on_datagram(softrc *rc, softrc_queue *queue, const roce_packet *packet)

@@ -38,6 +38,7 @@ typedef struct softrc_responder {
     softrc_buffer target;
     uint32_t offset;
     bool gap_reported, holding_back;
+    uint32_t deferred; /* Packets taken since an ACK was asked for and put off. */
     uint8_t reply; /* The syndrome that is owed, or 0. */
 } softrc_responder;
 
@@ -51,6 +52,7 @@ typedef struct softrc_queue {
     epic_queue_spec spec;
     uint32_t index;
     bool broken;
+    uint64_t ack_margin_ns; /* See softrc_defer_acks(). */
     softrc_requester requester;
     softrc_responder responder;
     softrc_congestion congestion;
@@ -85,8 +87,11 @@ void softrc_on_notification(softrc *rc, softrc_queue *queue, uint64_t now);
 bool softrc_next_notification(softrc_queue *queue, roce_packet *packet);
 uint8_t softrc_traffic_class(const softrc *rc, softrc_queue *queue, uint8_t opcode);
 
-bool softrc_next_reply(softrc_queue *queue, roce_packet *packet);
-void softrc_on_request(softrc *rc, softrc_queue *queue, const roce_packet *packet);
+uint64_t softrc_reply_deadline(const softrc_queue *queue);
+bool softrc_next_reply(softrc_queue *queue, roce_packet *packet, uint64_t now);
+
+/* Returns whether it has lent the payload. */
+bool softrc_on_request(softrc *rc, softrc_queue *queue, const roce_packet *packet, bool may_lend);
 void softrc_on_datagram(softrc *rc, softrc_queue *queue, const roce_packet *packet);
 
 #endif

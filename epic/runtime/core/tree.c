@@ -139,6 +139,14 @@ static block_scale agreed_scale(const epic_tree *tree, uint64_t number)
     return (block_scale){tree->scales[2 * number % tree->scale_capacity], tree->scales[(2 * number + 1) % tree->scale_capacity]};
 }
 
+/* Blocks lie a page apart, and a processor's own prefetching starts afresh at each page. */
+static void prefetch_following(const epic_tree *tree, const uint8_t *elements, uint32_t count)
+{
+    size_t bytes = (size_t)count << epic_size_log(tree->schedule.call.type);
+    if (elements && tree->schedule.blocks > 1)
+        prefetch((uintptr_t)elements + bytes, bytes);
+}
+
 static void send_block(epic_tree *tree)
 {
     tree_schedule *schedule = &tree->schedule;
@@ -150,6 +158,8 @@ static void send_block(epic_tree *tree)
     step_header header = {.operation = schedule->format.operation, .rooted = next.rooted, .receiver = next.receiver,
                           .lane_log = epic_reduces(schedule->call.kind) ? schedule->format.lane_log : 2,
                           .check = schedule->check};
+    prefetch_following(tree, next.input, next.count);
+    prefetch((uintptr_t)channel_room(&tree->channel) + tree->payload, next.count << schedule->format.lane_log);
     double factor = 0;
     /* Infinities go first: in place, the block's result overwrites the input that they are read from. */
     schedule->infinities_sent = scale.non_finite && !schedule->infinities_sent;
@@ -175,6 +185,7 @@ static void send_block(epic_tree *tree)
 static void use_result(epic_tree *tree, const pending_step *step, const uint8_t *lanes)
 {
     tree_schedule *schedule = &tree->schedule;
+    prefetch_following(tree, step->output, step->count);
     if (step->role == STEP_SCALES) {
         for (uint32_t i = 0; i < step->count; i++)
             tree->scales[schedule->scales_known++ % tree->scale_capacity] = load_be32(lanes + 4 * i);

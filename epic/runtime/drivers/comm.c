@@ -17,6 +17,7 @@
 #include "network.h"
 #include "packet_port.h"
 #include "probe_file.h"
+#include "spinner.h"
 
 #define DEFAULT_TIMEOUT_NS 600000000000u
 #define DEFAULT_FALLBACK_NS 3000000000u
@@ -33,6 +34,7 @@ struct epic_comm {
     epic_network *network; /* Null if it could not be opened. */
     epic_probe *probe;     /* Null if there is nowhere to keep records. */
     pthread_mutex_t lock;
+    spinner spinner;
     _Atomic bool is_aborting; /* Asks a caller that holds the lock to let go. */
     pthread_t background;
     int stop_event; /* Negative unless the background thread runs. */
@@ -174,7 +176,7 @@ static epic_status conclude(epic_comm *comm)
 static epic_status drive(epic_comm *comm, uint64_t nanoseconds)
 {
     epic_network *network = comm->network;
-    uint64_t limit = monotonic_ns() + smaller(nanoseconds, MAX_WAIT_NS);
+    uint64_t limit = (comm->spinner.last_work = monotonic_ns()) + smaller(nanoseconds, MAX_WAIT_NS);
     for (bool napped = false;;) {
         uint32_t before = network->rank->side.own.progress;
         if (comm->is_aborting)
@@ -186,6 +188,8 @@ static epic_status drive(epic_comm *comm, uint64_t nanoseconds)
             return conclude(comm);
         if (now >= limit)
             return EPIC_PENDING;
+        if (network->rank->side.own.progress != before)
+            comm->spinner.last_work = now;
         if (backlog)
             continue;
         /* Waking for every frame of a long stream on a slow link costs more than handling it. */
@@ -193,7 +197,7 @@ static epic_status drive(epic_comm *comm, uint64_t nanoseconds)
         napped = slack >= SHORTEST_NAP_NS && (!napped || network->rank->side.own.progress != before);
         if (napped)
             sleep_until(monotonic_ns() + slack, -1, -1);
-        else
+        else if (!spin(&comm->spinner, now))
             sleep_until(smaller(smaller(limit, monotonic_ns() + ABORT_DELAY_NS), network->deadline(network)), network->readable, -1);
     }
 }

@@ -13,12 +13,13 @@
 #include <unistd.h>
 
 #include "bytes.h"
+#include "offloads.h"
 
 #define QUEUED_WINDOWS 4
 #define SCHEDULING_DELAY_NS 20000000u
 #define BLOCK_SIZE (1u << 16)
 #define SLOT_HEADROOM 96
-#define SEND_BUFFER_BYTES (16 << 20)
+#define SOCKET_BUFFER_BYTES (16 << 20)
 
 static size_t ring_size(const packet_port *port) { return (size_t)(port->slots / port->slots_per_block) * BLOCK_SIZE; }
 
@@ -29,9 +30,11 @@ static int map_ring(packet_port *port, uint32_t slots)
     uint32_t blocks = (slots + port->slots_per_block - 1) / port->slots_per_block;
     port->slots = blocks * port->slots_per_block;
     /* Version 3 hands over whole blocks on a timer, which would add up to a millisecond to every step. */
-    int version = TPACKET_V2;
+    int version = TPACKET_V2, on = 1;
     struct tpacket_req request = {BLOCK_SIZE, blocks, port->slot_size, port->slots};
     if (setsockopt(port->socket, SOL_PACKET, PACKET_VERSION, &version, sizeof version) ||
+        setsockopt(port->socket, SOL_PACKET, PACKET_VNET_HDR, &on, sizeof on) ||
+        setsockopt(port->socket, SOL_PACKET, PACKET_COPY_THRESH, &on, sizeof on) ||
         setsockopt(port->socket, SOL_PACKET, PACKET_RX_RING, &request, sizeof request))
         return errno;
     void *ring = mmap(NULL, ring_size(port), PROT_READ | PROT_WRITE, MAP_SHARED, port->socket, 0);
@@ -39,6 +42,21 @@ static int map_ring(packet_port *port, uint32_t slots)
         return errno;
     port->ring = ring;
     return 0;
+}
+
+/* Going past the system's limit needs CAP_NET_ADMIN. */
+static void enlarge_buffer(int socket, int forced, int limited)
+{
+    int bytes = SOCKET_BUFFER_BYTES;
+    if (setsockopt(socket, SOL_SOCKET, forced, &bytes, sizeof bytes))
+        setsockopt(socket, SOL_SOCKET, limited, &bytes, sizeof bytes);
+}
+
+static bool allocate(packet_port *port, size_t inbox_bytes)
+{
+    port->inbox = malloc(inbox_bytes);
+    port->outbox = malloc(TRAIN_MAX_BYTES + port->max_frame);
+    return port->inbox && port->outbox;
 }
 
 int port_open(packet_port *port, const char *interface, uint32_t max_frame, uint32_t slots, const struct sock_fprog *filter)
@@ -51,14 +69,13 @@ int port_open(packet_port *port, const char *interface, uint32_t max_frame, uint
                                   .sll_ifindex = (int)if_nametoindex(interface)};
     if (!address.sll_ifindex)
         return ENODEV;
-    if (!(port->outbox = malloc((size_t)PORT_BATCH * max_frame)))
+    if (!allocate(port, TRAIN_MAX_BYTES))
         return ENOMEM;
     if (filter && setsockopt(port->socket, SOL_SOCKET, SO_ATTACH_FILTER, filter, sizeof *filter))
         return errno;
-    /* Frames that wait in a shaper count against this. Going past the system's limit needs CAP_NET_ADMIN. */
-    int bytes = SEND_BUFFER_BYTES;
-    if (setsockopt(port->socket, SOL_SOCKET, SO_SNDBUFFORCE, &bytes, sizeof bytes))
-        setsockopt(port->socket, SOL_SOCKET, SO_SNDBUF, &bytes, sizeof bytes);
+    enlarge_buffer(port->socket, SO_SNDBUFFORCE, SO_SNDBUF); /* For frames that wait in a shaper. */
+    enlarge_buffer(port->socket, SO_RCVBUFFORCE, SO_RCVBUF); /* For trains. */
+    port->sends_trains = interface_takes_trains(port->socket, interface);
     int error = map_ring(port, slots);
     if (error)
         return error;
@@ -67,9 +84,8 @@ int port_open(packet_port *port, const char *interface, uint32_t max_frame, uint
 
 int port_adopt(packet_port *port, int socket, uint32_t max_frame)
 {
-    size_t size = (size_t)PORT_BATCH * max_frame;
-    *port = (packet_port){.socket = socket, .max_frame = max_frame, .inbox = malloc(size), .outbox = malloc(size)};
-    return port->inbox && port->outbox ? 0 : ENOMEM;
+    *port = (packet_port){.socket = socket, .max_frame = max_frame};
+    return allocate(port, (size_t)PORT_BATCH * max_frame) ? 0 : ENOMEM;
 }
 
 void port_close(packet_port *port)
@@ -89,21 +105,15 @@ static struct tpacket2_hdr *current_slot(const packet_port *port)
     return (struct tpacket2_hdr *)(port->ring + block * BLOCK_SIZE + slot * port->slot_size);
 }
 
-static void describe_batch(struct mmsghdr *messages, struct iovec *frames, uint8_t *memory, uint32_t stride,
-                           const uint32_t *lengths, uint32_t count)
-{
-    for (uint32_t i = 0; i < count; i++) {
-        frames[i] = (struct iovec){memory + (size_t)i * stride, lengths ? lengths[i] : stride};
-        messages[i] = (struct mmsghdr){.msg_hdr = {.msg_iov = &frames[i], .msg_iovlen = 1}};
-    }
-}
-
 static const uint8_t *peek_inbox(packet_port *port, size_t *length)
 {
     if (port->next_slot == port->inbox_count && !port->is_closed) {
         struct mmsghdr messages[PORT_BATCH];
         struct iovec frames[PORT_BATCH];
-        describe_batch(messages, frames, port->inbox, port->max_frame, NULL, PORT_BATCH);
+        for (uint32_t i = 0; i < PORT_BATCH; i++) {
+            frames[i] = (struct iovec){port->inbox + (size_t)i * port->max_frame, port->max_frame};
+            messages[i] = (struct mmsghdr){.msg_hdr = {.msg_iov = &frames[i], .msg_iovlen = 1}};
+        }
         int got = recvmmsg(port->socket, messages, PORT_BATCH, MSG_DONTWAIT, NULL);
         port->next_slot = port->inbox_count = 0;
         for (; (int)port->inbox_count < got && messages[port->inbox_count].msg_len; port->inbox_count++)
@@ -116,50 +126,108 @@ static const uint8_t *peek_inbox(packet_port *port, size_t *length)
     return port->inbox + (size_t)port->next_slot * port->max_frame;
 }
 
+/* A packet that is too long for its slot waits whole in the socket's queue, if there was room. */
+static void open_slot(packet_port *port, struct tpacket2_hdr *slot)
+{
+    struct virtio_net_hdr offload;
+    uint8_t *packet = (uint8_t *)slot + slot->tp_mac;
+    memcpy(&offload, packet - sizeof offload, sizeof offload);
+    if (slot->tp_status & TP_STATUS_COPY) {
+        struct iovec parts[] = {{&offload, sizeof offload}, {port->inbox, TRAIN_MAX_BYTES}};
+        struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
+        ssize_t got = recvmsg(port->socket, &message, MSG_DONTWAIT);
+        if (got < 0 && errno == ENETDOWN) /* An old error comes first, and leaves the packet queued. */
+            got = recvmsg(port->socket, &message, MSG_DONTWAIT);
+        if (got > (ssize_t)sizeof offload && !(message.msg_flags & MSG_TRUNC))
+            train_start(&port->cutter, &offload, port->inbox, (size_t)got - sizeof offload);
+    } else if (slot->tp_len == slot->tp_snaplen) {
+        train_start(&port->cutter, &offload, packet, slot->tp_len);
+    }
+}
+
 const uint8_t *port_peek(packet_port *port, size_t *length)
 {
-    if (port->inbox)
+    if (!port->ring)
         return peek_inbox(port, length);
     for (;; port_release(port)) {
-        struct tpacket2_hdr *slot = current_slot(port);
-        if (!(__atomic_load_n(&slot->tp_status, __ATOMIC_ACQUIRE) & TP_STATUS_USER))
-            return NULL;
-        if (slot->tp_len == slot->tp_snaplen && slot->tp_len <= port->max_frame) {
-            *length = slot->tp_len;
-            return (const uint8_t *)slot + slot->tp_mac;
+        if (!port->cutter.frame) {
+            struct tpacket2_hdr *slot = current_slot(port);
+            if (!(__atomic_load_n(&slot->tp_status, __ATOMIC_ACQUIRE) & TP_STATUS_USER))
+                return NULL;
+            open_slot(port, slot);
+        }
+        if (port->cutter.frame && port->cutter.length <= port->max_frame) {
+            *length = port->cutter.length;
+            return port->cutter.frame;
         }
     }
 }
 
 void port_release(packet_port *port)
 {
-    if (port->inbox) {
+    if (!port->ring) {
         port->next_slot++;
         return;
     }
-    __atomic_store_n(&current_slot(port)->tp_status, TP_STATUS_KERNEL, __ATOMIC_RELEASE);
-    port->next_slot = (port->next_slot + 1) % port->slots;
+    if (port->cutter.frame)
+        train_advance(&port->cutter);
+    if (!port->cutter.frame) {
+        __atomic_store_n(&current_slot(port)->tp_status, TP_STATUS_KERNEL, __ATOMIC_RELEASE);
+        port->next_slot = (port->next_slot + 1) % port->slots;
+    }
 }
 
-uint8_t *port_reserve(packet_port *port) { return port->outbox + (size_t)port->queued * port->max_frame; }
+uint8_t *port_reserve(packet_port *port) { return port->outbox + port->queued_bytes; }
 
 void port_commit(packet_port *port, size_t length)
 {
+    port->frames[port->queued] = port_reserve(port);
     port->lengths[port->queued++] = (uint32_t)length;
-    if (port->queued == PORT_BATCH)
+    port->queued_bytes += (uint32_t)length;
+    if (port->queued == PORT_BATCH || port->queued_bytes + length > TRAIN_MAX_BYTES)
         port_flush(port);
+}
+
+typedef struct batch {
+    struct mmsghdr messages[PORT_BATCH];
+    struct iovec parts[2 * PORT_BATCH];
+    train_head heads[PORT_BATCH];
+    uint32_t count;
+} batch;
+
+static void describe_batch(const packet_port *port, batch *out)
+{
+    static const struct virtio_net_hdr no_offload;
+    struct iovec *part = out->parts;
+    out->count = 0;
+    for (uint32_t first = 0, cars; first < port->queued; first += cars) {
+        struct iovec *start = part;
+        cars = port->sends_trains ? train_length(port->frames + first, port->lengths + first, port->queued - first) : 1;
+        size_t skipped = cars > 1 ? TRAIN_HEADERS : 0;
+        if (cars > 1) {
+            out->heads[out->count] = train_join(port->frames[first], port->lengths + first, cars);
+            *part++ = (struct iovec){&out->heads[out->count], sizeof(train_head)};
+        } else if (port->ring) {
+            *part++ = (struct iovec){(void *)&no_offload, sizeof no_offload};
+        }
+        for (uint32_t i = first; i < first + cars; i++)
+            *part++ = (struct iovec){port->frames[i] + skipped, port->lengths[i] - skipped};
+        out->messages[out->count++] = (struct mmsghdr){.msg_hdr = {.msg_iov = start, .msg_iovlen = (size_t)(part - start)}};
+    }
 }
 
 void port_flush(packet_port *port)
 {
-    struct mmsghdr messages[PORT_BATCH];
-    struct iovec frames[PORT_BATCH];
-    describe_batch(messages, frames, port->outbox, port->max_frame, port->lengths, port->queued);
-    for (uint32_t done = 0; done < port->queued;) {
-        int sent = sendmmsg(port->socket, messages + done, port->queued - done, port->inbox ? MSG_NOSIGNAL : MSG_DONTWAIT);
+    batch out;
+    describe_batch(port, &out);
+    for (uint32_t done = 0; done < out.count;) {
+        int sent = sendmmsg(port->socket, out.messages + done, out.count - done, port->ring ? MSG_DONTWAIT : MSG_NOSIGNAL);
+        /* Packet sockets take trains from Linux 6.2 on. */
+        if (sent < 0 && errno == EINVAL && out.messages[done].msg_hdr.msg_iovlen > 2)
+            port->sends_trains = false;
         done += sent > 0 ? (uint32_t)sent : 1;
     }
-    port->queued = 0;
+    port->queued = port->queued_bytes = 0;
 }
 
 void socket_clear_error(int socket)

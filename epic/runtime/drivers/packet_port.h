@@ -7,16 +7,20 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "train.h"
+
 #define PORT_BATCH 32
 
 typedef struct packet_port {
     int socket;
     uint32_t max_frame;
-    uint8_t *ring;
+    uint8_t *ring; /* Null on a Unix socket. */
     uint32_t slot_size, slots_per_block, slots, next_slot;
-    uint8_t *outbox;
-    uint32_t lengths[PORT_BATCH], queued;
-    uint8_t *inbox; /* Takes the place of the ring on a Unix socket. */
+    train_cutter cutter; /* Of the packet in the next slot. */
+    bool sends_trains;
+    uint8_t *outbox, *frames[PORT_BATCH];
+    uint32_t lengths[PORT_BATCH], queued, queued_bytes;
+    uint8_t *inbox; /* For a batch from a Unix socket, or a train that is too long for the ring. */
     uint32_t inbox_lengths[PORT_BATCH], inbox_count;
     bool is_closed; /* By the other end of a Unix socket. */
 } packet_port;

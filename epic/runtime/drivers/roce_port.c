@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <netinet/udp.h>
 #include <stdio.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -44,6 +45,7 @@ static int open_udp_sink(uint32_t address)
         close(sink);
         return -1;
     }
+    setsockopt(sink, SOL_UDP, UDP_GRO, &on, sizeof on); /* Or it would cut trains up, only to drop the pieces. */
     return sink;
 }
 

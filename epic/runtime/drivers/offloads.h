@@ -1,0 +1,10 @@
+/* What a Linux interface does for its senders. */
+#ifndef EPIC_OFFLOADS_H
+#define EPIC_OFFLOADS_H
+
+#include <stdbool.h>
+
+/* Whether `ethtool -k` shows tx-udp-segmentation and tx-checksumming on. Any socket of its namespace will do. */
+bool interface_takes_trains(int socket, const char *interface);
+
+#endif
