@@ -137,9 +137,12 @@ def _emulate(bundle: Bundle, sweep: Sweep, settings: Settings) -> list[Timing]:
         timings += _measure("gloo", network, peers.start_gloo(network, hosts, dtype), sweep)
     if "mpi" in sweep.peers:
         by_algorithm = []
-        for name, number in peers.MPI_ALGORITHMS.items():
+        for number, (allreduce, barrier) in enumerate(zip(peers.MPI_ALLREDUCES, peers.MPI_BARRIERS, strict=True)):
             with peers.open_mpi(network, hosts, dtype, number) as ranks:
-                by_algorithm.append([replace(each, algorithm=name) for each in _measure("mpi", network, ranks, sweep)])
+                measured = _measure("mpi", network, ranks, sweep)
+                by_algorithm.append(
+                    [replace(each, algorithm=allreduce if each.bytes else barrier) for each in measured]
+                )
         timings += (min(same_size, key=lambda each: each.seconds) for same_size in zip(*by_algorithm, strict=True))
     return timings
 

@@ -25,7 +25,9 @@ from epic.lab.processes import START_SECONDS, Remote, serve
 from epic.lab.settings import Settings
 
 PEERS = ("gloo", "mpi")
-MPI_ALGORITHMS = {"default": 0, "recursive doubling": 3, "ring": 4, "segmented ring": 5, "Rabenseifner": 6}
+# Open MPI's names, in the order of its numbers. Its barrier for two ranks gives way to the default.
+MPI_ALLREDUCES = ("default", "linear", "nonoverlapping", "recursive doubling", "ring", "segmented ring", "Rabenseifner")
+MPI_BARRIERS = ("default", "linear", "double ring", "recursive doubling", "Bruck", "default", "tree")
 _MODULES = {"gloo": ("torch", "torch"), "mpi": ("mpi4py", "mpi")}
 
 # Open MPI's stand-in for ssh. Each daemon gets a host name, or ranks would take each other for local.
@@ -93,6 +95,7 @@ def open_mpi(network: Network, hosts: Sequence[str], dtype: DType, algorithm: in
         "mpi_yield_when_idle": 1,  # There are fewer cores than ranks.
         "coll_tuned_use_dynamic_rules": 1,
         "coll_tuned_allreduce_algorithm": algorithm,
+        "coll_tuned_barrier_algorithm": MPI_BARRIERS.index(MPI_BARRIERS[algorithm]),
     }
     command = ["mnexec", "-a", str(network.pid(hosts[0])), "mpirun", "--allow-run-as-root", "--bind-to", "none"]
     command += ["--host", ",".join(f"node{network.pid(host)}" for host in hosts), "-n", str(len(hosts))]
