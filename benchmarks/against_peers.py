@@ -16,7 +16,7 @@ def main() -> None:
     ring = bench(sweep_bundle(8, DType.FLOAT32, rate=200e6, mode="host"), replace(sweep, peers=("gloo",)), Settings())
     show(timings + ring)
     conclude(
-        Figure("speed-up over the faster peer", speedups(timings)[timings[0]], 1.6),
+        Figure("speed-up over the faster peer", speedups(timings)[timings[0]], 1.7),
         Figure("our own ring's speed over Gloo's", speedups(ring)[ring[0]], 0.9),
     )
 

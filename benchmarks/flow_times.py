@@ -12,7 +12,7 @@ import click
 import numpy as np
 
 from benchmarks.flow_sizes import FlowSizes
-from benchmarks.report import Figure, conclude
+from benchmarks.report import Figure, conclude, save_plot
 from epic import native
 from epic.compiler import plan_source
 from epic.emit.bundle import Bundle
@@ -135,7 +135,6 @@ def measure(bundle: Bundle, sizes: FlowSizes, load: float, seconds: float, seed:
 def plot(loads: list[int], curves: dict[str, list[Times]], path: Path) -> None:
     import matplotlib.pyplot as plt
 
-    plt.rcParams.update({"svg.hashsalt": "flows", "svg.fonttype": "none"})
     figure, both = plt.subplots(1, 2, figsize=(8, 3.4), layout="constrained")
     for axes, statistic in zip(both, ("mean", "p99"), strict=True):
         for (scheme, points), marker in zip(curves.items(), "os^", strict=True):
@@ -143,7 +142,7 @@ def plot(loads: list[int], curves: dict[str, list[Times]], path: Path) -> None:
         axes.set(xlabel="Load (%)", ylabel=f"{statistic} flow time (µs, simulated)", xticks=loads, ylim=(0, None))
         axes.grid(alpha=0.3)
     both[0].legend()
-    figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
+    save_plot(figure, path)
 
 
 @click.command(context_settings={"show_default": True})

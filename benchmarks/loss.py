@@ -7,7 +7,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 from benchmarks.predictions import simulate
-from benchmarks.report import Figure, conclude
+from benchmarks.report import Figure, conclude, save_plot
 from epic.compiler import plan_source
 from epic.emit.bundle import Bundle
 from epic.lang.syntax import Source
@@ -28,7 +28,6 @@ def goodput(mode: str, percent: float) -> float:
 
 
 def plot(curves: dict[str, list[float]], path: Path) -> None:
-    plt.rcParams.update({"svg.hashsalt": "loss", "svg.fonttype": "none"})
     figure, axes = plt.subplots(figsize=(6.4, 3.6), layout="constrained")
     for (mode, values), marker in zip(curves.items(), "os^D", strict=True):
         axes.plot(PERCENTAGES, values, marker=marker, label=mode)
@@ -37,7 +36,7 @@ def plot(curves: dict[str, list[float]], path: Path) -> None:
     axes.set(xlabel="Loss on each link", ylabel="Goodput (Gbps, simulated)", ylim=(0, 100), xlim=(-0.001, 1.15))
     axes.grid(alpha=0.3)
     axes.legend(loc="lower left")
-    figure.savefig(path, metadata={"Date": None})
+    save_plot(figure, path)
 
 
 def main() -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from epic.lab.bench import Timing
 
@@ -24,6 +25,14 @@ def show(timings: list[Timing]) -> None:
         print(f"{timing.library:6} {timing.bytes:>10} B {timing.seconds * 1e3:10.3f} ms  {timing.algorithm}".rstrip())
         if timing.wrong:
             sys.exit(f"{timing.library} got {timing.wrong} elements wrong")
+
+
+def save_plot(figure: Any, path: Path) -> None:
+    """The same figure always gives the same file, with its words as text."""
+    import matplotlib
+
+    with matplotlib.rc_context({"svg.hashsalt": "epicc", "svg.fonttype": "none"}):
+        figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 
 
 def conclude(*figures: Figure) -> None:

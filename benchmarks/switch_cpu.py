@@ -20,7 +20,7 @@ def main() -> None:
         rate[lab] = timing.algorithm_bandwidth * 8 / 1e6
         print(f"on {lab}: {cost[lab] * 1e6:.1f} us of switch CPU a contribution, {rate[lab]:.0f} Mbit/s a rank")
     conclude(
-        Figure("BMv2's CPU time over the embedded switch's", cost["bmv2"] / cost["mininet"], 10),
+        Figure("BMv2's CPU time over the embedded switch's", cost["bmv2"] / cost["mininet"], 20),
         # Half of the 120 to 160 that a bare wide-word sum reaches, without recovery or routing.
         Figure("Mbit/s a rank on BMv2", rate["bmv2"], 60),
     )
