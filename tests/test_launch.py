@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from epic.runtime.buffers import view_of
 from tests.support import EXAMPLES, FORCED, ROOT, epicc, need, need_mininet
 
 PROGRAMS = ROOT / "tests" / "programs"
@@ -164,3 +165,13 @@ def test_training_matches_gloo(script, tmp_path):
     # Each of 50 steps sends at least the middle layer's gradients: 16 packets from each of 3 ranks.
     assert packets["gloo"] == 0 and packets["epic"] > 50 * 16 * 3
     torch.testing.assert_close(torch.load(tmp_path / "epic"), torch.load(tmp_path / "gloo"), rtol=0, atol=1e-6)
+
+
+def test_a_tensor_can_be_resized_after_a_call():
+    need(modules=["torch"])
+    import torch
+
+    tensor = torch.zeros(4, 2).T
+    view_of(tensor, writable=True).array[1] = 7
+    assert tensor.tolist() == [[0] * 4, [7] * 4]
+    tensor.untyped_storage().resize_(0)

@@ -60,10 +60,18 @@ def _view_of_tensor(tensor: Any) -> View:
     name = str(tensor.dtype).removeprefix("torch.")
     # NumPy lacks the narrow floats, so they are seen as their bits.
     is_foreign = tensor.dtype.is_floating_point and name not in ("float16", "float32", "float64")
+    if tensor.is_conj() or tensor.is_neg():
+        raise InputError("epic cannot take a conjugated or negated view: use resolve_conj or resolve_neg")
     plain = (
         tensor.detach().view({1: torch.int8, 2: torch.int16}[tensor.element_size()]) if is_foreign else tensor.detach()
     )
-    return View(plain.numpy(), name)
+    return View(alias_of(plain).numpy(), name)
+
+
+def alias_of(tensor: Any) -> Any:
+    """The same memory under a storage of its own. One that NumPy has seen can never be resized, as FSDP's are."""
+    dlpack = sys.modules["torch"].utils.dlpack
+    return dlpack.from_dlpack(dlpack.to_dlpack(tensor.detach()))
 
 
 def empty_like(buffer: Any, shape: tuple[int, ...]) -> Any:

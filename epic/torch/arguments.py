@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
-from torch.utils import dlpack
 
 from epic.errors import InputError
-from epic.runtime.buffers import view_of
+from epic.runtime.buffers import alias_of, view_of
 from epic.runtime.collectives import Op
 
 Tensor = Any
@@ -23,14 +22,11 @@ def plain(tensor: Tensor) -> Tensor:
     """A tensor of real numbers in the same memory. One that we cannot take is refused here, at the call."""
     if hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
         tensor = tensor.trigger_wait()
-    if not tensor.is_cpu or tensor.layout != torch.strided:
+    if not tensor.is_cpu or tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg():
         view_of(tensor, writable=False)
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise InputError(f"the epic backend cannot take a {type(tensor).__name__}: pass the plain tensor within it")
-    if tensor.is_conj() or tensor.is_neg():
-        raise InputError("the epic backend cannot take a conjugated or negated view: use resolve_conj or resolve_neg")
-    # It gets a storage of its own, since one that NumPy has seen can never be resized again, as FSDP's are.
-    alias = dlpack.from_dlpack(dlpack.to_dlpack(tensor.detach()))
+    alias: Tensor = alias_of(tensor)
     return torch.view_as_real(alias) if alias.is_complex() else alias
 
 
