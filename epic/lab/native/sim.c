@@ -166,3 +166,5 @@ sim_state sim_run(sim *self, uint64_t events)
         return SIM_CANNOT_CAPTURE;
     return self->unfinished ? SIM_RUNNING : SIM_FINISHED;
 }
+
+bool sim_is_idle(const sim *self) { return !self->events.count; }

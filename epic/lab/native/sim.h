@@ -121,6 +121,9 @@ void sim_enqueue(sim *self, sim_rank *rank, sim_operation *operation);
 /* Runs until every operation has finished, or for so many events. */
 sim_state sim_run(sim *self, uint64_t events);
 
+/* Whether nothing more can happen, whatever calls are unfinished. */
+bool sim_is_idle(const sim *self);
+
 epic_processor *sim_processor(const sim *self, uint32_t node);
 
 /* The local fabric: serves ranks that connect to `listener`, and returns when `control` is readable.
