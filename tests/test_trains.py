@@ -5,6 +5,7 @@ import random
 import select
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 from scapy.layers.inet import IP, UDP
@@ -16,13 +17,15 @@ from tests.frames import ethernet, has_valid_icrc
 from tests.softrc import End
 from tests.support import need
 
-UDP_SEGMENT, ETH_P_IP = 103, 0x800
+UDP_SEGMENT, ETH_P_IP, CAP_NET_ADMIN, CAPABILITY_VERSION = 103, 0x800, 12, 0x20080522
 SPLITTING_SHAPER = "tc qdisc add dev near root tbf rate 10gbit burst 3000 limit 1000000"
 
 
 @pytest.fixture(autouse=True)
 def _namespaces():
     need(tools=("ip", "tc", "ethtool"), root=True)
+    if not library().kernel_has_trains() & 1:
+        pytest.skip("trains need Linux 6.2")
 
 
 def wire(*commands):
@@ -31,10 +34,10 @@ def wire(*commands):
 
 
 class Port:
-    def __init__(self, interface):
+    def __init__(self, interface, slots=256):
         self._c, self._port = library(), ctypes.create_string_buffer(4096)
         self._c.port_reserve.restype = self._c.port_peek.restype = ctypes.c_void_p
-        assert self._c.port_open(self._port, interface.encode(), 1514, 256, None) == 0
+        assert self._c.port_open(self._port, interface.encode(), 1514, slots, None) == 0
 
     def send(self, frames):
         for frame in frames:
@@ -99,12 +102,38 @@ def test_without_the_offload_frames_go_one_by_one(feature):
     assert isolated(carry, frames, f"ethtool -K near {feature} off") == (frames, frames)
 
 
+def udp_frame(number, payload):
+    return bytes(ethernet() / IP(src="10.0.0.1", dst="10.0.0.2", id=number) / UDP(chksum=0) / payload)
+
+
+def test_a_train_is_for_one_queue_pair():
+    frames = [udp_frame(number, (number // 4).to_bytes(8, "big") + bytes(90)) for number in range(12)]
+    captured, received = isolated(carry, frames)
+    assert (len(captured), received) == (3, frames)
+
+
+def carry_without_net_admin(frames):
+    """Each frame of the port's ring needs room in the socket's buffer, and this ring is larger than Linux allows."""
+    wire()
+    far, libc = Port("far"), ctypes.CDLL(None)
+    header, sets = (ctypes.c_uint32 * 2)(CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
+    assert libc.capget(header, sets) == 0
+    sets[0] &= ~(1 << CAP_NET_ADMIN)
+    assert libc.capset(header, sets) == 0
+    Port("near", slots=int(Path("/proc/sys/net/core/rmem_max").read_text()) // 500).send(frames)
+    return far.receive(), int(Path("/proc/net/dev").read_text().split("near:")[1].split()[9])
+
+
+def test_a_port_without_room_for_trains_sends_none():
+    frames = roce_frames()
+    received, packets = isolated(carry_without_net_admin, frames)
+    assert received == frames and packets >= len(frames)
+
+
 def test_frames_that_cutting_would_change_are_left_alone():
     generator, frames = random.Random(1), []
     for number in range(200):
-        frame = bytearray(
-            bytes(ethernet() / IP(src="10.0.0.1", dst="10.0.0.2", id=number) / UDP(chksum=0) / generator.randbytes(99))
-        )
+        frame = bytearray(udp_frame(number, bytes(8) + generator.randbytes(91)))
         if number % 3 == 0:
             frame[generator.choice([*range(12), *range(14, 42)])] ^= 1 << generator.randrange(8)
         frames.append(bytes(frame))

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/utsname.h>
 
 static bool ask(int socket, const char *interface, void *question)
 {
@@ -36,6 +37,13 @@ static bool has_feature(int socket, const char *interface, const char *name)
     free(features);
     free(names);
     return is_on;
+}
+
+bool kernel_has_trains(void)
+{
+    struct utsname system;
+    unsigned major, minor;
+    return !uname(&system) && sscanf(system.release, "%u.%u", &major, &minor) == 2 && (major > 6 || (major == 6 && minor >= 2));
 }
 
 bool interface_takes_trains(int socket, const char *interface)

@@ -4,6 +4,9 @@
 
 #include <stdbool.h>
 
+/* Packet sockets send and receive trains from Linux 6.2 on. */
+bool kernel_has_trains(void);
+
 /* Whether `ethtool -k` shows tx-udp-segmentation and tx-checksumming on. Any socket of its namespace will do. */
 bool interface_takes_trains(int socket, const char *interface);
 

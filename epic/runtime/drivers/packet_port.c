@@ -3,6 +3,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <limits.h>
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
 #include <net/if.h>
@@ -44,12 +45,14 @@ static int map_ring(packet_port *port, uint32_t slots)
     return 0;
 }
 
-/* Going past the system's limit needs CAP_NET_ADMIN. */
-static void enlarge_buffer(int socket, int forced, int limited)
+/* Returns the size that it has got. Going past the system's limit needs CAP_NET_ADMIN. */
+static size_t enlarge_buffer(int socket, int forced, int limited, size_t wanted)
 {
-    int bytes = SOCKET_BUFFER_BYTES;
-    if (setsockopt(socket, SOL_SOCKET, forced, &bytes, sizeof bytes))
-        setsockopt(socket, SOL_SOCKET, limited, &bytes, sizeof bytes);
+    int bytes = (int)smaller(larger(wanted, SOCKET_BUFFER_BYTES), INT_MAX / 2);
+    socklen_t size = sizeof bytes;
+    if (setsockopt(socket, SOL_SOCKET, forced, &bytes, size))
+        setsockopt(socket, SOL_SOCKET, limited, &bytes, size);
+    return getsockopt(socket, SOL_SOCKET, limited, &bytes, &size) ? 0 : (size_t)bytes;
 }
 
 static bool allocate(packet_port *port, size_t inbox_bytes)
@@ -73,12 +76,14 @@ int port_open(packet_port *port, const char *interface, uint32_t max_frame, uint
         return ENOMEM;
     if (filter && setsockopt(port->socket, SOL_SOCKET, SO_ATTACH_FILTER, filter, sizeof *filter))
         return errno;
-    enlarge_buffer(port->socket, SO_SNDBUFFORCE, SO_SNDBUF); /* For frames that wait in a shaper. */
-    enlarge_buffer(port->socket, SO_RCVBUFFORCE, SO_RCVBUF); /* For trains. */
-    port->sends_trains = interface_takes_trains(port->socket, interface);
     int error = map_ring(port, slots);
     if (error)
         return error;
+    enlarge_buffer(port->socket, SO_SNDBUFFORCE, SO_SNDBUF, 0); /* For frames that wait in a shaper. */
+    /* Trains wait in the socket's buffer instead of the ring, so it has to hold as much. */
+    size_t room = enlarge_buffer(port->socket, SO_RCVBUFFORCE, SO_RCVBUF, ring_size(port));
+    port->takes_trains = kernel_has_trains() && room >= ring_size(port);
+    port->sends_trains = port->takes_trains && interface_takes_trains(port->socket, interface);
     return bind(port->socket, (struct sockaddr *)&address, sizeof address) ? errno : 0;
 }
 
@@ -222,9 +227,6 @@ void port_flush(packet_port *port)
     describe_batch(port, &out);
     for (uint32_t done = 0; done < out.count;) {
         int sent = sendmmsg(port->socket, out.messages + done, out.count - done, port->ring ? MSG_DONTWAIT : MSG_NOSIGNAL);
-        /* Packet sockets take trains from Linux 6.2 on. */
-        if (sent < 0 && errno == EINVAL && out.messages[done].msg_hdr.msg_iovlen > 2)
-            port->sends_trains = false;
         done += sent > 0 ? (uint32_t)sent : 1;
     }
     port->queued = port->queued_bytes = 0;

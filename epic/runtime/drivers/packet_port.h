@@ -17,7 +17,7 @@ typedef struct packet_port {
     uint8_t *ring; /* Null on a Unix socket. */
     uint32_t slot_size, slots_per_block, slots, next_slot;
     train_cutter cutter; /* Of the packet in the next slot. */
-    bool sends_trains;
+    bool takes_trains, sends_trains;
     uint8_t *outbox, *frames[PORT_BATCH];
     uint32_t lengths[PORT_BATCH], queued, queued_bytes;
     uint8_t *inbox; /* For a batch from a Unix socket, or a train that is too long for the ring. */

@@ -33,7 +33,7 @@ static bool find_interface(uint32_t address, char name[IF_NAMESIZE])
 
 /* The kernel sees our packets too, and would answer each with "port unreachable" if nobody listened.
  * Failing to bind means that somebody already does. */
-static int open_udp_sink(uint32_t address)
+static int open_udp_sink(uint32_t address, int takes_trains)
 {
     struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
     struct sock_fprog filter = {1, &drop};
@@ -45,7 +45,8 @@ static int open_udp_sink(uint32_t address)
         close(sink);
         return -1;
     }
-    setsockopt(sink, SOL_UDP, UDP_GRO, &on, sizeof on); /* Or it would cut trains up, only to drop the pieces. */
+    /* Without this Linux cuts trains up, only to drop the pieces. With it, an interface may join packets into trains. */
+    setsockopt(sink, SOL_UDP, UDP_GRO, &takes_trains, sizeof takes_trains);
     return sink;
 }
 
@@ -98,7 +99,7 @@ bool roce_port_open(roce_port *port, const epic_group *group, uint32_t rank, cha
                  failure == EPERM ? " (run as root, or with CAP_NET_RAW)" : "");
         return false;
     }
-    port->udp_sink = open_udp_sink(member->address);
+    port->udp_sink = open_udp_sink(member->address, port->frames.takes_trains);
     return true;
 }
 

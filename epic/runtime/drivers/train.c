@@ -1,6 +1,7 @@
 #include "train.h"
 
 #include "checksum.h"
+#include "roce.h"
 
 #define GSO_UDP_L4 5 /* Headers before Linux 6.2 lack it. */
 #define MAX_CARS 64
@@ -19,16 +20,18 @@ static bool is_plain_udp(const uint8_t *frame, size_t length)
 /* Cutting writes the lengths and checksums anew, so it must not get to mend any. */
 static bool can_ride(const uint8_t *frame, size_t length)
 {
-    return is_plain_udp(frame, length) && load_be16(frame + IP_LENGTH) == length - IP &&
+    return length >= ROCE_QPN_OFFSET + 4 && is_plain_udp(frame, length) && load_be16(frame + IP_LENGTH) == length - IP &&
            load_be16(frame + UDP_LENGTH) == length - UDP && !load16(frame + UDP_CHECKSUM) &&
            !internet_checksum(frame + IP, UDP - IP);
 }
 
+/* A receiver's filter sees only the first frame, so all must be for one queue pair. */
 static bool follows(const uint8_t *first, const uint8_t *frame, uint32_t place)
 {
     return load_be16(frame + IP_ID) == (uint16_t)(load_be16(first + IP_ID) + place) && !memcmp(frame, first, IP_LENGTH) &&
            !memcmp(frame + IP_FLAGS, first + IP_FLAGS, IP_CHECKSUM - IP_FLAGS) &&
-           !memcmp(frame + IP_SOURCE, first + IP_SOURCE, UDP_LENGTH - IP_SOURCE);
+           !memcmp(frame + IP_SOURCE, first + IP_SOURCE, UDP_LENGTH - IP_SOURCE) &&
+           !memcmp(frame + ROCE_QPN_OFFSET, first + ROCE_QPN_OFFSET, 4);
 }
 
 uint32_t train_length(uint8_t *const *frames, const uint32_t *lengths, uint32_t count)
