@@ -13,6 +13,7 @@ from epic.compiler import plan_source, ranks_source
 from epic.emit.bundle import Bundle
 from epic.errors import CollectiveError, InputError
 from epic.ir.host import call_for
+from epic.ir.plan import Plan
 from epic.ir.program import Collective, Program
 from epic.ir.types import DType, Kind
 from epic.lab import peers
@@ -99,7 +100,10 @@ def bench(bundle: Bundle, sweep: Sweep, settings: Settings) -> list[Timing]:
         return [_simulate(bundle, size, settings) for size in sweep.sizes]
     peers.require_peers(sweep.peers)
     prepare(bundle, sweep.on)
-    return sorted(isolated(_emulate, bundle, sweep, settings), key=lambda timing: timing.bytes)
+    timings = isolated(_emulate, bundle, sweep, settings)
+    if sweep.peers:  # In a lab of their own, so that none of our processes competes with them.
+        timings += isolated(_emulate_peers, bundle.plan, sweep, settings)
+    return sorted(timings, key=lambda timing: timing.bytes)
 
 
 def _simulate(bundle: Bundle, size: int, settings: Settings) -> Timing:
@@ -129,10 +133,13 @@ def _emulate(bundle: Bundle, sweep: Sweep, settings: Settings) -> list[Timing]:
         )
         for rank, host in enumerate(hosts)
     ]
-    timings = list(_measure("epicc", emulation.network, ranks, sweep, emulation.switch_cpu_seconds))
-    if not sweep.peers:
-        return timings
-    network = peers.bridged_network(bundle.plan, settings)
+    return list(_measure("epicc", emulation.network, ranks, sweep, emulation.switch_cpu_seconds))
+
+
+def _emulate_peers(plan: Plan, sweep: Sweep, settings: Settings) -> list[Timing]:
+    spec, network = plan.collectives[0].spec, peers.bridged_network(plan, settings)
+    dtype, hosts = spec.dtype, plan.group(spec.group).hosts
+    timings: list[Timing] = []
     if "gloo" in sweep.peers:
         timings += _measure("gloo", network, peers.start_gloo(network, hosts, dtype), sweep)
     if "mpi" in sweep.peers:
@@ -154,9 +161,9 @@ def _measure(
     slowest_rate = min(1e9, *(link.wire.rate for link in network.plan.fabric.links))
     limit = START_SECONDS + network.settings.timeout + _PEER_SLACK * 8 * max(sweep.sizes) / slowest_rate
 
-    def on_all(method: str, argument: int) -> list[Any]:
+    def on_all(method: str, *arguments: int) -> list[Any]:
         for rank in ranks:
-            rank.ask(method, argument)
+            rank.ask(method, *arguments)
         return gather(ranks, limit, network.services)
 
     gather(ranks, START_SECONDS, network.services)
@@ -166,4 +173,5 @@ def _measure(
         cpu_before = switch_cpu() if switch_cpu else 0.0
         seconds = statistics.median(max(on_all("time", calls)) for _ in range(sweep.repeats))
         cpu = (switch_cpu() - cpu_before) / calls / sweep.repeats if switch_cpu else None
+        wrong += sum(on_all("check_again"))
         yield Timing(library, size, len(ranks), seconds, wrong, switch_cpu_seconds=cpu)

@@ -43,6 +43,7 @@ class Contender(ABC):
     def __init__(self, seat: Seat) -> None:
         self._seat = seat
         self._operation: Callable[[], object] = self._barrier
+        self._output: Array | None = None
 
     @abstractmethod
     def _barrier(self) -> None: ...
@@ -56,7 +57,14 @@ class Contender(ABC):
         data = self._seat.input(length)
         self._operation, output = self._bind(data) if length else (self._barrier, data)
         self._operation()
-        return self._seat.count_wrong(output)
+        wrong = self._seat.count_wrong(output)
+        self._output = None if output is data else output
+        output[:] = data
+        return wrong
+
+    def check_again(self) -> int:
+        """The wrong elements of the last timed call. Summing in place, again and again, leaves nothing to check."""
+        return 0 if self._output is None else self._seat.count_wrong(self._output)
 
     def time(self, calls: int) -> float:
         self._barrier()

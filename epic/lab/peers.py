@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -21,13 +21,14 @@ from epic.ir.types import DType
 from epic.lab.contenders import Gloo, OpenMpi, Seat
 from epic.lab.isolation import python_command
 from epic.lab.network import Network
-from epic.lab.processes import START_SECONDS, Remote, serve
+from epic.lab.processes import START_SECONDS, Remote, serve, visiting_network
 from epic.lab.settings import Settings
 
 PEERS = ("gloo", "mpi")
 # Open MPI's names, in the order of its numbers. Its barrier for two ranks gives way to the default.
 MPI_ALLREDUCES = ("default", "linear", "nonoverlapping", "recursive doubling", "ring", "segmented ring", "Rabenseifner")
 MPI_BARRIERS = ("default", "linear", "double ring", "recursive doubling", "Bruck", "default", "tree")
+_BRIDGE_FIREWALL = Path("/proc/sys/net/bridge/bridge-nf-call-iptables")  # Each namespace's own; it slows the peers.
 _MODULES = {"gloo": ("torch", "torch"), "mpi": ("mpi4py", "mpi")}
 
 # Open MPI's stand-in for ssh. Each daemon gets a host name, or ranks would take each other for local.
@@ -58,6 +59,8 @@ def bridged_network(plan: Plan, settings: Settings) -> Network:
         members = [port.number for port in topology.ports[switch] if (port.peer, port.peer_port) in kept]
         enslave = (f"link set eth{number} master bridge0" for number in members)
         network.configure(switch, "ip", ["link add bridge0 type bridge", *enslave, "link set bridge0 up"])
+        with visiting_network(network.pid(switch)), suppress(FileNotFoundError):
+            _BRIDGE_FIREWALL.write_text("0")
     mtu = min(link.wire.mtu for link in plan.fabric.links)  # A bridge drops a frame that is too long without a word.
     for host in plan.fabric.hosts:
         others = (other for other in plan.fabric.hosts if other != host)
