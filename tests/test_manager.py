@@ -140,6 +140,16 @@ def test_a_switch_that_loses_its_state_costs_only_time(cluster, mode):
         assert not any(comm.uses_switches for comm in comms)
 
 
+def test_a_turn_leaves_no_packet_unacknowledged(cluster):
+    with job(cluster(policy=Policy.TEMPORAL).address, "a") as comms:
+        for seed in range(3):
+            add_rightly(comms, seed, length=2000)
+        time.sleep(0.3)
+        before = [comm.counters.timeouts for comm in comms]
+        time.sleep(2.5)  # Twice the longest that a timer backs off.
+        assert [comm.counters.timeouts for comm in comms] == before
+
+
 def test_a_rank_that_aborts_is_named_and_its_turn_ends(cluster):
     site = cluster(policy=Policy.TEMPORAL)
     with job(site.address, "a") as comms:

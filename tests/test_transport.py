@@ -72,6 +72,17 @@ def test_a_deferred_ack_leaves_before_the_timer_or_after_an_eighth_of_the_window
     assert ask_for_ack(101) == [(0x1F, 106)]
 
 
+def test_acks_are_not_deferred_to_a_timer_that_has_backed_off():
+    a, b = End(A, B, window=32), End(B, A)
+    a.defer_acks(margin=RETRANSMIT_NS - 100)
+    a.send(b"own")
+    a.transmit()
+    assert len(a.transmit(2 * RETRANSMIT_NS)) == 1
+    b.send(b"x", immediate=1)
+    a.receive(b.transmit(), 2 * RETRANSMIT_NS)
+    assert replies(a.transmit(2 * RETRANSMIT_NS)) == [(0x1F, 100)]
+
+
 def test_the_window_limits_what_is_in_flight():
     a = End(A, B, window=2)
     a.send(MESSAGE)

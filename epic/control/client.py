@@ -111,7 +111,9 @@ class Membership:
         assert welcome.config
         self.config, self.hosts, self.takes_turns = welcome.config, welcome.hosts, welcome.takes_turns
         # The manager gives every group a new epoch, so there is nothing stale to check for.
-        self.options = Options(round(timeout * 1e9), welcome.min_retransmit_ns, fresh_switches=1)
+        self.options = Options(
+            round(timeout * 1e9), welcome.min_retransmit_ns, fresh_switches=1, takes_turns=self.takes_turns
+        )
         lease.keep(welcome.lease_seconds)
 
     @classmethod

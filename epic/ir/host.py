@@ -107,6 +107,7 @@ class Options:
     timeout_ns: U64 = 0
     min_retransmit_ns: U64 = 0
     fresh_switches: U32 = 0
+    takes_turns: U32 = 0
     fallback_ns: U64 = 0
 
 

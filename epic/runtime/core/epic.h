@@ -131,6 +131,7 @@ typedef struct epic_options {
     uint64_t timeout_ns;        /* How long a call may make no progress. Ten minutes. */
     uint64_t min_retransmit_ns; /* A floor under the compiler's timeouts, for software's delays. 20 ms. */
     uint32_t fresh_switches;    /* 1 promises that no switch has served this group before, which saves checking. */
+    uint32_t takes_turns;       /* 1 if the switches may serve another group between calls, so that no ACK can wait. */
     uint64_t fallback_ns;       /* How long all ranks wait for a silent switch before they do without it. 3 s. */
 } epic_options;
 

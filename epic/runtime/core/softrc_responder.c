@@ -95,7 +95,8 @@ static uint8_t accept(softrc *rc, softrc_queue *queue, const roce_packet *packet
 
 static bool wants_ack(softrc_queue *queue, const roce_packet *packet)
 {
-    if (!queue->ack_margin_ns)
+    /* A timer that has backed off is too far away to bound the wait. */
+    if (!queue->ack_margin_ns || queue->requester.backoff)
         return packet->ack_request;
     queue->responder.deferred += packet->ack_request || queue->responder.deferred;
     return queue->responder.deferred > queue->spec.connection.window / DEFERRED_SHARE;

@@ -65,7 +65,7 @@ epic_network *soft_network_open(void *context, const epic_group *group, uint32_t
         return NULL;
     }
     /* The margin lets the background thread come late, which a lower floor than the default does not. */
-    if (self->host->rank->tree.ranks && chosen.min_retransmit_ns >= port_retransmit_ns(0, 0))
+    if (self->host->rank->tree.ranks && !chosen.takes_turns && chosen.min_retransmit_ns >= port_retransmit_ns(0, 0))
         softrc_defer_acks(self->host->rc, self->host->rank->tree.channel.queue, chosen.min_retransmit_ns / 8 * 7);
     self->network = (epic_network){self->host->rank, {0}, chosen.min_retransmit_ns, self->port.frames.socket,
                                    exchange, deadline, is_quiet, close_network};
