@@ -33,8 +33,7 @@ def library_path(*, is_public: bool = False) -> Path:
 def library() -> ctypes.CDLL:
     loaded = ctypes.CDLL(str(library_path()))
     declare(loaded.epic_open, ctypes.c_int, POINTER, ctypes.c_uint32, POINTER, POINTER)
-    declare(loaded.epic_execute, ctypes.c_int, POINTER, POINTER, POINTER, POINTER)
-    declare(loaded.epic_start, ctypes.c_int, POINTER, POINTER, POINTER, POINTER)
+    declare(loaded.comm_run, ctypes.c_int, POINTER, POINTER, POINTER, POINTER, ctypes.c_uint64)
     declare(loaded.epic_wait, ctypes.c_int, POINTER, ctypes.c_uint64)
     declare(loaded.epic_abort, None, POINTER)
     declare(loaded.epic_set_timeout, None, POINTER, ctypes.c_uint64)

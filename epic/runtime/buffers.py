@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +49,13 @@ def _view_of_memory(buffer: Any) -> View:
         array = buffer if isinstance(buffer, np.ndarray) else np.asarray(memoryview(buffer))
     except TypeError:
         raise InputError(f"a {type(buffer).__name__} is not a buffer: pass a NumPy array or a CPU tensor") from None
-    return View(array, array.dtype.name)
+    return View(array, _name_of(array.dtype))
+
+
+@lru_cache(maxsize=64)
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works it out anew each time, in Python."""
+    return dtype.name
 
 
 def _view_of_tensor(tensor: Any) -> View:

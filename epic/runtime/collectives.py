@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, Literal, ParamSpec, TypeVar
 
 import numpy as np
@@ -27,6 +28,8 @@ P = ParamSpec("P")
 Op = Literal["sum", "avg", "min", "max", "prod", "and", "or", "xor"]
 _ON_BOOLEANS = {Operator.SUM: Operator.OR, Operator.PROD: Operator.AND, Operator.AVG: None}
 _LONGEST_TIMEOUT = 1e9
+_BARRIER = Call(Kind.BARRIER, DType.UINT8, Operator.SUM, 0, Algorithm.AUTO, 0, 0)
+_interned_call = lru_cache(maxsize=1024)(Call)
 
 
 def checked_timeout(seconds: float) -> float:
@@ -87,7 +90,8 @@ class Collectives:
         return self._run(Kind.ALLGATHER, data, out, "sum", 0, timeout)
 
     def barrier(self, *, timeout: float | None = None) -> None:
-        self._run(Kind.BARRIER, bytearray(), bytearray(), "sum", 0, timeout)
+        self._await_submitted()
+        self._execute(_BARRIER, 0, 0, timeout)
 
     def submit(self, function: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs) -> Future[T]:
         """Makes calls in the background, in order: `comm.submit(comm.allreduce, array)`. Blocking calls queue too."""
@@ -148,7 +152,9 @@ class Collectives:
         self._await_submitted()
         gets_result = kind is not Kind.REDUCE or self.rank == root
         is_untouched = kind is Kind.BROADCAST and self.rank == root and out is data
-        source, target = view_of(data, writable=False), view_of(out, writable=gets_result and not is_untouched)
+        is_written = gets_result and not is_untouched
+        source = view_of(data, writable=is_written and out is data)
+        target = source if out is data else view_of(out, writable=is_written)
         call = self._describe(kind, source, target, op, root)
         input = source.staged()
         output = input if out is data or is_untouched else target.staged()
@@ -156,20 +162,26 @@ class Collectives:
             output = output.copy()
         elif output is not input and not self._is_in_place(kind, input, output):
             input = input.copy() if np.may_share_memory(input, output) else input
-        with self._lock:
-            seconds = self._timeout if timeout is None else checked_timeout(timeout)
-            self._comm.set_timeout(seconds)
-            with ExitStack() as turn:
-                has_switches = self._begin_turn(turn, call, seconds)
-                chosen = call if has_switches else replace(call, algorithm=Algorithm.AUTO_ON_HOSTS)
-                self._comm.execute(chosen, address_of(input), address_of(output))
-        if output is not target.array and gets_result and not is_untouched:
+        address = address_of(input)
+        self._execute(call, address, address if output is input else address_of(output), timeout)
+        if output is not target.array and is_written:
             target.array[...] = output
         return out
 
-    def _begin_turn(self, turn: ExitStack, call: Call, seconds: float) -> bool:
-        if not self._membership.takes_turns or not self._comm.algorithm_for(call).uses_switches:
-            return True
+    def _execute(self, call: Call, input_address: int, output_address: int, timeout: float | None) -> None:
+        with self._lock:
+            seconds = self._timeout if timeout is None else checked_timeout(timeout)
+            self._comm.set_timeout(seconds)
+            if self._membership.takes_turns and self._comm.algorithm_for(call).uses_switches:
+                with ExitStack() as turn:
+                    chosen = (
+                        call if self._begin_turn(turn, seconds) else replace(call, algorithm=Algorithm.AUTO_ON_HOSTS)
+                    )
+                    self._comm.execute(chosen, input_address, output_address)
+            else:
+                self._comm.execute(call, input_address, output_address)
+
+    def _begin_turn(self, turn: ExitStack, seconds: float) -> bool:
         try:
             return turn.enter_context(self._membership.turn(seconds))
         except BaseException as error:
@@ -200,4 +212,4 @@ class Collectives:
             dtype, operator = DType.UINT8, _ON_BOOLEANS.get(Operator(op), operator)
         if dtype is None or operator is None:
             raise InputError(f"{op} is not defined on {source.type_name}")
-        return Call(kind, dtype, operator, root, Algorithm.AUTO, 0, length)
+        return _interned_call(kind, dtype, operator, root, Algorithm.AUTO, 0, length)

@@ -20,6 +20,7 @@ class Comm:
         self._library = binding.library()
         self._group = binding.to_c(config)
         self._handle, self._timeout = binding.POINTER(), 0.0
+        self._last: tuple[Call | None, object] = None, None  # Hashing a call is a tenth of a barrier's time.
         c_options = ctypes.byref(binding.to_c(options))
         self._library.epic_flag_records(ctypes.c_uint32(record_flags))
         try:
@@ -33,11 +34,13 @@ class Comm:
 
     def execute(self, call: Call, input_address: int, output_address: int) -> None:
         """Returns when this rank has its result. Other Python threads run meanwhile."""
+        last_call, pointer = self._last
+        if call is not last_call:
+            _, pointer = self._last = call, ctypes.byref(_c_call(call))
         try:
-            status = self._library.epic_start(self._handle, ctypes.byref(_c_call(call)), input_address, output_address)
-            if not status:
-                while (status := self._library.epic_wait(self._handle, _WAIT_NS)) == _PENDING:
-                    pass
+            status = self._library.comm_run(self._handle, pointer, input_address, output_address, _WAIT_NS)
+            while status == _PENDING:
+                status = self._library.epic_wait(self._handle, _WAIT_NS)
         except BaseException:
             self.abort()  # The buffers may be freed once this returns.
             raise

@@ -202,7 +202,7 @@ static epic_status drive(epic_comm *comm, uint64_t nanoseconds)
     }
 }
 
-static epic_status start_and_drive(epic_comm *comm, const epic_call *call, const void *input, void *output, uint64_t nanoseconds)
+epic_status comm_run(epic_comm *comm, const epic_call *call, const void *input, void *output, uint64_t nanoseconds)
 {
     epic_rank *rank = call ? lock(comm) : NULL;
     if (!rank)
@@ -215,12 +215,12 @@ static epic_status start_and_drive(epic_comm *comm, const epic_call *call, const
 
 epic_status epic_execute(epic_comm *comm, const epic_call *call, const void *input, void *output)
 {
-    return start_and_drive(comm, call, input, output, MAX_WAIT_NS);
+    return comm_run(comm, call, input, output, MAX_WAIT_NS);
 }
 
 epic_status epic_start(epic_comm *comm, const epic_call *call, const void *input, void *output)
 {
-    epic_status status = start_and_drive(comm, call, input, output, 0);
+    epic_status status = comm_run(comm, call, input, output, 0);
     return status == EPIC_PENDING ? EPIC_OK : status;
 }
 
