@@ -101,4 +101,6 @@ def test_compile_imports_nothing_that_it_does_not_use(spec, tmp_path):
     unused = {"networkx", "numpy", "rich", "grpc", "yaml", "torch", "ctypes", "subprocess", "importlib.metadata"}
     unused |= {f"epic.{name}" for name in ("cluster", "control", "lab", "runtime", "softswitch", "verify")}
     unused |= {"epic.emit.tofino_entries", "epic.emit.tofino_p4", "epic.emit.explanation", "epic.lang.imports.draft"}
+    if sys.version_info < (3, 11):
+        unused.remove("subprocess")  # click imports platform, which then imports it.
     assert {"lark", "jinja2", "epic.lower.pipeline"} <= imported and not imported & unused

@@ -263,6 +263,7 @@ def test_a_bound_that_cannot_be_met_fails_and_hosts_keep_their_spelling(tmp_path
 
 
 def defrag_with_an_uplink_down(tmp_path, rows, *options, status=0):
+    need(modules=["highspy"])
     links = "".join(f"link host[{4 * n}:{4 * n + 4}] -- leaf[{n}]\n" for n in range(4))
     (tmp_path / "f.epic").write_text(
         f"fabric f {{\nswitch spine[4], leaf[4]\nhost host[16]\n{links}"

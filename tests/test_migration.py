@@ -111,7 +111,8 @@ def start(tmp_path):
     with ExitStack() as stack:
         jobs = []
         yield lambda **choices: jobs.append(Job(stack, tmp_path, **choices)) or jobs[0]
-        jobs[0].end()
+        for job in jobs:
+            job.end()
 
 
 @pytest.mark.parametrize("choices", [*({"policy": each} for each in Policy), {"mode": "augmented"}], ids=str)
