@@ -26,11 +26,12 @@ static uint32_t by_table(uint32_t state, const uint8_t *data, size_t length)
 #include <immintrin.h>
 
 #define NARROW __attribute__((target("pclmul")))
+#define MEDIUM __attribute__((target("pclmul,vpclmulqdq,avx2")))
 #define WIDE __attribute__((target("pclmul,vpclmulqdq,avx512f")))
 #define QUOTIENT_OF_X64 0x1F7011641 /* x^64 divided by the polynomial, reflected. */
 
-static int has_narrow, has_wide;
-static __m128i past_16_bytes, past_64_bytes, past_256_bytes, past_4_bytes;
+static int has_narrow, has_medium, has_wide;
+static __m128i past_4_bytes, past_16_bytes, past_64_bytes, past_128_bytes, past_256_bytes;
 
 /* x^n modulo the polynomial, placed for a carry-less multiply of bit-reflected operands. */
 static long long power_of_x(unsigned n)
@@ -45,10 +46,17 @@ static __m128i fold_factors(unsigned bits) { return _mm_set_epi64x(power_of_x(bi
 
 static inline __m128i load128(const uint8_t *data) { return _mm_loadu_si128((const __m128i *)data); }
 
+MEDIUM static inline __m256i load256(const uint8_t *data) { return _mm256_loadu_si256((const __m256i *)data); }
+
 /* Moves `block` forward to where `next` is, without changing the CRC of the whole. */
 NARROW static inline __m128i fold(__m128i block, __m128i factors, __m128i next)
 {
     return _mm_clmulepi64_si128(block, factors, 0x00) ^ _mm_clmulepi64_si128(block, factors, 0x11) ^ next;
+}
+
+MEDIUM static inline __m256i fold_two(__m256i blocks, __m256i factors, __m256i next)
+{
+    return _mm256_clmulepi64_epi128(blocks, factors, 0x00) ^ _mm256_clmulepi64_epi128(blocks, factors, 0x11) ^ next;
 }
 
 WIDE static inline __m512i fold_four(__m512i blocks, __m512i factors, __m512i next)
@@ -89,6 +97,25 @@ NARROW static uint32_t by_narrow_folding(uint32_t state, const uint8_t *data, si
     return finish(join(a, b, c, d), data, length);
 }
 
+/* For 128 bytes or more. */
+MEDIUM static uint32_t by_medium_folding(uint32_t state, const uint8_t *data, size_t length)
+{
+    __m256i far = _mm256_broadcastsi128_si256(past_128_bytes), near = _mm256_broadcastsi128_si256(past_64_bytes);
+    __m256i a = load256(data) ^ _mm256_set_epi64x(0, 0, 0, state), b = load256(data + 32);
+    __m256i c = load256(data + 64), d = load256(data + 96);
+    for (data += 128, length -= 128; length >= 128; data += 128, length -= 128) {
+        a = fold_two(a, far, load256(data));
+        b = fold_two(b, far, load256(data + 32));
+        c = fold_two(c, far, load256(data + 64));
+        d = fold_two(d, far, load256(data + 96));
+    }
+    a = fold_two(a, near, c);
+    b = fold_two(b, near, d);
+    __m128i block = join(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1), _mm256_castsi256_si128(b),
+                         _mm256_extracti128_si256(b, 1));
+    return finish(block, data, length);
+}
+
 /* For 256 bytes or more. */
 WIDE static uint32_t by_wide_folding(uint32_t state, const uint8_t *data, size_t length)
 {
@@ -123,10 +150,12 @@ __attribute__((constructor)) static void prepare(void)
 #ifdef __x86_64__
     __builtin_cpu_init();
     has_narrow = __builtin_cpu_supports("pclmul");
-    has_wide = __builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx512f");
+    has_medium = __builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx2");
+    has_wide = has_medium && __builtin_cpu_supports("avx512f");
     past_4_bytes = fold_factors(32);
     past_16_bytes = fold_factors(128);
     past_64_bytes = fold_factors(512);
+    past_128_bytes = fold_factors(1024);
     past_256_bytes = fold_factors(2048);
 #endif
 }
@@ -136,6 +165,8 @@ uint32_t epic_crc32(uint32_t crc, const uint8_t *data, size_t length)
 #ifdef __x86_64__
     if (has_wide && length >= 256)
         return ~by_wide_folding(~crc, data, length);
+    if (has_medium && length >= 128)
+        return ~by_medium_folding(~crc, data, length);
     if (has_narrow && length >= 16)
         return ~by_narrow_folding(~crc, data, length);
 #endif
