@@ -1,6 +1,7 @@
 """What most tests need: small specs, the command line, and a way to ask for tools."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -38,6 +39,11 @@ def need_mininet():
 
 def compile_text(text, **choices):
     return Bundle.from_plan(plan_source(Source("test.epic", text), **choices))
+
+
+def example_on(chip, name):
+    """An example's text, with this chip wherever it names a Tofino, since a target leaves named kinds alone."""
+    return re.sub(r": tofino\b", f": {chip}", (EXAMPLES / f"{name}.epic").read_text())
 
 
 def epicc(*arguments, status=0, **options):

@@ -6,7 +6,6 @@ import subprocess
 import pytest
 from scapy.utils import RawPcapReader
 
-import epic
 from epic.emit.explanation import explain
 from epic.emit.tofino_p4 import Event
 from epic.errors import SourceError
@@ -15,7 +14,7 @@ from epic.lab import run as running
 from epic.lab.settings import Faults
 from epic.lab.switches import start_switches
 from tests.frames import has_valid_icrc
-from tests.support import EXAMPLES, ROUGH, compile_text, epicc, need, run_right
+from tests.support import EXAMPLES, ROUGH, compile_text, epicc, example_on, need, run_right
 
 TARGETS = pytest.mark.parametrize("target", ["tofino", "tofino2"])
 MODES = pytest.mark.parametrize(
@@ -59,7 +58,9 @@ def events(switch, event):
 @TARGETS
 @pytest.mark.parametrize("spec", ["allreduce", "pod", "six", "mixed"])
 def test_the_examples_are_right_under_faults(spec, target):
-    run_right(epic.compile(EXAMPLES / f"{spec}.epic", target=target), faults=Faults(0.01, 0.02, 0.02, seed=1))
+    bundle = compile_text(example_on(target, spec), target=target)
+    assert target in {switch.kind for switch in bundle.plan.fabric.switches}
+    run_right(bundle, faults=Faults(0.01, 0.02, 0.02, seed=1))
 
 
 def test_resends_do_not_swamp_the_recirculation_port():

@@ -15,7 +15,7 @@ from epic.errors import InputError
 from epic.ir import tofino
 from epic.lab.compilers import check_bundle
 from epic.lab.tofino import check_entries
-from tests.support import EXAMPLES, compile_text, epicc
+from tests.support import compile_text, epicc, example_on
 
 HASHED_HEADERS = 44
 # The bit of the IPv4 packet at which each field ends, and its width.
@@ -32,9 +32,10 @@ AETH_FIELDS = {"aeth.syndrome": (328, 8), "aeth.msn": (352, 24)}
 def test_the_examples_compile(spec, target, tmp_path):
     if spec == "mixed" and not shutil.which("p4c-bm2-ss"):
         pytest.skip("needs p4c-bm2-ss on PATH")
-    path = EXAMPLES / f"{spec}.epic"
+    path = tmp_path / f"{spec}.epic"
+    path.write_text(example_on(target, spec))
     assert [verdict.error for verdict in check_bundle(epic.compile(path, target=target)) if verdict.error] == []
-    done = epicc("compile", path, "--target", target, "--check", "--json", "-o", tmp_path)
+    done = epicc("compile", path, "--target", target, "--check", "--json", "-o", tmp_path / "bundle")
     (usage,) = (check["usage"] for check in json.loads(done.stdout)["checks"] if check["compiler"] == "p4c-barefoot")
     assert 0 < usage["stages"][0] <= usage["stages"][1]
     assert usage["stateful_alus"][0] == tofino.LANES_PER_LAP + {"tofino": 4, "tofino2": 9}[target]
