@@ -16,9 +16,9 @@ from typing import Any
 
 import grpc
 from google.protobuf import text_format
-from google.rpc import code_pb2
+from google.protobuf.message import DecodeError
+from google.rpc import code_pb2, status_pb2
 from p4.v1 import p4runtime_pb2, p4runtime_pb2_grpc
-from p4runtime_sh.p4runtime import P4RuntimeErrorFormatException, P4RuntimeErrorIterator
 
 from epic.errors import InputError, ToolError
 from epic.ir.entries import MulticastGroup, SwitchEntries, TableEntry, fitted
@@ -55,6 +55,24 @@ def _named(items: Iterable[Any], name: str) -> Any:
 def _bytes(number: int) -> bytes:
     """The canonical form: as short as can be, but not empty."""
     return number.to_bytes(max(1, (number.bit_length() + 7) // 8), "big")
+
+
+def _update_errors(failure: Any, updates: int) -> dict[int, Any]:
+    """By index, or none unless the failure reports on each update.
+
+    p4runtime-shell's iterator over these never gets past an update that succeeded.
+    """
+    if failure.code() != grpc.StatusCode.UNKNOWN:
+        return {}
+    packed = dict(failure.trailing_metadata() or ()).get("grpc-status-details-bin", b"")
+    errors = [p4runtime_pb2.Error() for _ in range(updates)]
+    try:
+        details = status_pb2.Status.FromString(packed).details
+        if len(details) != updates or not all(each.Unpack(error) for each, error in zip(details, errors, strict=True)):
+            return {}
+    except DecodeError:
+        return {}
+    return {index: error for index, error in enumerate(errors) if error.canonical_code != code_pb2.OK}
 
 
 def _refusal(action: str, item: TableEntry | MulticastGroup, error: Any) -> ToolError:
@@ -161,9 +179,7 @@ class P4RuntimeSwitch:
             try:
                 self._stub.Write(request, timeout=_CALL_SECONDS)
             except grpc.RpcError as failure:
-                errors = {}
-                with suppress(P4RuntimeErrorFormatException):
-                    errors = dict(P4RuntimeErrorIterator(failure)) if failure.code() == grpc.StatusCode.UNKNOWN else {}
+                errors = _update_errors(failure, len(request.updates))
                 if not errors:
                     raise
                 refused |= {start + index: error for index, error in errors.items()}
