@@ -36,6 +36,14 @@ def test_edited_frames_do_not_crash_the_core(tmp_path):
     assert done.returncode == 0, done.stderr[-4000:]
 
 
+def test_a_forged_scale_below_a_ranks_own_values_does_not_crash_the_core(tmp_path):
+    need(tools=["clang"])
+    edits = bytes.fromhex("01000a00010002bafbf5fffedffdb903464646464646462a")
+    (tmp_path / "edits").write_bytes(edits)
+    done = fuzz([frames.build("core"), f"-artifact_prefix={tmp_path}/", tmp_path / "edits"], 1)
+    assert done.returncode == 0, done.stderr[-4000:]
+
+
 def test_an_overflow_planted_behind_the_icrc_is_found(tmp_path):
     need(tools=["clang"])
     responder = shutil.copytree(native.CORE, tmp_path / "planted") / "softrc_responder.c"

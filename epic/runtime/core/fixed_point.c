@@ -81,9 +81,11 @@ EPIC_VECTORIZED static void encode_singles(uint8_t *restrict lanes, const uint8_
         float32_in_32.encode(lanes, elements, count, factor);
         return;
     }
+    /* The factor comes from the network. Only a false one takes a value past a lane, where the cast is undefined. */
+    uint32_t too_large = factor > 0x1p-97 ? bits_of((float)(0x1p31 / factor)) : FLOAT_INFINITY;
     for (size_t i = 0; i < count; i++) {
         uint32_t value = load32(elements + 4 * i);
-        value &= -(uint32_t)((value & FLOAT_MAGNITUDE) < FLOAT_INFINITY);
+        value &= -(uint32_t)((value & FLOAT_MAGNITUDE) < too_large);
         uint32_t scaled = bits_of(float_of(value) * (float)factor), whole = bits_of(0x1p23f);
         /* From 2^23 on floats are whole numbers, so adding that rounds the smaller ones. */
         float rounder = float_of((scaled & ~FLOAT_MAGNITUDE) | (whole & -(uint32_t)((scaled & FLOAT_MAGNITUDE) < whole)));
