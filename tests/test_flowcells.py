@@ -2,6 +2,7 @@
 
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -142,29 +143,34 @@ def cut_while_running(bundle, jobs):
     network = emulation.network
     port = f"eth{network.topology.port('leaf0', 'spine1').number}"
 
-    def cut_once_busy():
-        while True:
-            line = next(x for x in Path(f"/proc/{network.pid('leaf0')}/net/dev").read_text().splitlines() if port in x)
-            if (sent := int(line.split()[9])) > 1 << 20:
-                network.configure("leaf0", "ip", [f"link set {port} down"])
-                return seen.append(sent)
-            if done.wait(0.02):
-                return None
+    def bytes_sent():
+        lines = Path(f"/proc/{network.pid('leaf0')}/net/dev").read_text().splitlines()
+        return int(next(line for line in lines if f"{port}:" in line).split()[9])
 
-    seen, done = [], threading.Event()
-    threading.Thread(target=cut_once_busy, daemon=True).start()
-    outcomes = run_jobs(emulation, jobs)
-    done.set()
-    return outcomes[0], seen
+    def cut_once_busy():
+        while bytes_sent() < 1 << 20 and not done.wait(0.02):
+            pass
+        network.configure("leaf0", "ip", [f"link set {port} down"])
+        return bytes_sent()
+
+    done = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        cut = pool.submit(cut_once_busy)
+        try:
+            (outcome,) = run_jobs(emulation, jobs)
+        finally:
+            done.set()
+        return outcome, cut.result()
 
 
 def test_a_spine_link_is_cut_in_mininet():
     need_mininet()
-    bundle = Bundle.from_plan(crossing_ring("cells", "50Mbps", 1 << 20))
+    # Slow links, so that the transfer outlasts the start of `ip` on a busy machine.
+    bundle = Bundle.from_plan(crossing_ring("cells", "25Mbps", 1 << 20))
     jobs = make_jobs(bundle.plan, {}, 0)
     prepare(bundle, "mininet")
-    outcome, (sent,) = isolated(cut_while_running, bundle, jobs)
-    assert sent < 1.75 * (4 << 20) and outcome.retransmissions
+    outcome, sent = isolated(cut_while_running, bundle, jobs)
+    assert 1 << 20 <= sent < 1.75 * (4 << 20) and outcome.retransmissions
     assert (outcome.errors, count_wrong(bundle.plan, jobs[0], outcome.outputs)) == ({}, 0)
 
 
