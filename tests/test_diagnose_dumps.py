@@ -187,15 +187,23 @@ def test_nothing_to_read_is_bad_input(tmp_path):
 @pytest.mark.parametrize("calls_before", [0, 1])
 def test_pytorch_s_own_dumps(calls_before, tmp_path):
     need(modules=("torch",))
-    script = """import sys, datetime, contextlib, torch, torch.distributed as dist
+    script = """import contextlib, json, os, pathlib, sys, time, torch, torch.distributed as dist
 rank, home = int(sys.argv[1]), sys.argv[2]
 dist.init_process_group("gloo", f"file://{home}/.store", rank=rank, world_size=2)
-int(sys.argv[3]) and dist.all_reduce(torch.ones(4))
+c10d = torch._C._distributed_c10d
+if int(sys.argv[3]):
+    dist.all_reduce(torch.ones(4))
+    # Gloo's thread wakes the caller before it records the call as finished.
+    deadline = time.monotonic() + 60
+    while not json.loads(c10d._dump_fr_trace_json())["entries"][0]["retired"]:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 with contextlib.suppress(RuntimeError):
     rank or dist.all_reduce(torch.ones(4))
-c10d = torch._C._distributed_c10d
 dump = c10d._dump_fr_trace_json() if rank else c10d._dump_fr_trace(True, False, False)
-open(f"{home}/trace_{rank}", "wb").write(dump)"""
+pathlib.Path(home, f"trace_{rank}").write_bytes(dump)
+# PyTorch may abort if the interpreter shuts down under that thread.
+os._exit(0)"""
     environment = os.environ | {"TORCH_FR_BUFFER_SIZE": "100", "GLOO_SOCKET_IFNAME": "lo"}
     commands = ([sys.executable, "-c", script, str(rank), tmp_path, str(calls_before)] for rank in (0, 1))
     ranks = [subprocess.Popen(command, env=environment) for command in commands]
