@@ -37,6 +37,7 @@ collective total = allreduce(sum) of int32[1Mi] over all
 collective peak = reduce(max) of int32[1Mi] over all to 1
 collective copy = broadcast of int32[1Mi] over all from 0
 collective floats = allreduce(sum) of float32[1Mi] over all
+collective short = allreduce(sum) of float32[100] over all
 """
 ONE_SWITCH = "fabric one {\n switch top\n host node[4]\n link node[*] -- top\n}"
 TWO_SWITCHES = """fabric two {
@@ -118,6 +119,7 @@ LAYOUTS: dict[str, Callable[[], Bundle]] = {**TREES, **ON_HOSTS, **HYBRIDS}
 LAYOUTS |= {f"three {mode} switches": partial(tree, THREE_SWITCHES, mode) for mode in MODES}
 
 ALLREDUCE, REDUCE, BROADCAST, PAIR, FLOATS = ("total",), ("peak",), ("copy",), ("peak", "copy"), ("floats",)
+SHORT_FLOATS = ("short",)
 ONE_OF_EACH, ONE_LOSS = Budget(1, 1, 1, 0, 3), Budget(1, 0, 0, 0, 1)
 ANY_ONE, ANY_TWO, ALL_FOUR = (Budget(faults=faults) for faults in (1, 2, 4))
 
@@ -146,6 +148,7 @@ def rows() -> Iterator[Row]:
     yield Row("three translated switches", ALLREDUCE, Size(4, 1), ANY_TWO)
     for layout in TREES:
         yield Row(layout, FLOATS, Size(2, 2), ANY_ONE)
+        yield Row(layout, SHORT_FLOATS, Size(2, 2), ANY_ONE)
         yield Row(layout, PAIR, Size(3, 1), ANY_TWO)
     for layout in HYBRIDS:
         yield Row(layout, ALLREDUCE, Size(3, 1, 2), ANY_TWO)

@@ -1,4 +1,4 @@
-"""Fixed-point sums against exact rational arithmetic, and the oracle against planted faults."""
+"""Long fixed-point sums against exact rational arithmetic, and the oracle against planted faults."""
 
 from fractions import Fraction
 
@@ -18,8 +18,10 @@ def spec(ranks, dtype="float32", operator="sum"):
 
 
 def add(rows):
+    """In a long call, so that blocks share a scale."""
     rows = np.float32(rows)
-    return run_right(spec(len(rows)), {"c": rows}, faults=ROUGH)["c"].outputs[0]
+    padded = np.pad(rows, ((0, 0), (0, 1024)))
+    return run_right(spec(len(rows)), {"c": padded}, faults=ROUGH)["c"].outputs[0, : rows.shape[1]]
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 7, 8])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from epic.ir import memory
-from epic.ir.capabilities import CAPABILITIES
+from epic.ir.capabilities import CAPABILITIES, short_sum_bound
 from epic.ir.fabric import Switch
 from epic.ir.plan import Alternative, Choice, CollectivePlan, GroupPlan, Plan, Traffic, Tree
 from epic.ir.printer import format_signature
@@ -97,7 +97,7 @@ def _explain(plan: Plan, topology: Topology, collective: CollectivePlan) -> Expl
         choice.algorithm,
         _METHODS[choice.algorithm],
         collective.predicted_seconds,
-        *_precision(collective, choice, len(group.hosts)),
+        *_precision(collective, choice, len(group.hosts), length),
         collective.choices,
         switches,
         collective.alternatives,
@@ -141,10 +141,15 @@ def _why_not_in_switches(plan: Plan, collective: CollectivePlan) -> str:
     return f"the hosts are faster: the best use of switches takes {format_duration(best.seconds)}"
 
 
-def _precision(collective: CollectivePlan, choice: Choice, ranks: int) -> tuple[float | None, str]:
+def _precision(collective: CollectivePlan, choice: Choice, ranks: int, length: int) -> tuple[float | None, str]:
     spec = collective.spec
     if not spec.rounds_floats:
         return None, "exact"
+    if choice.lane_bits and spec.is_short(length):
+        bound, how = short_sum_bound(spec.dtype, ranks), "fixed point with a scale for each element"
+        if choice.algorithm.is_hybrid:
+            bound, how = bound + ranks**2 * 2.0**-24, f"{how} in racks, then float32 in a fixed order"
+        return bound, f"{how}: within {bound:.2g} of each sum's largest term, plus half an ulp"
     if choice.lane_bits and not choice.algorithm.is_hybrid:
         bound, how = choice.error_bound, f"{choice.lane_bits}-bit fixed point"
     else:

@@ -7,7 +7,7 @@ from enum import Enum
 
 from epic.ir import tofino, wire
 from epic.ir.program import Collective
-from epic.ir.types import Mode, Operator, SwitchKind
+from epic.ir.types import DType, Mode, Operator, SwitchKind
 
 
 class Operation(Enum):
@@ -67,3 +67,16 @@ def native_operation(spec: Collective) -> Operation:
 def native_lane_bits(spec: Collective) -> int:
     """What an element takes on the wire, unless it is in fixed point."""
     return max(32, spec.dtype.bits) if native_operation(spec) is Operation.FLOAT else spec.dtype.bits
+
+
+def element_bits(spec: Collective, length: int, lane_bits: int) -> int:
+    """What an element takes in a tree's data steps. In a short sum in fixed point, that is a 32-bit lane a digit."""
+    if lane_bits and spec.is_short(length):
+        return 64 if spec.dtype is DType.FLOAT32 else 32
+    return lane_bits or native_lane_bits(spec)
+
+
+def short_sum_bound(dtype: DType, ranks: int) -> float:
+    """The error of a short sum in fixed point before its one rounding, as a fraction of its largest term."""
+    digits = 2 if dtype is DType.FLOAT32 else 1
+    return ranks * 2.0 ** -min(digits * (31 - ranks.bit_length()), 51)

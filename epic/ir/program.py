@@ -14,6 +14,8 @@ MAX_GROUPS = 1000
 MAX_LENGTH = 1 << 40
 NOMINAL_LENGTH = 100_003  # A prime, so that it fills no packet evenly.
 DEFAULT_TOLERANCE = 1e-4
+SHORT_CALL_BYTES = 4096
+"""Up to here, fixed point gives each element a scale of its own."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,9 @@ class Collective:
             return self.length
         part = -(-NOMINAL_LENGTH // ranks)
         return {Kind.REDUCE_SCATTER: part * ranks, Kind.ALLGATHER: part}.get(self.kind, NOMINAL_LENGTH)
+
+    def is_short(self, length: int) -> bool:
+        return length * self.dtype.size <= SHORT_CALL_BYTES
 
     @property
     def rounds_floats(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from epic.ir.capabilities import short_sum_bound
 from epic.ir.plan import Plan
 from epic.ir.types import DType, Kind, Operator
 from epic.lab.floats import from_real, to_real
@@ -75,7 +76,7 @@ def _wrong_in_row(plan: Plan, job: Job, inputs: Array, found: Array) -> int:
 
 def _block_length(plan: Plan, job: Job) -> int:
     """How many elements share an exponent."""
-    trees = plan.group(job.spec.group).trees if job.choice.lane_bits else ()
+    trees = plan.group(job.spec.group).trees if job.choice.lane_bits and not job.scales_each_element else ()
     return math.lcm(*(tree.payload * 8 // job.choice.lane_bits for tree in trees))
 
 
@@ -107,7 +108,8 @@ def _slack(job: Job, block: int, values: Array) -> Array:
     """How far each element may be from the exact result, before the final rounding."""
     magnitudes, accumulator, length = _magnitudes(values), _accumulator(job), values.shape[1]
     in_block = np.maximum.reduceat(magnitudes.max(axis=0), np.arange(0, length, block))
-    slack: Array = job.choice.error_bound * np.repeat(in_block, block)[:length]
+    bound = short_sum_bound(job.spec.dtype, len(values)) if job.scales_each_element else job.choice.error_bound
+    slack: Array = bound * np.repeat(in_block, block)[:length]
     if accumulator is None:
         return slack
     roundings = len(values) * accumulator.eps / 2

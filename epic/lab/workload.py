@@ -6,7 +6,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tokenize import TokenError
 
@@ -21,6 +21,8 @@ from epic.ir.units import format_size
 from epic.lab.floats import from_real
 from epic.runtime.arrays import Array, numpy_type
 
+_SCALE_AS_LONG = 256  # As in runtime/core/call.h.
+
 
 @dataclass(frozen=True)
 class Job:
@@ -28,6 +30,8 @@ class Job:
 
     collective: CollectivePlan
     inputs: Array
+    stands_for_long: bool = False
+    """The model checker's calls are all short. This has one scaled by blocks all the same."""
 
     @property
     def spec(self) -> Collective:
@@ -39,7 +43,12 @@ class Job:
 
     @property
     def call(self) -> Call:
-        return call_for(self.collective, self.inputs.shape[1])
+        call = call_for(self.collective, self.inputs.shape[1])
+        return replace(call, lane_bits=call.lane_bits | _SCALE_AS_LONG) if self.stands_for_long else call
+
+    @property
+    def scales_each_element(self) -> bool:
+        return bool(self.choice.lane_bits) and self.spec.is_short(self.inputs.shape[1]) and not self.stands_for_long
 
     @property
     def output_shape(self) -> tuple[int, int]:

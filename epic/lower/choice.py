@@ -10,7 +10,7 @@ from epic.ir import memory
 from epic.ir.capabilities import native_lane_bits
 from epic.ir.memory import Footprint
 from epic.ir.plan import Alternative, Choice, CollectivePlan, GroupPlan, Plan
-from epic.ir.program import MAX_LENGTH, Collective, Group
+from epic.ir.program import MAX_LENGTH, SHORT_CALL_BYTES, Collective, Group
 from epic.ir.types import Algorithm, Kind, Mode
 from epic.lower.context import Context
 from epic.lower.cost import CostModel
@@ -143,7 +143,10 @@ class GroupChooser:
     def _by_length(self, spec: Collective, options: list[_Option]) -> Iterator[Choice]:
         """Compares at each power of two, and finds by bisection where the winner changes."""
         low, winner = 0, self._best(spec, options, 0)
-        for length in (1 << bits for bits in range(MAX_LENGTH.bit_length())):
+        lengths = {1 << bits for bits in range(MAX_LENGTH.bit_length())}
+        if any(option.choice.lane_bits for option in options):
+            lengths.add(SHORT_CALL_BYTES // spec.dtype.size + 1)  # Fixed point gets cheaper here.
+        for length in sorted(lengths):
             best, high = self._best(spec, options, length), length
             if best is not winner:
                 while high - low > 1:

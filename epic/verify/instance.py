@@ -10,8 +10,9 @@ from epic.emit.bundle import Bundle
 from epic.emit.entries import switch_entries
 from epic.errors import InputError
 from epic.ir import wire
-from epic.ir.capabilities import native_lane_bits
+from epic.ir.capabilities import element_bits
 from epic.ir.plan import Circle, CollectivePlan, GroupPlan, Plan, Tree
+from epic.ir.program import MAX_LENGTH
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm, Kind
 from epic.lab.workload import Job, random_inputs
@@ -108,10 +109,12 @@ def _job(plan: Plan, group: GroupPlan, case: Case, index: int) -> Job:
     spec, ranks = planned.spec, len(group.hosts)
     on_hosts = algorithm in (Algorithm.RING, Algorithm.DOUBLING)
     payload = group.everyone.payload if on_hosts else min(tree.payload for tree in group.trees)
-    lanes = max(1, 8 * payload // (choice.lane_bits or native_lane_bits(spec)))
+    real_length = MAX_LENGTH if spec.length is None else spec.length
+    lanes = max(1, 8 * payload // element_bits(spec, real_length, choice.lane_bits))
     packets = -(-case.packets // ranks) if spec.kind in (Kind.REDUCE_SCATTER, Kind.ALLGATHER) else case.packets
     length = packets * lanes - (lanes > 1)  # The last packet is not full.
     length *= {Kind.REDUCE_SCATTER: ranks, Kind.BARRIER: 0}.get(spec.kind, 1)
     root = plan.group(case.group).hosts[spec.root]
     spec = replace(spec, length=length, root=group.hosts.index(root) if root in group.hosts else spec.root % ranks)
-    return Job(CollectivePlan(spec, (choice,)), random_inputs(spec, (ranks, length), index))
+    stands_for_long = bool(choice.lane_bits) and not spec.is_short(real_length)
+    return Job(CollectivePlan(spec, (choice,)), random_inputs(spec, (ranks, length), index), stands_for_long)

@@ -11,7 +11,7 @@ from epic.cluster.trace.network import Network
 from epic.cluster.trace.p4 import P4Network
 from epic.errors import InputError, suggest
 from epic.ir import wire
-from epic.ir.capabilities import native_lane_bits
+from epic.ir.capabilities import element_bits, native_lane_bits
 from epic.ir.plan import Circle, CollectivePlan, GroupPlan, Plan, Tree
 from epic.ir.program import Collective
 from epic.ir.topology import Topology
@@ -86,7 +86,7 @@ def _streams(group: GroupPlan, collective: CollectivePlan) -> Iterator[_Stream]:
     choice = collective.choice(length)
     elements = length * ranks if spec.kind is Kind.ALLGATHER else length
     for tree in group.trees if choice.algorithm.uses_switches else ():
-        size = elements * (choice.lane_bits or native_lane_bits(spec)) / 8
+        size = elements * element_bits(spec, length, choice.lane_bits) / 8
         if choice.algorithm.is_hybrid:
             yield from _tree(tree, Kind.REDUCE, size, tree.hosts[0])
             yield from _tree(tree, Kind.BROADCAST, elements * spec.dtype.size, tree.hosts[0])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from epic.ir import wire
-from epic.ir.capabilities import native_lane_bits
+from epic.ir.capabilities import element_bits
 from epic.ir.plan import Tree
 from epic.ir.program import Collective
 from epic.ir.timing import TreeTiming
@@ -11,7 +11,7 @@ from epic.ir.topology import Topology
 from epic.ir.types import Kind, Mode
 from epic.lower.cost.loss import any_loss, end_to_end_overhead, path_loss, per_hop_overhead
 
-_SCALE_BYTES_PER_BLOCK, _SCALE_BYTES_PER_STEP = 8, 512
+_SCALE_BYTES_PER_ELEMENT, _SCALE_BYTES_PER_BLOCK, _SCALE_BYTES_PER_STEP = 4, 8, 512
 _ACKS_PER_WINDOW = 4
 
 
@@ -29,7 +29,7 @@ class TreeCost:
         payload, window = self._tree.payload, self._tree.window
         segments = self._ranks if spec.kind in (Kind.REDUCE_SCATTER, Kind.ALLGATHER) else 1
         elements = length // segments if spec.kind is Kind.REDUCE_SCATTER else length
-        size = elements * (lane_bits or native_lane_bits(spec)) // 8
+        size = elements * element_bits(spec, length, lane_bits) // 8
         if not size:
             return self._round_trip(0) + self._timeout
         full, rest = divmod(size, payload)
@@ -38,7 +38,10 @@ class TreeCost:
         first = payload if full else wire.step_size(rest)
         start = self._round_trip(first)
         if lane_bits:
-            scales, per_step = blocks * _SCALE_BYTES_PER_BLOCK, min(payload, _SCALE_BYTES_PER_STEP)
+            if spec.is_short(length):
+                scales, per_step = length * _SCALE_BYTES_PER_ELEMENT, payload
+            else:
+                scales, per_step = blocks * _SCALE_BYTES_PER_BLOCK, min(payload, _SCALE_BYTES_PER_STEP)
             start += self._round_trip(wire.step_size(min(scales, per_step))) + self._timeout
             steps, data = steps + (scales - 1) // per_step, data + max(0, scales - per_step)
         on_links = (data - first + (steps - 1) * (wire.packet_bytes(0) + self._ack_bytes)) * self._per_byte

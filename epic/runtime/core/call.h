@@ -29,6 +29,11 @@ static inline bool epic_adds_floats(const epic_call *call)
     return epic_reduces(call->kind) && epic_is_float(call->type) && call->op <= EPIC_AVG;
 }
 
+/* The model checker adds this to `lane_bits`, to have its calls, which are all short, scaled as long ones are. */
+#define EPIC_SCALE_AS_LONG 256u
+
+static inline uint32_t epic_lane_bits(const epic_call *call) { return call->lane_bits & ~EPIC_SCALE_AS_LONG; }
+
 /* Clears the fields that the call's kind ignores, so that calls which mean the same are equal. */
 epic_call epic_normalize(const epic_call *call);
 

@@ -2,10 +2,8 @@
 
 #include <math.h>
 
+#include "call.h"
 #include "floats.h"
-
-/* Adding this leaves the nearest integer in the low bits of a double. */
-#define ROUNDER 0x1.8p52
 
 #define DEFINE_SCAN(format, bits)                                                                            \
     EPIC_VECTORIZED static block_scale scan_##format(const uint8_t *elements, size_t count)                  \
@@ -27,7 +25,7 @@
         for (size_t i = 0; i < count; i++) {                                                                 \
             uint32_t value = widen_##format(load##bits(elements + i * (bits / 8)));                          \
             value &= -(uint32_t)((value & FLOAT_MAGNITUDE) < FLOAT_INFINITY);                                \
-            uint64_t rounded = bits_of_double((double)float_of(value) * factor + ROUNDER);                   \
+            uint32_t rounded = nearest_lane((double)float_of(value) * factor);                               \
             store_be##lane(lanes + i * (lane / 8), (uint##lane##_t)rounded);                                 \
         }                                                                                                    \
     }                                                                                                        \
@@ -109,8 +107,9 @@ static const fixed_point singles = {scan_float32, encode_singles, decode_singles
 
 const fixed_point *fixed_point_for(const epic_call *call, uint32_t ranks)
 {
-    bool wide = call->lane_bits == 32;
-    if ((!wide && call->lane_bits != 16) || ranks >> call->lane_bits / 2)
+    uint32_t lane_bits = epic_lane_bits(call);
+    bool wide = lane_bits == 32;
+    if ((!wide && lane_bits != 16) || ranks >> lane_bits / 2)
         return NULL;
     switch (call->type) {
     case EPIC_FLOAT32:
@@ -130,5 +129,5 @@ double fixed_point_factor(block_scale scale, uint32_t lane_bits, uint32_t ranks)
     uint32_t biased = scale.largest >> 23 & 0xFF;
     int exponent = biased ? (int)biased - 126 : 32 - __builtin_clz(scale.largest | 1) - 149;
     int headroom = 32 - __builtin_clz(ranks);
-    return double_of((uint64_t)(1023 + (int)lane_bits - 1 - headroom - exponent) << 52);
+    return power_of_two((int)lane_bits - 1 - headroom - exponent);
 }

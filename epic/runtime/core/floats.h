@@ -23,6 +23,10 @@ static inline double double_of(uint64_t bits)
 
 static inline uint32_t bits_of(float value) { return load32(&value); }
 static inline uint64_t bits_of_double(double value) { return load64(&value); }
+static inline double power_of_two(int exponent) { return double_of((uint64_t)(1023 + exponent) << 52); }
+
+/* The nearest integer, in two's complement. The addition leaves it in the low bits of a double. */
+static inline uint32_t nearest_lane(double value) { return (uint32_t)bits_of_double(value + 0x1.8p52); }
 
 /* Each widen_ gives the bits of the same value as a float32, or wider if it is already. */
 static inline uint64_t widen_float64(uint64_t bits) { return bits; }

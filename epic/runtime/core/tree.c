@@ -26,9 +26,10 @@ void tree_layout(epic_tree *tree, epic_arena *arena, const epic_group *group, ui
     tree->scale_capacity = 2 * (tree->window + 1) + SCALE_LANES_PER_STEP;
     channel_layout(&tree->channel, arena, &spec, NULL);
     tree->immediates = epic_take(arena, spec.send_depth, sizeof *tree->immediates);
-    tree->infinities = epic_take(arena, 1, tree->payload);
+    tree->prelude = epic_take(arena, 1, tree->payload);
     tree->pending = epic_take(arena, tree->window, sizeof *tree->pending);
     tree->scales = epic_take(arena, tree->scale_capacity, sizeof *tree->scales);
+    tree->exponents = epic_take(arena, SHORT_CALL_MAX_ELEMENTS, 1);
 }
 
 const char *tree_refusal(const epic_tree *tree, const epic_call *call)
@@ -52,9 +53,10 @@ void tree_start(epic_tree *tree, const epic_task *task)
     schedule->check = task->check;
     schedule->format = lanes_format(&schedule->call, tree->ranks);
     if (call->lane_bits) {
-        schedule->fixed = fixed_point_for(call, tree->ranks);
+        schedule->precise = element_codec_for(call);
+        schedule->fixed = schedule->precise ? NULL : fixed_point_for(call, tree->ranks);
         schedule->format.operation = LANES_ADD;
-        schedule->format.lane_log = call->lane_bits == 32 ? 2 : 1;
+        schedule->format.lane_log = schedule->precise || epic_lane_bits(call) == 32 ? 2 : 1;
     }
     schedule->segment_length = schedule->call.count / (call->kind == EPIC_REDUCE_SCATTER ? tree->ranks : 1);
     schedule->blocks_per_segment = divide_up(schedule->segment_length, tree->payload >> schedule->format.lane_log);
@@ -64,6 +66,7 @@ void tree_start(epic_tree *tree, const epic_task *task)
         /* An empty call still takes one step, in which ranks meet and can be seen to disagree. */
         schedule->blocks = schedule->blocks_per_segment = 1;
         schedule->fixed = NULL;
+        schedule->precise = NULL;
     }
 }
 
@@ -71,6 +74,7 @@ void tree_start(epic_tree *tree, const epic_task *task)
 typedef struct block {
     const uint8_t *input;
     uint8_t *output;
+    uint64_t first; /* Its place among the elements of all segments. */
     uint32_t count;
     bool rooted;
     uint32_t receiver;
@@ -84,10 +88,11 @@ static block locate_block(const epic_tree *tree, uint64_t number)
     uint64_t lanes = tree->payload >> schedule->format.lane_log;
     uint32_t segment = (uint32_t)(number / schedule->blocks_per_segment);
     uint64_t first = number % schedule->blocks_per_segment * lanes;
-    uint64_t in_segment = first << size_log, in_whole = (segment * schedule->segment_length + first) << size_log;
     uint32_t owner = epic_has_root(kind) ? schedule->call.root : segment;
 
-    block found = {.count = (uint32_t)smaller(lanes, schedule->segment_length - first)};
+    block found = {.first = segment * schedule->segment_length + first,
+                   .count = (uint32_t)smaller(lanes, schedule->segment_length - first)};
+    uint64_t in_segment = first << size_log, in_whole = found.first << size_log;
     found.rooted = kind == EPIC_REDUCE || kind == EPIC_REDUCE_SCATTER;
     found.receiver = found.rooted ? tree->group->members[owner].position : 0;
     if (found.count && (epic_reduces(kind) || owner == tree->rank))
@@ -114,18 +119,38 @@ static pending_step *send_step(epic_tree *tree, step_header header, uint32_t byt
     return pending;
 }
 
-static void send_scales(epic_tree *tree)
+/* How many lanes of scales the call's first blocks need. */
+static uint64_t scale_lanes(const epic_tree *tree, uint64_t blocks)
 {
-    tree_schedule *schedule = &tree->schedule;
-    uint64_t first = schedule->scales_sent;
-    uint32_t lanes = (uint32_t)smaller(smaller(SCALE_LANES_PER_STEP, tree->payload / 4), 2 * schedule->blocks - first);
+    if (!tree->schedule.precise)
+        return tree->schedule.fixed ? 2 * blocks : 0;
+    block last = locate_block(tree, blocks - 1);
+    return last.first + last.count;
+}
+
+static void write_block_scales(const epic_tree *tree, uint8_t *room, uint64_t first, uint32_t lanes)
+{
     block_scale scale = {0};
     for (uint64_t lane = first; lane < first + lanes; lane++) {
         if (lane == first || lane % 2 == 0) {
             block scanned = locate_block(tree, lane / 2);
-            scale = schedule->fixed->scan(scanned.input, scanned.count);
+            scale = tree->schedule.fixed->scan(scanned.input, scanned.count);
         }
-        store_be32(channel_room(&tree->channel) + 4 * (lane - first), lane % 2 ? scale.non_finite : scale.largest);
+        store_be32(room + 4 * (lane - first), lane % 2 ? scale.non_finite : scale.largest);
+    }
+}
+
+static void send_scales(epic_tree *tree)
+{
+    tree_schedule *schedule = &tree->schedule;
+    uint8_t *room = channel_room(&tree->channel);
+    uint64_t first = schedule->scales_sent;
+    uint32_t lanes = (uint32_t)smaller(tree->payload / 4, scale_lanes(tree, schedule->blocks) - first);
+    if (schedule->precise) {
+        schedule->precise->write_exponents(room, schedule->input + (first << epic_size_log(schedule->call.type)), lanes);
+    } else {
+        lanes = (uint32_t)smaller(lanes, SCALE_LANES_PER_STEP);
+        write_block_scales(tree, room, first, lanes);
     }
     schedule->scales_sent += lanes;
     step_header header = {.operation = LANES_MAX, .lane_log = 2, .check = schedule->check};
@@ -147,6 +172,25 @@ static void prefetch_following(const epic_tree *tree, const uint8_t *elements, u
         prefetch((uintptr_t)elements + bytes, bytes);
 }
 
+/* Then a step holds a block's high digits and after them its low ones. Otherwise those are its prelude. */
+static bool packs_both_digits(const epic_tree *tree, uint32_t count)
+{
+    return tree->schedule.precise && tree->schedule.precise->has_low_digit && 8 * count <= tree->payload;
+}
+
+/* Returns the bytes that it has filled. */
+static uint32_t write_digits(epic_tree *tree, const block *next, bool is_prelude)
+{
+    const element_codec *codec = tree->schedule.precise;
+    const uint8_t *exponents = tree->exponents + next->first;
+    uint8_t *room = channel_room(&tree->channel);
+    codec->write_digits(room, next->input, exponents, next->count, tree->ranks, is_prelude);
+    if (!packs_both_digits(tree, next->count))
+        return 4 * next->count;
+    codec->write_digits(room + 4 * next->count, next->input, exponents, next->count, tree->ranks, true);
+    return 8 * next->count;
+}
+
 static void send_block(epic_tree *tree)
 {
     tree_schedule *schedule = &tree->schedule;
@@ -158,26 +202,31 @@ static void send_block(epic_tree *tree)
     step_header header = {.operation = schedule->format.operation, .rooted = next.rooted, .receiver = next.receiver,
                           .lane_log = epic_reduces(schedule->call.kind) ? schedule->format.lane_log : 2,
                           .check = schedule->check};
+    uint8_t *room = channel_room(&tree->channel);
+    uint32_t bytes = next.count << schedule->format.lane_log;
     prefetch_following(tree, next.input, next.count);
-    prefetch((uintptr_t)channel_room(&tree->channel) + tree->payload, next.count << schedule->format.lane_log);
-    double factor = 0;
-    /* Infinities go first: in place, the block's result overwrites the input that they are read from. */
-    schedule->infinities_sent = scale.non_finite && !schedule->infinities_sent;
-    if (schedule->infinities_sent) {
-        schedule->fixed->count_infinities(channel_room(&tree->channel), next.input, next.count);
-    } else {
+    prefetch((uintptr_t)room + tree->payload, bytes);
+    /* The prelude goes first: in place, the block's result overwrites the input that it is read from. */
+    bool has_prelude = schedule->precise ? schedule->precise->has_low_digit && !packs_both_digits(tree, next.count) : scale.non_finite;
+    bool is_prelude = schedule->prelude_sent = has_prelude && !schedule->prelude_sent;
+    if (!is_prelude)
         header.last = ++schedule->next_block == schedule->blocks;
-        if (schedule->fixed) {
-            factor = fixed_point_factor(scale, schedule->call.lane_bits, tree->ranks);
-            schedule->fixed->encode(channel_room(&tree->channel), next.input, next.count, factor);
-        } else if (next.input) {
-            lanes_encode(&schedule->format, channel_room(&tree->channel), next.input, next.count);
-        }
+    double factor = 0;
+    if (schedule->precise) {
+        bytes = write_digits(tree, &next, is_prelude);
+    } else if (is_prelude) {
+        schedule->fixed->count_infinities(room, next.input, next.count);
+    } else if (schedule->fixed) {
+        factor = fixed_point_factor(scale, epic_lane_bits(&schedule->call), tree->ranks);
+        schedule->fixed->encode(room, next.input, next.count, factor);
+    } else if (next.input) {
+        lanes_encode(&schedule->format, room, next.input, next.count);
     }
-    pending_step *pending = send_step(tree, header, next.count << schedule->format.lane_log, next.input);
-    pending->role = schedule->infinities_sent ? STEP_INFINITIES : STEP_DATA;
+    pending_step *pending = send_step(tree, header, bytes, next.input);
+    pending->role = is_prelude ? STEP_PRELUDE : STEP_DATA;
     pending->count = next.output ? next.count : 0;
-    pending->non_finite = scale.non_finite;
+    pending->has_prelude = has_prelude;
+    pending->first = schedule->precise ? (uint32_t)next.first : 0;
     pending->factor = factor;
     pending->output = next.output;
 }
@@ -186,15 +235,22 @@ static void use_result(epic_tree *tree, const pending_step *step, const uint8_t 
 {
     tree_schedule *schedule = &tree->schedule;
     prefetch_following(tree, step->output, step->count);
-    if (step->role == STEP_SCALES) {
+    if (step->role == STEP_SCALES && schedule->precise) {
+        for (uint32_t i = 0; i < step->count; i++)
+            tree->exponents[schedule->scales_known++] = (uint8_t)load_be32(lanes + 4 * i);
+    } else if (step->role == STEP_SCALES) {
         for (uint32_t i = 0; i < step->count; i++)
             tree->scales[schedule->scales_known++ % tree->scale_capacity] = load_be32(lanes + 4 * i);
-    } else if (step->role == STEP_INFINITIES) {
-        memcpy(tree->infinities, lanes, step->count << schedule->format.lane_log);
+    } else if (step->role == STEP_PRELUDE) {
+        memcpy(tree->prelude, lanes, step->count << schedule->format.lane_log);
+    } else if (schedule->precise) {
+        const uint8_t *low = step->has_prelude ? tree->prelude : lanes + 4 * step->count;
+        schedule->precise->read_sums(step->output, lanes, low, tree->exponents + step->first, step->count, tree->ranks,
+                                     schedule->format.divisor);
     } else if (schedule->fixed) {
         schedule->fixed->decode(step->output, lanes, step->count, step->factor, schedule->format.divisor);
-        if (step->non_finite)
-            schedule->fixed->restore_infinities(step->output, tree->infinities, step->count);
+        if (step->has_prelude)
+            schedule->fixed->restore_infinities(step->output, tree->prelude, step->count);
     } else {
         lanes_decode(&schedule->format, step->output, lanes, step->count);
     }
@@ -206,6 +262,8 @@ bool tree_take_result(epic_tree *tree, const channel_message *result)
 {
     pending_step *step = &tree->pending[tree->channel.released % tree->window];
     uint32_t needed = step->count << (step->role == STEP_SCALES ? 2 : tree->schedule.format.lane_log);
+    if (step->role == STEP_DATA && packs_both_digits(tree, step->count))
+        needed *= 2;
     if (!unanswered(tree) || result->immediate != step->immediate || result->length < needed)
         return false;
     if (step->count)
@@ -239,9 +297,9 @@ task_state tree_advance(epic_tree *tree)
     while (schedule->next_block < schedule->blocks && unanswered(tree) < tree->window && channel_room(&tree->channel)) {
         /* Scales run a window ahead of their blocks. The order depends on counts alone, so all ranks share it. */
         uint64_t scaled_blocks = smaller(schedule->blocks, schedule->next_block + tree->window + 1);
-        if (schedule->fixed && schedule->scales_sent < 2 * scaled_blocks)
+        if (schedule->scales_sent < scale_lanes(tree, scaled_blocks))
             send_scales(tree);
-        else if (schedule->fixed && schedule->scales_known < 2 * (schedule->next_block + 1))
+        else if (schedule->scales_known < scale_lanes(tree, schedule->next_block + 1))
             break;
         else
             send_block(tree);

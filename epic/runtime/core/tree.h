@@ -3,18 +3,21 @@
 #define EPIC_TREE_H
 
 #include "channel.h"
+#include "element_scales.h"
 #include "fixed_point.h"
 #include "lanes.h"
 #include "task.h"
 
-typedef enum { STEP_DATA, STEP_SCALES, STEP_INFINITIES } step_role;
+/* A prelude is what a block's own step has no room for: counts of its infinities, or its low digits. */
+typedef enum { STEP_DATA, STEP_SCALES, STEP_PRELUDE } step_role;
 
 /* What to do with a step's result when it comes. */
 typedef struct pending_step {
     uint32_t immediate;
     step_role role;
     uint32_t count;  /* Lanes that matter; 0 if this rank needs none of them. */
-    bool non_finite; /* The step before carried this block's infinities. */
+    bool has_prelude;
+    uint32_t first; /* In a short float sum, the place of its first element in the input. */
     double factor;
     uint8_t *output;
 } pending_step;
@@ -24,13 +27,14 @@ typedef struct tree_schedule {
     epic_call call;
     const uint8_t *input;
     uint8_t *output;
-    const fixed_point *fixed;
+    const fixed_point *fixed;     /* For a long float sum. */
+    const element_codec *precise; /* For a short one. */
     lane_format format;
     uint32_t check;
     uint64_t segment_length, blocks_per_segment, blocks;
     uint64_t next_block;
-    bool infinities_sent;
-    uint64_t scales_sent, scales_known; /* In lanes, two to a block. */
+    bool prelude_sent;
+    uint64_t scales_sent, scales_known; /* In lanes: two to a block, or one to an element. */
 } tree_schedule;
 
 typedef struct epic_tree {
@@ -41,9 +45,10 @@ typedef struct epic_tree {
     epic_channel channel;
     bool is_cut_off;      /* From its switch. The channel then only counts steps and holds the latest. */
     uint32_t *immediates; /* Of the steps in the channel's send buffers. */
-    uint8_t *infinities;
+    uint8_t *prelude;
     pending_step *pending;
     uint32_t *scales, scale_capacity;
+    uint8_t *exponents;
     tree_schedule schedule;
 } epic_tree;
 

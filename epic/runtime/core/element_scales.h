@@ -1,0 +1,26 @@
+/* Short float sums as integer sums, with a scale for each element. See "Floats" in docs/protocol.md. */
+#ifndef EPIC_ELEMENT_SCALES_H
+#define EPIC_ELEMENT_SCALES_H
+
+#include <stdbool.h>
+
+#include "epic.h"
+
+#define SHORT_CALL_BYTES 4096
+#define SHORT_CALL_MAX_ELEMENTS (SHORT_CALL_BYTES / 2)
+
+/* An element is a high digit in a 32-bit lane, and in float32 also a low digit in another. Its scale is an
+ * exponent, of which the ranks take the maximum before they send the digits. */
+typedef struct element_codec {
+    bool has_low_digit;
+    void (*write_exponents)(uint8_t *restrict lanes, const uint8_t *restrict elements, size_t count);
+    void (*write_digits)(uint8_t *restrict lanes, const uint8_t *restrict elements, const uint8_t *restrict exponents,
+                         size_t count, uint32_t ranks, bool low);
+    void (*read_sums)(uint8_t *restrict elements, const uint8_t *high, const uint8_t *low, const uint8_t *restrict exponents,
+                      size_t count, uint32_t ranks, double divisor);
+} element_codec;
+
+/* Null unless the call is a short sum in fixed point. */
+const element_codec *element_codec_for(const epic_call *call);
+
+#endif
