@@ -105,7 +105,7 @@ def is_held(path: Path) -> bool:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         finally:
             os.close(descriptor)
-    except OSError as error:
+    except OSError as error:  # A file that has gone is held by nobody.
         return isinstance(error, BlockingIOError)
     return False
 

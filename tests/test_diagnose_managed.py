@@ -8,8 +8,8 @@ import pytest
 
 import epic
 from epic.cluster.diagnose.evidence import Thresholds, diagnose, read_evidence
+from tests.managed import ROOM_FOR_TWO, add_rightly, job, on_ranks, service
 from tests.support import ROOT, epicc
-from tests.test_manager import ROOM_FOR_TWO, add_rightly, job, on_ranks, service
 from tests.test_migration import start  # noqa: F401
 
 

@@ -1,6 +1,5 @@
 import ctypes
 import dataclasses
-import json
 import os
 import shutil
 import subprocess
@@ -8,7 +7,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
@@ -25,50 +24,8 @@ from epic.lab.managed import Managed
 from epic.lab.settings import Settings
 from epic.runtime import binding
 from epic.runtime.communicator import Communicator
-from tests.support import DATA, EPICC, EXAMPLES, compile_text, epicc, need
-
-# A group's slots take 512 KiB, and 53/64 of the memory holds slots.
-ROOM_FOR_TWO = """fabric f { switch s { memory = 1300KiB } host h[3] link h[*] -- s }
-group g = h[*]
-collective c = barrier over g"""
-
-
-class Cluster:
-    def __init__(self, stack, directory, policy=Policy.SPATIAL, mode="translated", lease=30):
-        managed = Managed.of(compile_text(ROOM_FOR_TWO, mode=mode), Terms(policy))
-        self.fabric = stack.enter_context(closing(LocalFabric(managed, Settings(), directory / "f")))
-        self.manager = Manager(managed.bundle.plan, managed.hosts, managed.terms, self.fabric.agents, None, lease)
-        server, self.address = self.manager.serve("127.0.0.1:0", Security())
-        stack.callback(server.stop, None)
-
-    def entry_count(self):
-        return self.fabric.between_packets(self.fabric.switches["s"].entry_count)
-
-
-@pytest.fixture
-def cluster(tmp_path):
-    with ExitStack() as stack:
-        yield lambda **choices: Cluster(stack, tmp_path, **choices)
-
-
-def on_ranks(function, items=range(3)):
-    with ThreadPoolExecutor(len(items)) as pool:
-        return list(pool.map(function, items))
-
-
-@contextmanager
-def job(address, name):
-    comms = on_ranks(lambda rank: epic.connect(rank=rank, size=3, group=name, manager=address, timeout=60))
-    try:
-        yield comms
-    finally:
-        on_ranks(lambda comm: comm.close(), comms)
-
-
-def add_rightly(comms, seed, rounds=1, length=20000):
-    rows = np.random.default_rng(seed).integers(0, 1000, (rounds, 3, length), np.int32)
-    sums = on_ranks(lambda comm: [comm.allreduce(each[comm.rank].copy()) for each in rows], comms)
-    assert (np.array(sums) == rows.sum(axis=1)).all()
+from tests.managed import ROOM_FOR_TWO, add_rightly, certify, job, join_all, on_ranks, status_of
+from tests.support import DATA, EXAMPLES, compile_text, epicc, need
 
 
 @pytest.mark.parametrize(("policy", "offloaded"), [(Policy.DISJOINT, 1), (Policy.SPATIAL, 2), (Policy.TEMPORAL, 3)])
@@ -176,7 +133,7 @@ def test_an_installation_that_fails_half_way_leaves_nothing(cluster, monkeypatch
 def test_a_lapsed_lease_gives_everything_back(cluster):
     site = cluster(lease=1)
     before = site.entry_count()
-    on_ranks(lambda rank: site.manager.join(Join(Seat("silent", rank, f"process {rank}"), 3, rank)))
+    join_all(site.manager, [Join(Seat("silent", rank, f"process {rank}"), 3, rank) for rank in range(3)])
     with job(site.address, "alive"):
         assert site.manager.status(None).switches["s"].trees == 2
         time.sleep(3)
@@ -187,7 +144,7 @@ def test_a_lapsed_lease_gives_everything_back(cluster):
 def test_a_nics_own_queue_pair_numbers_reach_the_switch_and_the_peers(cluster):
     site, chosen = cluster(), {0: 17, 1: 18, 32: 19}
     joins = [Join(Seat("a", rank, str(rank)), 3, rank, queue_pairs=chosen if rank == 1 else {}) for rank in range(3)]
-    on_ranks(site.manager.join, joins)
+    join_all(site.manager, joins)
     member = site.manager.join(joins[0]).config.members[1]
     assert (member.tree.qpn, member.qpns[32]) == (18, 19)
     (share,) = site.fabric.agents._shares["s"].values()
@@ -200,37 +157,6 @@ def test_joining_goes_wrong_plainly(cluster):
         epic.connect(rank=1, size=3, group="a", manager=address, timeout=1)
     with pytest.raises(epic.InputError, match="has 3 hosts, and none for rank 3"):
         epic.connect(rank=3, size=4, group="a", manager=address)
-
-
-@contextmanager
-def service(*arguments):
-    """Yields the process, and the address that it announces."""
-    with subprocess.Popen([*EPICC, *map(str, arguments)], stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield process, process.stdout.readline().split()[-1]
-        finally:
-            process.terminate()
-
-
-@pytest.fixture
-def manage(tmp_path):
-    (tmp_path / "f.epic").write_text(ROOM_FOR_TWO)
-    with service("fabric", tmp_path / "f.epic") as (_, agents):
-        common = [
-            "manager",
-            tmp_path / "f.epic",
-            "--mode",
-            "translated",
-            "--agents",
-            agents,
-            "--state",
-            tmp_path / "state",
-        ]
-        yield lambda listen, *more: service(*common, "--listen", listen, *more)
-
-
-def status_of(address, **environment):
-    return json.loads(epicc("manager", "status", "--manager", address, "--json", env=os.environ | environment).stdout)
 
 
 def test_jobs_survive_a_restart_that_gives_none_of_their_slots_away(manage):
@@ -258,21 +184,8 @@ def test_a_token_and_tls(manage, tmp_path):
         "needs a token"
         in epicc("manager", "--ranks", 2, "--agents", "unix:none", "--listen", "0.0.0.0:0", status=2).stderr
     )
-    token, key, certificate = (tmp_path / name for name in ("token", "key", "certificate"))
+    token, (key, certificate) = tmp_path / "token", certify(tmp_path)
     token.write_text("sesame\n")
-    request = [
-        "openssl",
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-subj",
-        "/CN=test",
-        "-addext",
-        "subjectAltName=IP:127.0.0.1",
-    ]
-    subprocess.run([*request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
     with manage("127.0.0.1:0", "--token-file", token, "--tls-cert", certificate, "--tls-key", key) as (_, address):
         assert status_of(address, EPIC_TOKEN="sesame", EPIC_MANAGER_CA=str(certificate))["groups"] == []
         wrong = os.environ | {"EPIC_TOKEN": "barley", "EPIC_MANAGER_CA": str(certificate)}

@@ -21,8 +21,8 @@ from epic.control.rpc import Security
 from epic.lab.local import LocalFabric
 from epic.lab.managed import Managed
 from epic.lab.settings import Faults, Settings
+from tests.managed import add_rightly, on_ranks
 from tests.support import ROOT, compile_text, need
-from tests.test_manager import add_rightly, on_ranks
 
 # A switch has room for one group, so the new one can only have the old one's place.
 RACKS = """fabric f {

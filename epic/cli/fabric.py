@@ -12,6 +12,7 @@ import click
 from epic.cli.labs import lab_settings
 from epic.cli.managing import fabric_options, load_managed, serve_until_stopped, spec_argument
 from epic.cli.options import PATH, link_options
+from epic.control.rpc import unix_address
 from epic.control.testimony import fresh_directory
 from epic.lab.local import LocalFabric
 
@@ -31,8 +32,8 @@ def command(spec: Path | None, records: Path | None, **options: Any) -> None:
         closing(LocalFabric(managed, lab_settings(options), Path(scratch) / "fabric")) as fabric,
         fabric.agents.witnessed(fresh_directory(records)) if records else nullcontext(),
     ):
-        server = fabric.agents.serve(f"unix:{scratch}/agents")
+        server = fabric.agents.serve(address := unix_address(f"{scratch}/agents"))
         try:
-            serve_until_stopped(f"Agents at unix:{scratch}/agents")
+            serve_until_stopped(f"Agents at {address}")
         finally:
             server.stop(None)

@@ -30,6 +30,7 @@ def command(rank: int, ranks: int, connection: int) -> None:
     try:
         sys.stdout.buffer.write(group_image(membership.config, membership.options.min_retransmit_ns))
         sys.stdout.buffer.flush()
-        sys.stdin.buffer.read()
+        while sys.stdin.buffer.read(1):  # A byte means that the group has given up its switches.
+            membership.fall_back()
     finally:
         membership.leave()

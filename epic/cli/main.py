@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import signal
 import sys
@@ -40,11 +41,13 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number == signal.SIGINT or signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda received, _: sys.exit(128 + received))
+    logging.addLevelName(logging.WARNING, "warning")
+    logging.basicConfig(format="%(levelname)s: %(message)s")
     try:
         epicc(prog_name="epicc")
     except EpicError as error:
         click.echo(error if isinstance(error, SourceError) else f"error: {error}", err=True)
         sys.exit(error.exit_status)
     except (OSError, MemoryError) as error:
-        click.echo(f"error: {error or 'out of memory'}", err=True)
+        click.echo(f"error: {str(error) or 'out of memory'}", err=True)
         os._exit(2)  # Without flushing standard output, which may be what failed.

@@ -16,6 +16,7 @@ from epic.control.messages import Status
 from epic.control.policies import Policy
 from epic.emit.bundle import Bundle
 from epic.errors import InputError
+from epic.files import allow_all_open_files
 from epic.ir.program import MAX_RANKS
 from epic.ir.units import format_size
 from epic.lab.managed import Managed
@@ -41,6 +42,7 @@ def load_managed(spec: Path | None, options: dict[str, Any]) -> Managed:
 
 
 def serve_until_stopped(announcement: str) -> None:
+    allow_all_open_files()
     click.echo(announcement)
     while True:
         signal.pause()
@@ -48,7 +50,7 @@ def serve_until_stopped(announcement: str) -> None:
 
 def print_status(status: Status) -> None:
     click.echo(f"Policy: {status.policy}\n")
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for group in status.groups:
         place = (
             ", ".join(f"{name} ({mode})" for name, mode in group.switches.items()) or group.reason or "between turns"
@@ -64,3 +66,7 @@ def print_status(status: Status) -> None:
             for name, each in status.switches.items()
         ),
     )
+    if status.fallbacks:
+        click.echo()
+        rows = [(ascii(each.group)[1:-1], each.reason) for each in status.fallbacks]
+        print_table(("fell back to the hosts", "why"), rows)

@@ -78,7 +78,7 @@ class Offload:
         for tree in islice(spanning_trees(self.topology, hosts, modes, used), 1 + may_spread) if modes else ():
             try:
                 yield fit_tree(tree, Group("ranks", tuple(hosts)), self.topology, self._empty)
-            except Infeasible:
+            except Infeasible:  # A job without any tree runs on its hosts, and is counted so.
                 continue
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import csv
+import logging
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from epic.files import read_text, replacing
 from epic.lang.imports.columns import Cell
 from epic.lang.imports.rows import MISSING, Subject, read_rows
 from epic.lang.syntax import Source
+from epic.phrases import some
 
 T = TypeVar("T")
 Headings = Mapping[str, str]
@@ -24,7 +26,10 @@ _INVISIBLE = re.compile(r"[\u200b\ufeff\x1a]|^```\w*[ \t]*$", re.M)
 _UNIT = re.compile(r"\s*[(\[]([^()\[\]]*)[)\]]$")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\u2019])\d{3}(?:\1\d{3})*(?:(?!\1)[.,](\d+))?")
 _DECIMAL_COMMA = re.compile(r"(0,\d+|[\d.]+,(\d{1,2}|\d{4,}))\s*[a-zA-Z]*")
+_FORMULA = re.compile(r"'*[-=+@\t\r]")
+"""What a spreadsheet would run. An apostrophe before it keeps it text, and is taken off again when we read it."""
 _MAX_NAME = 255
+_log = logging.getLogger(__name__)
 
 
 class Row:
@@ -41,6 +46,8 @@ class Row:
 
     def text(self, column: str) -> str:
         text = " ".join(unicodedata.normalize("NFC", self.cells[column].text).split())
+        if text.startswith("'") and _FORMULA.match(text):
+            text = text[1:]
         if not text:
             raise self.error(column, f"there is no {column}", "fill it in, or remove the row")
         if not text.replace("\N{ZERO WIDTH JOINER}", "").isprintable() or len(text) > _MAX_NAME:
@@ -88,6 +95,19 @@ def read_sheet(path: Path, headings: Headings, required: Sequence[str], row: str
     return [Row(each, units, cells[0].span, has_commas) for each, cells in zip(named_cells, rows, strict=True)], unused
 
 
+def gaps(rows: Sequence[Row], defaults: Mapping[str, str]) -> Iterator[str]:
+    """Notes on the rows that have no value, or one such as n/a, in a column that the table has."""
+    for column, default in defaults.items():
+        lines = [str(row.start.line) for row in rows if column in row.cells and column not in row]
+        if lines:
+            yield f"{column} has no value in row{'s' * (len(lines) > 1)} {some(lines)}, and is taken as {default}"
+
+
+def warn_of_gaps(rows: Sequence[Row], defaults: Mapping[str, str]) -> None:
+    for note in gaps(rows, defaults):
+        _log.warning("%s: %s", rows[0].start.file, note)
+
+
 def _key(heading: str) -> str:
     return re.sub(r"[\W_]", "", _UNIT.sub("", heading[:80]).lower())
 
@@ -124,4 +144,8 @@ def count(text: str, least: int = 1, most: int = 1 << 20) -> int:
 
 def write_sheet(path: Path, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, lineterminator="\n").writerows([headings, *rows])
+        csv.writer(file, lineterminator="\n").writerows(map(_as_text, row) for row in (headings, *rows))
+
+
+def _as_text(value: object) -> object:
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value

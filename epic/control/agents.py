@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
+import time
 import zlib
 from collections import Counter
 from collections.abc import Iterator
@@ -13,14 +14,14 @@ from typing import Any, Protocol
 
 from epic.control.device import Device
 from epic.control.messages import Inventory, Share
-from epic.control.rpc import Client, Security, serve
+from epic.control.rpc import Client, Security, Unreachable, serve
 from epic.control.witness import Witness
 from epic.errors import EpicError
 from epic.ir.entries import SwitchEntries
 from epic.ir.plan import Plan
 
 _SERVICE = "epic.v1.Agents"
-_CALL_SECONDS = 10
+_CALL_SECONDS, _PING_SECONDS, _CONNECT_SECONDS, _DOWN_SECONDS = 10, 3, 0.7, 1
 _FINGERPRINTED = ("name", "kind", "memory", "pipes", "breakout")
 
 
@@ -126,8 +127,12 @@ class Agents:
             }
             return Inventory(packets, dict(self._past_packets), *self._facts)
 
+    def ping(self, _: None) -> None:
+        """Answers at once, even while a change is being made."""
+
     def serve(self, address: str) -> Any:
-        return serve(_SERVICE, (self.install, self.remove, self.inventory), address, Security())[0]
+        rival = "another manager is running this fabric; stop it first, or give its address to the jobs"
+        return serve(_SERVICE, (self.install, self.remove, self.inventory, self.ping), address, Security(), rival)[0]
 
     def _packets(self, share: Share) -> int:
         if share.processor and share.processor.engines:
@@ -138,15 +143,32 @@ class Agents:
 
 
 class RemoteAgents:
+    """It claims them for as long as it lives. It gives up sooner than the manager's clients, who then hear why."""
+
     def __init__(self, address: str) -> None:
         self._client = Client(_SERVICE, address, Security())
+        self._client.call("ping", None, None, _CALL_SECONDS)  # They may still be starting.
+        self._claim = self._client.claim(_CALL_SECONDS)
+        self._down_until, self._why_down = 0.0, ""
 
     def install(self, share: Share) -> None:
-        self._client.call("install", share, None, _CALL_SECONDS)
+        self._call("install", share, None)
 
     def remove(self, share: Share) -> None:
-        self._client.call("remove", share, None, _CALL_SECONDS)
+        self._call("remove", share, None)
 
     def inventory(self, _: None) -> Inventory:
-        inventory: Inventory = self._client.call("inventory", None, Inventory, _CALL_SECONDS)
+        inventory: Inventory = self._call("inventory", None, Inventory)
         return inventory
+
+    def _call(self, method: str, request: Any, shape: Any) -> Any:
+        if time.monotonic() < self._down_until:  # Or each request that waited for this one would wait as long again.
+            raise Unreachable(self._why_down)
+        try:
+            self._client.call("ping", None, None, _PING_SECONDS, _CONNECT_SECONDS)
+            if not self._claim.is_active():
+                self._claim = self._client.claim(_PING_SECONDS)
+            return self._client.call(method, request, shape, _CALL_SECONDS, _CONNECT_SECONDS)
+        except Unreachable as error:
+            self._down_until, self._why_down = time.monotonic() + _DOWN_SECONDS, str(error)
+            raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
 import time
@@ -13,7 +14,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from epic.control.messages import SERVICE, Admission, Join, Seat, Turn, Welcome
+from epic.complaints import Complaint
+from epic.control.messages import SERVICE, SWITCHES_FAILED, Admission, Attempt, Join, Seat, Turn, Welcome, job_of
 from epic.control.rpc import Client, Security, Unreachable
 from epic.errors import CollectiveError, EpicError, InputError
 from epic.ir.host import Options
@@ -23,6 +25,7 @@ DEFAULT_ADDRESS = "127.0.0.1:4790"
 DEFAULT_TIMEOUT = 600.0
 FIRST_CONTACT_SECONDS = 30.0
 LEAVE_SECONDS = _TURN_ATTEMPT_SECONDS = 2.0
+_log = logging.getLogger(__name__)
 
 
 def manager_client(address: str) -> Client:
@@ -32,9 +35,14 @@ def manager_client(address: str) -> Client:
 
 def setting(name: str, given: Any = None) -> Any:
     value = os.environ.get(name) if given is None else given
-    if value in (None, ""):
+    if value is None or (isinstance(value, str) and not value):
         raise InputError(f"{name} is not set: start this with `epicc launch`, or see docs/manager.md")
     return value
+
+
+def _attempt() -> Attempt:
+    restarts = os.environ.get("SLURM_RESTART_COUNT", "")
+    return Attempt(os.environ.get("SLURM_JOB_ID", ""), int(restarts) if restarts.isdecimal() else 0)
 
 
 class _Lease:
@@ -43,20 +51,66 @@ class _Lease:
     def __init__(self, address: str) -> None:
         self.client, self.process = manager_client(address), uuid.uuid4().hex
         self._renewer: threading.Thread | None = None
+        self._seats: dict[Seat, bool] = {}
+        """Whether each has been granted, or only asked for."""
+        self._undelivered: list[tuple[str, Seat]] = []
+        self._lock, self._delivering = threading.Lock(), threading.Lock()
 
-    def keep(self, seconds: float) -> None:
-        if self._renewer is None:
-            self._renewer = threading.Thread(target=self._renew_forever, args=(seconds / 4,), daemon=True)
-            self._renewer.start()
+    def take(self, seat: Seat) -> Seat | None:
+        """Returns the first of its other seats in that job."""
+        with self._lock:
+            if seat in self._seats:
+                raise InputError(f"this process is rank {seat.rank} of '{seat.group}' already: give another name")
+            self._seats[seat] = False
+            granted = (each for each, is_granted in self._seats.items() if is_granted)
+            return next((each for each in granted if job_of(each.group) == job_of(seat.group)), None)
+
+    def has_seat_in(self, job: str) -> bool:
+        return any(job_of(seat.group) == job for seat in list(self._seats))
+
+    def give_up(self, seat: Seat) -> None:
+        with self._lock:
+            self._seats.pop(seat, None)
+
+    def tell(self, method: str, seat: Seat) -> None:
+        """Now if the manager answers, and otherwise with a later renewal."""
+        try:
+            self.client.call(method, seat, None, LEAVE_SECONDS)
+        except EpicError as error:
+            _log.info("'%s' of group %a will be sent again: %s", method, seat.group, error)
+            self._undelivered.append((method, seat))
+
+    def catch_up(self, seconds: float) -> None:
+        with self._delivering:
+            while self._undelivered:
+                self.client.call(*self._undelivered[0], None, seconds)
+                del self._undelivered[0]
+
+    def keep(self, seat: Seat, seconds: float) -> None:
+        with self._lock:
+            self._seats[seat] = True
+            if self._renewer is None:
+                self._renewer = threading.Thread(target=self._renew_forever, args=(seconds / 4,), daemon=True)
+                self._renewer.start()
 
     def _renew_forever(self, interval: float) -> None:
+        complaint = Complaint(_log, "running groups go on, but the manager cannot be kept up to date")
         while True:
-            with suppress(EpicError):  # The manager may be restarting.
+            # A process without a seat has nothing to lose.
+            with complaint.instead_of(EpicError) if self._seats else suppress(EpicError):
                 self.client.call("renew", self.process, None, interval)
+                self.catch_up(interval)
             time.sleep(interval)
 
 
 _leases: dict[tuple[str, int], _Lease] = {}
+
+
+def require_own_job(key: str) -> None:
+    """A forked child would take the names of its parent's next groups, or the place of its present ones."""
+    for (_, pid), lease in list(_leases.items()):
+        if pid != os.getpid() and lease.has_seat_in(job_of(key)):
+            raise InputError(f"process {pid} is in the job '{job_of(key)}', and a forked child cannot join it too")
 
 
 @dataclass(frozen=True)
@@ -95,18 +149,23 @@ class Membership:
 
         With a `welcome`, the manager has already seated it.
         """
+        require_own_job(key)
         if host is None:
             host = os.environ.get("EPIC_HOST") or (rank if place is None else place)
-        self.site = Site(setting("EPIC_MANAGER", manager), host, timeout)
+        self.site = Site(str(setting("EPIC_MANAGER", manager)), host, timeout)
         self.is_aborted, self.migrations = False, count()
         lease = self.site.lease
-        self._client, self._timeout, self._turns = lease.client, timeout, count()
-        self.seat = Seat(key, rank, lease.process)
+        self._lease, self._client, self._timeout, self._turns = lease, lease.client, timeout, count()
+        self.seat, self._has_fallen_back = Seat(key, rank, lease.process), False
+        earlier = lease.take(self.seat)
         try:
-            welcome = welcome or self._join(Join(self.seat, ranks, host, wants_switches, can_take_turns))
-        except BaseException as error:
-            if not isinstance(error, Unreachable):
-                self.leave()
+            request = Join(self.seat, ranks, host, wants_switches, can_take_turns, {}, _attempt(), earlier)
+            welcome = welcome or self._join(request)
+        except Unreachable:
+            lease.give_up(self.seat)
+            raise
+        except BaseException:
+            self.leave()
             raise
         assert welcome.config
         self.config, self.hosts, self.takes_turns = welcome.config, welcome.hosts, welcome.takes_turns
@@ -114,7 +173,9 @@ class Membership:
         self.options = Options(
             round(timeout * 1e9), welcome.min_retransmit_ns, fresh_switches=1, takes_turns=self.takes_turns
         )
-        lease.keep(welcome.lease_seconds)
+        lease.keep(self.seat, welcome.lease_seconds)
+        if welcome.fallback:
+            self._say_fallback(welcome.fallback)
 
     @classmethod
     def admitted(cls, site: Site, admission: Admission) -> Membership:
@@ -126,12 +187,16 @@ class Membership:
 
     def _join(self, request: Join) -> Welcome:
         deadline, patience = time.monotonic() + self._timeout, min(self._timeout + 1, FIRST_CONTACT_SECONDS)
+        self._lease.catch_up(patience)  # Or it might be welcomed back to a group that it has left.
         while True:
             welcome: Welcome = self._call("join", request, Welcome, patience)
             if welcome.config:
                 return welcome
             if time.monotonic() > deadline:
-                raise CollectiveError(f"{name_ranks(welcome.missing)} did not join within {self._timeout:g} s")
+                if welcome.missing:
+                    raise CollectiveError(f"{name_ranks(welcome.missing)} did not join within {self._timeout:g} s")
+                gone = f"{name_ranks(welcome.gone)} had joined, but gave up waiting or died before the last rank came"
+                raise CollectiveError(f"the group did not form within {self._timeout:g} s: {gone}")
 
     def _call(self, method: str, request: Any, shape: Any, seconds: float) -> Any:
         """Every request can be repeated."""
@@ -161,6 +226,18 @@ class Membership:
             wants_switches=wants_switches,
         )
 
+    def fall_back(self) -> None:
+        """The ranks have given up their switches."""
+        if not self._has_fallen_back:
+            self._has_fallen_back = True
+            self._say_fallback(SWITCHES_FAILED)
+            self._lease.tell("fall_back", self.seat)
+
+    def _say_fallback(self, reason: str) -> None:
+        """Rank 0 warns for the whole group."""
+        level = logging.INFO if self.seat.rank else logging.WARNING
+        _log.log(level, "group %a falls back to the hosts: %s", self.seat.group, reason)
+
     def leave(self) -> None:
-        with suppress(EpicError):  # Then the lease does it.
-            self._client.call("leave", self.seat, None, LEAVE_SECONDS)
+        self._lease.tell("leave", self.seat)
+        self._lease.give_up(self.seat)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -30,6 +31,7 @@ from epic.lower.queue_pairs import GROUP_QPN_SHIFT, number_group
 from epic.lower.source_ports import pin_beside
 
 _TREES_TRIED = 4
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -108,8 +110,9 @@ class Ledger:
         try:
             self._remove(held)
             self._install(record.holding)
-        except Exception:
+        except Exception as error:
             # There is no way back. If the switches do not catch up in time, the new group falls back on its hosts.
+            _log.warning("the switches could not be told of group %a: %s", key, error)
             self._has_strays = True
 
     def _draft(self, joins: dict[str, Join]) -> GroupRecord:
@@ -120,9 +123,10 @@ class Ledger:
         try:
             group = self._number(planned.group)
         except Refused as refusal:
-            planned = self._on_hosts(hosts, str(refusal))
+            planned = replace(self._on_hosts(hosts, str(refusal)), is_refused=True)
             group = self._number(planned.group)
         record = GroupRecord(group, planned.rules, members, planned.reason, takes_turns and bool(group.trees))
+        record.attempt, record.has_fallen_back = joins[hosts[0]].attempt, planned.is_refused
         record.queue_pairs = {host: join.queue_pairs for host, join in joins.items() if join.queue_pairs}
         return record
 
@@ -145,14 +149,14 @@ class Ledger:
         except EpicError:
             record.holding, self._has_strays = None, True
             self.save()
-            with suppress(EpicError):
+            with suppress(EpicError):  # The first error is the one to report, and this is tried again later.
                 self.clear_strays()
             raise
 
     def _place(self, record: GroupRecord, after: Sequence[GroupRecord] = ()) -> Holding:
         holders = [holding.group for holding in self._holdings()]
         for other in after:
-            with suppress(Refused):
+            with suppress(Refused):  # No place need be kept for one that would not fit anyway.
                 holders.append(admit(self.terms.policy, other.plan, holders, self.topology))
         placed = admit(self.terms.policy, record.plan, holders, self.topology)
         if record.queue_pairs:
@@ -224,6 +228,8 @@ class Ledger:
         if takes_turns and best.group.trees:
             # Only a translated switch has no connection state to lose between turns.
             return self._plan(hosts, Mode.TRANSLATED, self._unmanaged)
+        if not best.group.trees and self._plan(hosts, self.terms.mode, frozenset()).group.trees:
+            return replace(best, reason="its switches are of a kind that only routes under a manager", is_refused=True)
         planned, avoid, reason = best, self._unmanaged, best.reason
         for _ in range(_TREES_TRIED):
             if not planned.group.trees:
@@ -235,7 +241,7 @@ class Ledger:
                 avoid, reason = avoid | refusal.switches, reason or str(refusal)
                 planned = self._plan(hosts, self.terms.mode, avoid)
         on_hosts = self._plan(hosts, Mode.HOST, self._unmanaged)
-        return replace(on_hosts, reason=reason)
+        return replace(on_hosts, reason=reason, is_refused=best.is_refused or bool(best.group.trees))
 
     def _number(self, group: GroupPlan) -> GroupPlan:
         others = [record.plan for record in self.state.groups.values()]
@@ -251,11 +257,16 @@ class Ledger:
             for end in ((edge.child, edge.child_qpn), (edge.parent, edge.parent_qpn))
         ]
         switches = (switch for tree in group.trees for switch in tree.modes)
-        free = {name: _free({qpn ^ wire.SWITCH_QPN_BIT for node, qpn in ends if node == name}) for name in switches}
+        used = {name: {qpn ^ wire.SWITCH_QPN_BIT for node, qpn in ends if node == name} for name in switches}
 
         def next_edge(switch: str) -> int:
-            if (edge := next(free[switch])) > memory.capacity(self.topology.switches[switch]).edges:
+            """These go round too. A rank that has outlived its group still sends to its old connection."""
+            most, last = memory.capacity(self.topology.switches[switch]).edges, self.state.last_edges.get(switch, 0)
+            edges = ((last + step) % most + 1 for step in range(most))
+            if not (edge := next((each for each in edges if each not in used[switch]), 0)):
                 raise Refused(f"{switch} has no more connections", [switch])
+            used[switch].add(edge)
+            self.state.last_edges[switch] = edge
             return edge
 
         return replace(
@@ -263,5 +274,5 @@ class Ledger:
         )
 
 
-def _free(taken: set[int] | set[int | None]) -> Iterator[int]:
+def _free(taken: set[int | None]) -> Iterator[int]:
     return (number for number in count(1) if number not in taken)

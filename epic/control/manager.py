@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from epic.complaints import Complaint
 from epic.control.agents import AgentService, fingerprint
+from epic.control.gathering import POLL_SECONDS, Gathering, require_current
 from epic.control.ledger import Ledger, Terms
 from epic.control.messages import (
     SERVICE,
+    SWITCHES_FAILED,
+    Fallback,
     GroupStatus,
     Join,
     Offer,
@@ -26,6 +32,7 @@ from epic.control.messages import (
     SwitchStatus,
     Turn,
     Welcome,
+    job_of,
 )
 from epic.control.migrations import Migrations
 from epic.control.policies import Policy, Refused
@@ -38,9 +45,12 @@ from epic.ir.program import MAX_RANKS
 from epic.ir.types import Mode
 
 DEFAULT_LEASE_SECONDS = 30.0
-_POLL_SECONDS = 0.25
+_GATHERING_KEPT_SECONDS = 600
+"""So that a rank which comes late hears that the others were there."""
+_FALLBACKS_KEPT = 1000
 _HUNGER_SECONDS = 2.0
 _MAX_KEY_LENGTH = 256
+_log = logging.getLogger(__name__)
 
 
 class Manager:
@@ -68,7 +78,10 @@ class Manager:
         self._groups = state.groups
         self._changed = threading.Condition()
         self._migrations = Migrations(self._ledger, self._host_of, self._welcome, self._changed.notify_all)
-        self._gathering: dict[str, dict[int, Join]] = {}
+        self._gatherings: dict[str, Gathering] = {}
+        fallen = (Fallback(key, record.reason) for key, record in self._groups.items() if record.has_fallen_back)
+        self._fallbacks = deque(fallen, maxlen=_FALLBACKS_KEPT)
+        self._turn_complaint = Complaint(_log, "a collective runs on the hosts, since the switches could not be set up")
         self._hungry: dict[str, float] = {}
         """When each group was last refused a turn, in the order in which they began to wait."""
         # Leases start afresh, since nobody could renew while there was no manager.
@@ -77,29 +90,44 @@ class Manager:
         }
 
     def serve(self, address: str, security: Security) -> tuple[Any, str]:
-        methods = (self.join, self.leave, self.renew, self.begin_turn, self.end_turn, self.status)
+        methods = (self.join, self.leave, self.fall_back, self.renew, self.begin_turn, self.end_turn, self.status)
         server = serve(SERVICE, (*methods, self.propose, self.stand_by, self.report), address, security)
-        threading.Thread(target=self._reap_forever, daemon=True).start()
+        threading.Thread(target=self._reap_while_serving, args=(server[0],), daemon=True).start()
         return server
 
     def join(self, request: Join) -> Welcome:
+        """Ranks that are not those of a group with this key form a new one, which takes the old one's place."""
         seat = request.seat
         if not 0 <= seat.rank < request.ranks <= MAX_RANKS or len(seat.group) > _MAX_KEY_LENGTH:
             raise InputError(f"rank {seat.rank} of {request.ranks} is impossible, or its group's name is too long")
         with self._changed:
             self._heard[seat.process] = time.monotonic()
-            if seat.group not in self._groups:
-                self._gather(request)
-                self._changed.wait_for(lambda: seat.group in self._groups, _POLL_SECONDS)
-            if seat.group not in self._groups:
-                present = self._gathering.get(seat.group, {})
-                return Welcome(tuple(rank for rank in range(request.ranks) if rank not in present))
+            if not self._is_seated(seat):
+                gathering = self._gather(request)
+                if not self._changed.wait_for(lambda: self._is_seated(seat), POLL_SECONDS):
+                    gathering.raise_if_refused(seat)
+                    return gathering.unfinished(request.ranks)
             record = self._record(seat)
         return self._welcome(record)
 
     def leave(self, seat: Seat) -> None:
         with self._changed:
             self._drop(seat)
+
+    def fall_back(self, seat: Seat) -> None:
+        """The group has given up its switches for good, so it needs no place in them."""
+        with self._changed:
+            if not self._is_seated(seat):
+                return
+            record = self._groups[seat.group]
+            if not record.has_fallen_back:
+                record.has_fallen_back, record.reason = True, SWITCHES_FAILED
+                self._fallbacks.append(Fallback(seat.group, record.reason))
+                self._hungry.pop(seat.group, None)
+                self._ledger.save()
+            if record.holding:
+                self._ledger.release(record)
+                self._ledger.save()
 
     def renew(self, process: str) -> None:
         with self._changed:
@@ -137,7 +165,7 @@ class Manager:
             self._heard[standby.process] = time.monotonic()
             offer = self._migrations.offer(standby)
             if not offer.part:
-                self._changed.wait(_POLL_SECONDS)
+                self._changed.wait(POLL_SECONDS)
             return offer
 
     def report(self, report: Report) -> Progress:
@@ -146,7 +174,7 @@ class Manager:
                 self._record(report.part.seat)
             self._migrations.note(report)
             if report.waits:
-                self._changed.wait_for(lambda: self._migrations.has_news(report), _POLL_SECONDS)
+                self._changed.wait_for(lambda: self._migrations.has_news(report), POLL_SECONDS)
             return self._migrations.progress(report.part)
 
     def status(self, _: None) -> Status:
@@ -164,11 +192,12 @@ class Manager:
                 groups.append(
                     GroupStatus(key, record.plan.hosts, modes, sum(sizes.values()), packets, *turns, record.reason)
                 )
+            fallbacks = list(self._fallbacks)
         switches = {}
         for name, switch in self._ledger.topology.switches.items():
             packets = sum(inventory.packets[name].values()) + inventory.past_packets.get(name, 0)
             switches[name] = SwitchStatus(switch.memory, sum(used[name]), len(used[name]), packets)
-        return Status(str(self._ledger.terms.policy), groups, switches)
+        return Status(str(self._ledger.terms.policy), groups, switches, fallbacks)
 
     def reap(self) -> None:
         """Treats each process whose lease has lapsed as having left."""
@@ -177,27 +206,35 @@ class Manager:
             self._ledger.clear_strays()
             lapsed = {process for process, heard in self._heard.items() if time.monotonic() - heard > self._lease}
             seats = [Seat(key, *member) for key, record in self._groups.items() for member in record.members.items()]
-            seats += (join.seat for joins in self._gathering.values() for join in joins.values())
+            seats += (join.seat for each in self._gatherings.values() for join in each.joins.values())
             for seat in (seat for seat in seats if seat.process in lapsed):
                 self._drop(seat)
             for process in lapsed:
                 del self._heard[process]
+            for key, gathering in list(self._gatherings.items()):
+                if time.monotonic() - gathering.touched > _GATHERING_KEPT_SECONDS:
+                    del self._gatherings[key]
 
-    def _reap_forever(self) -> None:
-        while True:
-            time.sleep(self._lease / 4)
-            with suppress(EpicError):  # The agents may be back by the next round.
+    def _reap_while_serving(self, server: Any) -> None:
+        complaint = Complaint(_log, "cannot take back what lapsed leases hold, and will try again")
+        while server.wait_for_termination(self._lease / 4):
+            with complaint.instead_of(EpicError, OSError):
                 self.reap()
 
+    def _is_seated(self, seat: Seat) -> bool:
+        return seat.group in self._groups and self._groups[seat.group].members.get(seat.rank) == seat.process
+
     def _record(self, seat: Seat) -> GroupRecord:
-        record = self._groups.get(seat.group)
-        if record is None or record.members.get(seat.rank) != seat.process:
+        if not self._is_seated(seat):
             raise InputError(f"this process is not rank {seat.rank} of '{seat.group}': another is, or its lease lapsed")
-        return record
+        return self._groups[seat.group]
 
     def _welcome(self, record: GroupRecord) -> Welcome:
         config = replace(self._ledger.config(record), local_fabric=self._fabric.local_fabric)
-        return Welcome((), config, record.takes_turns, self._fabric.min_retransmit_ns, self._lease, record.plan.hosts)
+        welcome = Welcome(
+            (), config, record.takes_turns, self._fabric.min_retransmit_ns, self._lease, record.plan.hosts
+        )
+        return replace(welcome, fallback=record.reason) if record.has_fallen_back else welcome
 
     def _host_of(self, host: str | int) -> str:
         if isinstance(host, int):
@@ -208,36 +245,57 @@ class Manager:
             raise InputError(f"the fabric has no host '{host}': {suggest(host, self._hosts)}")
         return host
 
-    def _gather(self, request: Join) -> None:
-        seat, host = request.seat, self._host_of(request.host)
-        joins = self._gathering.get(seat.group, {})
-        for other in (other for other in joins.values() if other != request):
-            if other.ranks != request.ranks:
-                raise InputError(
-                    f"rank {other.seat.rank} says that the group has {other.ranks} ranks, not {request.ranks}"
-                )
-            if other.seat.rank == seat.rank or self._host_of(other.host) == host:
-                raise InputError(f"rank {other.seat.rank} has already joined from {self._host_of(other.host)}")
-        joins = self._gathering[seat.group] = joins | {seat.rank: request}
-        if len(joins) == request.ranks:
-            self._ledger.create(seat.group, {self._host_of(joins[rank].host): joins[rank] for rank in sorted(joins)})
-            del self._gathering[seat.group]
+    def _gather(self, request: Join) -> Gathering:
+        key, host = request.seat.group, self._host_of(request.host)
+        self._require_latest_run(request)
+        gathering = self._gatherings.setdefault(key, Gathering())
+        gathering.note(request, host)
+        if gathering.is_complete(request.ranks):
+            try:
+                self._evict_earlier_run(key, {join.seat.process for join in gathering.joins.values()})
+                self._ledger.create(key, gathering.joins)
+            except EpicError as error:
+                gathering.fail(error)
+                raise
+            del self._gatherings[key]
+            if self._groups[key].has_fallen_back:
+                self._fallbacks.append(Fallback(key, self._groups[key].reason))
             self._changed.notify_all()
+        return gathering
+
+    def _require_latest_run(self, request: Join) -> None:
+        if running := self._groups.get(request.seat.group):
+            require_current(request.attempt, running.attempt)
+        earlier = request.earlier
+        record = self._groups.get(earlier.group) if earlier else None
+        if earlier and record and record.members.get(earlier.rank, earlier.process) != earlier.process:
+            raise InputError("the job has been started again under this name, and this process is of an earlier run")
+
+    def _evict_earlier_run(self, key: str, processes: set[str]) -> None:
+        """Ends the group that had this key, what migrations made of it, and the other groups of its processes."""
+        namesakes = {name: record for name, record in self._groups.items() if key in (name, record.job)}
+        leftovers = {process for record in namesakes.values() for process in record.members.values()} - processes
+        if leftovers:
+            _log.warning("group %a has been started again, and its earlier run loses its place", key)
+        for name, record in list(self._groups.items()):
+            if name in namesakes or (job_of(name) == job_of(key) and leftovers.intersection(record.members.values())):
+                self._migrations.lose(Seat(name, *next(iter(record.members.items()))))
+                self._end(name)
+
+    def _end(self, key: str) -> None:
+        if key in self._groups:  # A pair has ended with its migration.
+            self._ledger.destroy(key)
+        self._hungry.pop(key, None)
 
     def _drop(self, seat: Seat) -> None:
-        joins, record = self._gathering.get(seat.group, {}), self._groups.get(seat.group)
-        if seat.rank in joins and joins[seat.rank].seat == seat:
-            del joins[seat.rank]
-            if not joins:
-                del self._gathering[seat.group]
+        if seat.group in self._gatherings:
+            self._gatherings[seat.group].drop(seat)
+        record = self._groups.get(seat.group)
         if record is None or record.members.get(seat.rank) != seat.process:
             return
         self._migrations.lose(seat)
-        if seat.group not in self._groups:  # It was a pair, which ends with its migration.
-            return
-        if len(record.members) == 1:
-            self._ledger.destroy(seat.group)
-            self._hungry.pop(seat.group, None)
+        if seat.group not in self._groups or len(record.members) == 1:
+            self._end(seat.group)
             return
         del record.members[seat.rank]
         for turn in record.turns.values():
@@ -254,18 +312,19 @@ class Manager:
 
     def _grant(self, key: str, record: GroupRecord) -> bool:
         """Groups that were refused a moment ago go first, so that a busy one cannot keep the memory for ever."""
+        if record.has_fallen_back:
+            return False
         now, first = time.monotonic(), []
         for other, refused in self._hungry.items():
             if other == key:
                 break
             first += [self._groups[other]] * (now - refused < _HUNGER_SECONDS)
-        try:
+        with self._turn_complaint.instead_of(EpicError), suppress(Refused):  # The caller counts refusals.
             if not record.holding:
                 self._ledger.hold(record, first)
             elif any(record.holding.tree_ids.keys() & tree.modes.keys() for each in first for tree in each.plan.trees):
                 raise Refused("others are waiting", ())
-        except (Refused, EpicError):
-            self._hungry[key] = now
-            return False
-        self._hungry.pop(key, None)
-        return True
+            self._hungry.pop(key, None)
+            return True
+        self._hungry[key] = now
+        return False

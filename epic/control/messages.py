@@ -10,6 +10,7 @@ from epic.ir.processor import ProcessorConfig
 from epic.ir.types import Word
 
 SERVICE = "epic.v1.Manager"
+SWITCHES_FAILED = "its switches stopped answering"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,22 @@ class Seat:
 
 
 @dataclass(frozen=True)
+class Attempt:
+    """Which run of a job a process belongs to, where Slurm says so."""
+
+    job_id: str = ""
+    restarts: int = 0
+
+    def precedes(self, other: Attempt) -> bool:
+        return self.job_id == other.job_id and self.restarts < other.restarts
+
+
+def job_of(key: str) -> str:
+    """What the keys of a job's groups begin with."""
+    return key.partition("/")[0].partition("@")[0]
+
+
+@dataclass(frozen=True)
 class Join:
     seat: Seat
     ranks: int
@@ -34,6 +51,9 @@ class Join:
     """Whether it can ask before each collective, as the temporal policy needs."""
     queue_pairs: dict[int, int] = field(default_factory=dict)
     """By index, the numbers that its NIC chose. The software transport takes the manager's."""
+    attempt: Attempt = Attempt()
+    earlier: Seat | None = None
+    """A seat that the process has in the same job. If another has it now, the process is left from an earlier run."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +66,10 @@ class Welcome:
     lease_seconds: float = 0.0
     hosts: tuple[str, ...] = ()
     """In rank order."""
+    gone: tuple[int, ...] = ()
+    """Ranks that did join, but have given up waiting or fallen silent."""
+    fallback: str = ""
+    """Why the group was refused switches that would have served it."""
 
 
 @dataclass(frozen=True)
@@ -161,10 +185,18 @@ class SwitchStatus:
 
 
 @dataclass(frozen=True)
+class Fallback:
+    group: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Status:
     policy: str
     groups: list[GroupStatus]
     switches: dict[str, SwitchStatus]
+    fallbacks: list[Fallback] = field(default_factory=list)
+    """The latest groups that were refused the switches or gave them up, ended ones too."""
 
 
 @dataclass(frozen=True)

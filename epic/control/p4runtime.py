@@ -6,6 +6,7 @@ a long batch.
 
 from __future__ import annotations
 
+import logging
 import queue
 import threading
 import time
@@ -23,6 +24,7 @@ from p4.v1 import p4runtime_pb2, p4runtime_pb2_grpc
 from epic.errors import InputError, ToolError
 from epic.ir.entries import MulticastGroup, SwitchEntries, TableEntry, fitted
 
+_log = logging.getLogger(__name__)
 _CALL_SECONDS, _READ_SECONDS = 50, 10
 _UPDATES_PER_WRITE = 1000
 _ELECTION_ID = {"low": 1}
@@ -70,7 +72,7 @@ def _update_errors(failure: Any, updates: int) -> dict[int, Any]:
         details = status_pb2.Status.FromString(packed).details
         if len(details) != updates or not all(each.Unpack(error) for each, error in zip(details, errors, strict=True)):
             return {}
-    except DecodeError:
+    except DecodeError:  # The caller then reports the failure of the whole batch.
         return {}
     return {index: error for index, error in enumerate(errors) if error.canonical_code != code_pb2.OK}
 
@@ -117,8 +119,10 @@ class P4RuntimeSwitch:
         with _reporting("install the entries"):
             refused = self._write("INSERT", entities)
         if refused:
-            with suppress(grpc.RpcError):
+            try:
                 self._write("DELETE", [each for index, each in enumerate(entities) if index not in refused])
+            except grpc.RpcError as error:
+                _log.warning("entries of a refused batch may have stayed in the switch: %s", error.details())
             raise _refusal("install", items[min(refused)], refused[min(refused)])
 
     def remove(self, entries: SwitchEntries) -> None:
@@ -148,7 +152,7 @@ class P4RuntimeSwitch:
     def _connect(self, address: str, is_alive: Callable[[], bool]) -> None:
         ready, deadline = grpc.channel_ready_future(self._channel), time.monotonic() + _CALL_SECONDS
         while is_alive() and time.monotonic() < deadline:
-            with suppress(grpc.FutureTimeoutError):
+            with suppress(grpc.FutureTimeoutError):  # The loop has the deadline.
                 ready.result(timeout=0.25)
                 return
         ready.cancel()

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
-from epic.control.client import FIRST_CONTACT_SECONDS, LEAVE_SECONDS, Membership, Site
+from epic.control.client import FIRST_CONTACT_SECONDS, LEAVE_SECONDS, Membership, Site, require_own_job
 from epic.control.messages import Offer, Part, Progress, Proposal, Report, Stage, Standby, Verdict
 from epic.errors import CollectiveError, EpicError
 
@@ -27,6 +27,7 @@ class Participant:
     @classmethod
     def stand_by(cls, site: Site, job: str, seconds: float) -> Participant:
         """Returns when the job moves a rank to this host."""
+        require_own_job(job)
         request = Standby(job, site.host, site.lease.process, uuid.uuid4().hex)
         deadline, has_run = time.monotonic() + seconds, False
         while (left := deadline - time.monotonic()) > 0:
@@ -70,7 +71,7 @@ class Participant:
     def withdraw(self, reason: str) -> None:
         """Tries once to spare the others their wait. If that is too late, it gives up its seat in the new group."""
         client = self.site.lease.client
-        with suppress(EpicError):
+        with suppress(EpicError):  # Then the deadline or the lease calls it off.
             progress = client.call("report", Report(self.part, Stage.FAILED, reason), Progress, LEAVE_SECONDS)
             if progress.admission:
                 client.call("leave", progress.admission.seat, None, LEAVE_SECONDS)

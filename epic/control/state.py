@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from epic.control.messages import Verdict
+from epic.control.messages import Attempt, Verdict
 from epic.errors import InputError
 from epic.files import replacing
 from epic.ir.host import Rule
@@ -65,6 +65,9 @@ class GroupRecord:
     """If a migration formed it, the key of the job's first group."""
     migration: MigrationRecord | None = None
     """The latest."""
+    attempt: Attempt = field(default_factory=Attempt)
+    has_fallen_back: bool = False
+    """It was refused switches that would have served it, or has given them up."""
 
 
 @dataclass
@@ -75,6 +78,8 @@ class State:
     """Random at first, so that a manager that lost its file does not hand out the epochs of stale slots."""
     last_number: int = 0
     groups: dict[str, GroupRecord] = field(default_factory=dict)
+    last_edges: dict[str, int] = field(default_factory=dict)
+    """By switch, the connection that was given out last."""
 
 
 class StateFile:

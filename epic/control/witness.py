@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
 import time
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from epic import records
+from epic.complaints import Complaint
 from epic.control.device import Device
 from epic.control.testimony import TESTIMONY_FILE, UNCOUNTED, Hop, Sample, Testimony, TreeCounts
 from epic.errors import EpicError
@@ -30,6 +32,7 @@ SAMPLES_KEPT = 300
 _SAMPLES_PER_SAVE, _SHARE_OF_A_CORE = 10, 0.03
 _PORT_COUNTERS = ("port_sent", "port_received")
 _EDGE_COUNTERS = ("edge_accepted", "edge_repeated", "edge_last")
+_log = logging.getLogger(__name__)
 Counts = dict[str, dict[int, int]]
 """By counter and index. A counter that the program lacks is left out."""
 
@@ -107,14 +110,16 @@ class Witness:
 
         def keep_sampling() -> None:
             is_last, turn = False, 0
+            sampling = Complaint(_log, "cannot read the switches' counters for a diagnosis")
+            saving = Complaint(_log, "cannot save the switches' counters for a diagnosis")
             while not is_last:
                 # On a large fabric it samples less often, rather than take a core.
                 period = max(PERIOD_SECONDS, time.thread_time() / (turn + 1) / _SHARE_OF_A_CORE)
                 is_last, turn = stop.wait(period), turn + 1
-                with suppress(EpicError, OSError):
+                with sampling.instead_of(EpicError, OSError):
                     self.sample(time.monotonic() - start, is_moving=True)
-                with suppress(EpicError, OSError):
-                    if is_last or turn % _SAMPLES_PER_SAVE == 0:
+                if is_last or turn % _SAMPLES_PER_SAVE == 0:
+                    with saving.instead_of(EpicError, OSError):
                         self.save()
 
         thread = threading.Thread(target=keep_sampling, daemon=True)
@@ -166,7 +171,7 @@ class Witness:
         with os.scandir(self._directory) as files:
             for file in files:
                 if file.name.endswith(records.SUFFIX) and self._closed.get(file.name) != file.inode():
-                    with suppress(EpicError):
+                    with suppress(EpicError):  # Its rank may have just removed it. `diagnose` names damaged ones.
                         header = records.read_header(file.path)
                         self._headers[file.name, header.opened_wall_ns] = header
                         self._closed[file.name] = file.inode() if header.flags & records.CLOSED else 0

@@ -26,6 +26,7 @@ from epic.ir.check import InvalidPlan, check_complete
 from epic.ir.check_entries import check_entries
 from epic.ir.entries import ENTRIES_VERSION, SwitchEntries
 from epic.ir.plan import PLAN_VERSION, Plan
+from epic.ir.port_rates import within_port_rates
 from epic.stored import MAX_FILE_BYTES, parse_versioned
 
 _OWN_NAMES = ("plan.json", "switch", "host")
@@ -87,7 +88,7 @@ class Bundle:
 
     def with_rate(self, rate: float) -> Bundle:
         """The same programs on a fabric whose links all have this rate."""
-        plan = replace(self.plan, fabric=self.plan.fabric.with_rate(rate))
+        plan = replace(self.plan, fabric=within_port_rates(self.plan.fabric.with_rate(rate)))
         return Bundle(plan, self.files | {"plan.json": _to_json(plan)})
 
     def write(self, directory: str | os.PathLike[str]) -> None:
@@ -103,7 +104,7 @@ class Bundle:
                     (scratch / "new" / name).write_bytes(text.encode())
                 _swap(root, scratch)
             finally:
-                shutil.rmtree(scratch, ignore_errors=True)
+                shutil.rmtree(scratch, ignore_errors=True)  # What stays is hidden, and is never read.
         except OSError as error:
             raise InputError(f"cannot write {root}: {error.strerror}") from None
 

@@ -9,11 +9,11 @@ from epic.ir.capabilities import CAPABILITIES, short_sum_bound
 from epic.ir.fabric import Switch
 from epic.ir.plan import Alternative, Choice, CollectivePlan, GroupPlan, Plan, Traffic, Tree
 from epic.ir.printer import format_signature
+from epic.ir.reasons import why_not_in_switches
 from epic.ir.timing import Path
 from epic.ir.tofino_ports import circuits
 from epic.ir.topology import Topology
-from epic.ir.types import Algorithm, Congestion, DType, Mode, Operator
-from epic.ir.units import format_duration
+from epic.ir.types import Algorithm, Congestion, DType, Operator
 
 FORWARD = "forward"
 _METHODS = {
@@ -83,7 +83,7 @@ def _explain(plan: Plan, topology: Topology, collective: CollectivePlan) -> Expl
         for name, role in _aggregating(tree, topology).items()
     }
     crossed = {node for paths in flows(group, choice.algorithm) for path in paths for node in path}
-    unused = _why_not_in_switches(plan, collective) if not choice.algorithm.uses_switches else ""
+    unused = why_not_in_switches(plan.mode, collective) if not choice.algorithm.uses_switches else ""
     switches = {
         switch.name: roles.get(switch.name)
         or SwitchRole(FORWARD, unused if _is_capable(switch) and unused else _why_forward(switch, crossed))
@@ -127,18 +127,6 @@ def _why_forward(switch: Switch, crossed: set[str]) -> str:
     return (
         "the fastest tree only passes through it" if switch.name in crossed else "no path of this collective needs it"
     )
-
-
-def _why_not_in_switches(plan: Plan, collective: CollectivePlan) -> str:
-    if plan.mode is Mode.HOST:
-        return "host mode was asked for"
-    # The timed ones come first, fastest first.
-    best = next((each for each in collective.alternatives if each.uses_switches), None)
-    if best is None:
-        return "no tree spans the group"
-    if best.seconds is None or best.seconds < collective.predicted_seconds:
-        return best.reason
-    return f"the hosts are faster: the best use of switches takes {format_duration(best.seconds)}"
 
 
 def _precision(collective: CollectivePlan, choice: Choice, ranks: int, length: int) -> tuple[float | None, str]:

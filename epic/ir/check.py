@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from ipaddress import IPv4Address
+from collections.abc import Sequence
+from functools import lru_cache
+from ipaddress import IPv4Address, IPv4Network
 from itertools import pairwise
 
-from epic.ir import memory, wire
+from epic.ir import memory, tofino, wire
 from epic.ir.capabilities import CAPABILITIES, can_nest
 from epic.ir.contributions import delivers_once
-from epic.ir.plan import GroupPlan, Plan, Tree
+from epic.ir.fabric import MAX_PORTS
+from epic.ir.plan import GroupPlan, Plan, Route, Tree
 from epic.ir.program import MAX_LENGTH, MAX_RANKS
+from epic.ir.tofino_ports import misfit
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm
 from epic.ir.units import NAME
@@ -63,8 +67,12 @@ def _check_collectives(plan: Plan) -> None:
     for collective in plan.collectives:
         choices = collective.choices
         _require(choices and choices[-1].up_to is None, f"collective {collective.spec.name} lacks an algorithm")
+        is_sound = all(each.lane_bits in (0, 16, 32) and 0 <= (each.up_to or 0) <= MAX_LENGTH for each in choices)
+        is_decided = all(each.algorithm not in (Algorithm.AUTO, Algorithm.AUTO_ON_HOSTS) for each in choices)
+        _require(is_sound and is_decided, f"collective {collective.spec.name} has a bad algorithm, lane or length")
     for group in plan.groups:
         _check_traffic(group)
+        _check_numbers(group)
         for circle in filter(lambda each: each.paths, (group.everyone, group.leaders)):
             is_sound = circle.payload in wire.PATH_MTUS and 2 <= circle.window <= wire.MAX_WINDOW
             _require(is_sound and len(circle.source_ports) == len(circle.paths), f"group {group.name} has a bad circle")
@@ -97,7 +105,47 @@ def _check_fabric(plan: Plan, topology: Topology) -> None:
     for host in plan.fabric.hosts:
         _require(topology.ports[host], f"host {host} has no link")
     for link in {link.wire for link in plan.fabric.links}:
-        _require(link.rate >= 1e3 and 0 <= link.delay <= 10 and 0 <= link.loss < 1, "a link has impossible properties")
+        is_possible = 1e3 <= link.rate <= 1e18 and 0 <= link.delay <= 10 and 0 <= link.loss < 1
+        _require(is_possible and wire.STEP_OVERHEAD + 4 <= link.mtu < 1 << 16, "a link has impossible properties")
+    for node, ports in topology.ports.items():
+        numbers = [port.number for port in ports]
+        for number in numbers:
+            _require(1 <= number <= MAX_PORTS, f"{node} has a port {number}, but ports are from 1 to {MAX_PORTS}")
+        _require(len(set(numbers)) == len(numbers), f"{node} has two links on one port")
+    for switch in plan.fabric.switches:
+        _require(0 <= switch.memory <= memory.MAX_MEMORY and switch.breakout >= 0, f"{switch.name} is impossible")
+        numbers = [port.number for port in topology.ports[switch.name]]
+        if switch.kind in tofino.CHIPS and (fault := misfit(switch, max(numbers, default=0))):
+            raise InvalidPlan(fault[0])
+        _check_routes(switch.name, plan.routes[switch.name], {*numbers, wire.PROCESSOR_PORT})
+
+
+def _check_routes(switch: str, routes: Sequence[Route], ports: set[int]) -> None:
+    for choice in {route.ports for route in routes}:
+        _require(
+            choice and ports.issuperset(choice), f"a route of {switch} leaves by {choice}, which it has not linked"
+        )
+    for route in routes:
+        _require(_is_prefix(route.prefix), f"a route of {switch} has the bad prefix {route.prefix!a}")
+
+
+@lru_cache(maxsize=1 << 16)
+def _is_prefix(text: str) -> bool:
+    try:
+        return str(IPv4Network(text)) == text
+    except ValueError:
+        return False
+
+
+def _check_numbers(group: GroupPlan) -> None:
+    """They must fit their fields on the wire."""
+    edges, circles = [edge for tree in group.trees for edge in tree.edges], (group.everyone, group.leaders)
+    numbers = [group.first_psn, group.side_qpn, *(tree.epoch for tree in group.trees)]
+    numbers += [*(circle.first_qpn for circle in circles), *(n for e in edges for n in (e.child_qpn, e.parent_qpn))]
+    _require(all(0 <= n < 1 << 24 for n in numbers), f"group {group.name} has a bad PSN, epoch or queue-pair number")
+    ports = [port for circle in circles for port in circle.source_ports]
+    ports += (port for edge in edges for port in (edge.child_source_port, edge.parent_source_port))
+    _require(all(0 <= port < 1 << 16 for port in ports), f"group {group.name} has a bad source port")
 
 
 def _check_memory(plan: Plan, topology: Topology) -> None:
@@ -109,6 +157,7 @@ def _check_memory(plan: Plan, topology: Topology) -> None:
             needs = memory.footprints(tree)
             for node in tree.aggregators:
                 start = memory.Footprint(node.first_slot, node.first_cell, node.first_arrival)
+                _require(min(start) >= 0, f"a tree has a negative place in the memory of {node.switch}")
                 end = start.plus(needs[node.switch])
                 _require(end.fits(memory.capacity(topology.switches[node.switch])), f"{node.switch} is out of memory")
                 for array, extent in enumerate(zip(start[:3], end[:3], strict=True)):

@@ -52,6 +52,10 @@ class Panel:
         cage, part = divmod(number - 1, self._breakout)
         return cage, part * self._chip.channels_per_cage // self._breakout
 
+    @property
+    def fastest_rate(self) -> float:
+        return self._chip.channel_gbps * (self._chip.channels_per_cage // self._breakout) * 1e9
+
     def pipe(self, number: int) -> int:
         return self._place(number)[0] // self._chip.cages_per_pipe
 

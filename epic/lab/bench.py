@@ -56,8 +56,8 @@ class Timing:
 
     @property
     def algorithm_bandwidth(self) -> float:
-        """Bytes a second."""
-        return self.bytes / self.seconds if self.bytes else 0.0
+        """Bytes a second. A lone rank sends none, and in the simulator takes no time."""
+        return self.bytes / self.seconds if self.seconds else 0.0
 
     @property
     def bus_bandwidth(self) -> float:

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from epic.files import allow_all_open_files
+
 _POLL_SECONDS = 0.02
 _TERMINATE_SECONDS = 3
 
@@ -35,13 +37,14 @@ def run_together(
                 start_new_session=True,
             )
             processes.append(process)
+        allow_all_open_files()
         while None in (statuses := [process.poll() for process in processes]) and not any(statuses):
             time.sleep(_POLL_SECONDS)
         _wait(processes, grace)
     finally:
         for number, seconds in ((signal.SIGTERM, _TERMINATE_SECONDS), (signal.SIGKILL, _TERMINATE_SECONDS)):
             for process in processes:
-                with suppress(ProcessLookupError):
+                with suppress(ProcessLookupError):  # All of it has ended already.
                     os.killpg(process.pid, number)
             _wait(processes, seconds)
     return [process.wait() for process in processes]
@@ -49,6 +52,6 @@ def run_together(
 
 def _wait(processes: Sequence[subprocess.Popen[bytes]], seconds: float) -> None:
     deadline = time.monotonic() + seconds
-    with suppress(subprocess.TimeoutExpired):
+    with suppress(subprocess.TimeoutExpired):  # The caller goes on to a stronger signal.
         for process in processes:
             process.wait(max(0.0, deadline - time.monotonic()))

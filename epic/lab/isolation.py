@@ -65,7 +65,7 @@ def isolated(function: Callable[..., T], *arguments: Any, descriptors: Sequence[
 def _end(process: subprocess.Popen[bytes]) -> None:
     """`unshare` returns only when its namespace is empty, so it is its child that we kill."""
     if process.poll() is None:
-        with suppress(OSError, IndexError, subprocess.TimeoutExpired):
+        with suppress(OSError, IndexError, subprocess.TimeoutExpired):  # Then `--kill-child` does it.
             children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
             os.kill(int(children[0]), signal.SIGKILL)
             process.wait(_EXIT_SECONDS)

@@ -16,7 +16,7 @@ from pathlib import Path
 from epic.control.agents import Agents
 from epic.control.manager import Manager
 from epic.control.messages import Status
-from epic.control.rpc import Security
+from epic.control.rpc import Security, unix_address
 from epic.errors import InputError
 from epic.lab.commands import Command, run_together
 from epic.lab.emulation import Emulation, min_retransmit_ns, prepare
@@ -110,7 +110,7 @@ def _with_manager(
 ) -> tuple[list[int], Status]:
     manager = Manager(managed.bundle.plan, managed.hosts, managed.terms, agents)
     # A Unix socket can be reached from every host's network namespace.
-    server, address = manager.serve(f"unix:{scratch}/manager", Security())
+    server, address = manager.serve(unix_address(f"{scratch}/manager"), Security())
     try:
         inherited = {name: value for name, value in os.environ.items() if name not in ("EPIC_HOST", "EPIC_MANAGER_CA")}
         with agents.witnessed(job.records) if job.records else nullcontext():

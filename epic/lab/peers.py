@@ -59,7 +59,7 @@ def bridged_network(plan: Plan, settings: Settings) -> Network:
         members = [port.number for port in topology.ports[switch] if (port.peer, port.peer_port) in kept]
         enslave = (f"link set eth{number} master bridge0" for number in members)
         network.configure(switch, "ip", ["link add bridge0 type bridge", *enslave, "link set bridge0 up"])
-        with visiting_network(network.pid(switch)), suppress(FileNotFoundError):
+        with visiting_network(network.pid(switch)), suppress(FileNotFoundError):  # No such firewall is loaded.
             _BRIDGE_FIREWALL.write_text("0")
     mtu = min(link.wire.mtu for link in plan.fabric.links)  # A bridge drops a frame that is too long without a word.
     for host in plan.fabric.hosts:

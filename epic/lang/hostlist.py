@@ -1,8 +1,10 @@
-"""Slurm's hostlist expressions, such as `rack[1-2]n[01-04,09],login`."""
+"""Slurm's hostlist expressions, such as `rack[1-2]n[01-04,09],login`. White space separates as a comma does."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Container
+from contextlib import suppress
 from itertools import product
 from math import prod
 
@@ -11,20 +13,33 @@ from epic.ir.fabric import MAX_HOSTS
 MAX_WRITTEN_NAME = 255  # As in DNS.
 
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
-_ENTRY = re.compile(r"(?:[^,\[\]]|\[[^\[\]]*\])+")
+_ENTRY = re.compile(r"(?:[^,\s\[\]]|\[[^\[\]]*\])+")
+_SPACED_ENTRY = re.compile(r"(?:[^,\[\]]|\[[^\[\]]*\])+")
+_SPACE_IN_NAME = re.compile(r"[^,\s]\s+[^,\s]")
 _RANGE = re.compile(r"\s*([0-9]{1,18})\s*(?:-\s*([0-9]{1,18})\s*)?")
 
 _Run = tuple[range, int]
 """Numbers, and the width to which they are padded with zeros."""
 
 
-def expand(text: str, limit: int = MAX_HOSTS) -> list[str]:
-    """The names in order. Raises ValueError, before expanding anything, if they are too many."""
+def expand(text: str, limit: int = MAX_HOSTS, known: Container[str] = ()) -> list[str]:
+    """The names in order. Raises ValueError, before expanding anything, if they are too many.
+
+    Names from other files may hold spaces. Where all are `known` that way, only commas separate.
+    """
+    if known and _SPACE_IN_NAME.search(text):
+        with suppress(ValueError):  # The usual reading, below, gives the error.
+            if all(name in known for name in _expand(text, limit, _SPACED_ENTRY)):
+                return _expand(text, limit, _SPACED_ENTRY)
+    return _expand(text, limit, _ENTRY)
+
+
+def _expand(text: str, limit: int, entry: re.Pattern[str]) -> list[str]:
     if re.search(r"[\[\]]", _BRACKETS.sub("", text)):
         raise ValueError("its brackets do not pair up; write ranges as in node[01-08,12]")
     entries = []
     total = 0
-    for match in _ENTRY.finditer(text):
+    for match in entry.finditer(text):
         parts = _BRACKETS.split(match[0].strip())
         if sum(map(len, parts[::2])) + len(parts) // 2 > MAX_WRITTEN_NAME:
             raise ValueError(f"a name is longer than the limit of {MAX_WRITTEN_NAME} characters")

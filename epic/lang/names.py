@@ -57,8 +57,11 @@ class NodeNames:
                 raise source.error(name, f"this list has more than {MAX_HOSTS} nodes", "name each node once")
         return found
 
+    def _expand(self, text: str) -> list[str]:
+        return hostlist.expand(text, known={*self.renamed, *self.singles} if " " in text else ())
+
     def _quoted(self, source: Source, text: Token) -> list[str]:
-        nodes = [self.renamed.get(name, name) for name in values.value(source, text, hostlist.expand, "hostlist")]
+        nodes = [self.renamed.get(name, name) for name in values.value(source, text, self._expand, "hostlist")]
         for node in nodes:
             if node not in self.singles:
                 raise source.error(text, f"unknown node {node[:80]!r}", suggest(node, sorted(self.singles)))

@@ -11,12 +11,14 @@ from epic.ir.capabilities import native_lane_bits
 from epic.ir.memory import Footprint
 from epic.ir.plan import Alternative, Choice, CollectivePlan, GroupPlan, Plan
 from epic.ir.program import MAX_LENGTH, SHORT_CALL_BYTES, Collective, Group
+from epic.ir.reasons import SLOWER
 from epic.ir.types import Algorithm, Kind, Mode
 from epic.lower.context import Context
 from epic.lower.cost import CostModel
 from epic.lower.lanes import choose_lanes, fixed_point_bound
 from epic.lower.layouts import Layout, candidate_layouts
-from epic.lower.sizing import Infeasible
+from epic.lower.sizing import Infeasible, ideal_window
+from epic.phrases import some
 
 _ON_HOSTS = Layout()
 _LABELS = {
@@ -45,7 +47,11 @@ def choose_algorithms(plan: Plan, context: Context) -> Plan:
     for group, wishes in zip(plan.groups, context.program.groups, strict=True):
         chooser = GroupChooser(plan, group, wishes, context, used)
         groups.append(replace(group, trees=chooser.layout.trees, leaders=chooser.layout.leaders))
-        collectives |= {spec.name: chooser.plan(spec) for spec in chooser.specs}
+        planned = [chooser.plan(spec) for spec in chooser.specs]
+        if any(footprint.trees for footprint in used.values()) and not all(map(chooser.is_in_switches, planned)):
+            alone = GroupChooser(plan, group, wishes, context, dict.fromkeys(used, Footprint()))
+            planned = [chooser.with_lost_chance(each, alone) for each in planned]
+        collectives |= {each.spec.name: each for each in planned}
         for tree in chooser.layout.trees:
             used |= {switch: used[switch].plus(need) for switch, need in memory.footprints(tree).items()}
     return replace(
@@ -58,6 +64,7 @@ class GroupChooser:
         self, plan: Plan, group: GroupPlan, wishes: Group, context: Context, used: dict[str, Footprint]
     ) -> None:
         self._context, self._ranks, self._cost = context, len(group.hosts), CostModel(plan, group, context.topology)
+        self._used, self._wishes = dict(used), wishes
         self._known: dict[object, tuple[Choice, ...]] = {}
         self._is_forced = context.mode not in (Mode.AUTO, Mode.HOST)
         self.specs = [each.spec for each in plan.collectives if each.spec.group == group.name]
@@ -87,11 +94,28 @@ class GroupChooser:
         seconds = self._seconds(spec, chosen, length)
         return CollectivePlan(spec, choices, seconds, tuple(self._alternatives(spec, chosen, seconds)))
 
+    def is_in_switches(self, collective: CollectivePlan) -> bool:
+        return collective.choice(collective.spec.nominal_length(self._ranks)).algorithm.uses_switches
+
+    def with_lost_chance(self, collective: CollectivePlan, alone: GroupChooser) -> CollectivePlan:
+        """Adds what the group would have chosen with all the switches' memory, if that uses them and this does not."""
+        spec = collective.spec
+        length = spec.nominal_length(self._ranks)
+        best = alone._best(spec, alone._options(spec, alone.layout), length)
+        if self.is_in_switches(collective) or not best.choice.algorithm.uses_switches:
+            return collective
+        taken = [switch for tree in best.layout.trees for switch in tree.modes if self._used[switch].trees]
+        if not taken:
+            return collective
+        reason = f"earlier groups took the memory of {some(taken)}"
+        lost = Alternative(f"{best.name}, with all its memory", alone._seconds(spec, best, length), reason)
+        return replace(collective, alternatives=(lost, *collective.alternatives))
+
     def choices(self, spec: Collective, *, on_hosts: bool) -> tuple[Choice, ...]:
         """For every length, of a collective that the layout was not chosen for. None if the switches cannot do it."""
         try:
             options = self._own_options(spec, _ON_HOSTS) if on_hosts else self._options(spec, self.layout)
-        except Infeasible:
+        except Infeasible:  # Only in a forced mode, where a manager's group makes such calls on its hosts.
             return ()
         # The cost model sees no more of a collective than this.
         shape = spec.kind, spec.dtype.bits, native_lane_bits(spec), tuple(option.choice for option in options)
@@ -119,7 +143,7 @@ class GroupChooser:
         on_hosts = [] if self._is_forced else self._own_options(spec, _ON_HOSTS)
         try:
             return on_hosts + (self._own_options(spec, layout) if layout.trees else [])
-        except Infeasible:
+        except Infeasible:  # `_alternatives` records why.
             if self._is_forced:
                 raise
             return on_hosts
@@ -135,7 +159,7 @@ class GroupChooser:
         for spec in self.specs:
             try:
                 options = self._options(spec, layout)
-            except Infeasible:
+            except Infeasible:  # `plan` reports it, if no other layout will do.
                 return float("inf")
             total += min(self._seconds(spec, option, spec.nominal_length(self._ranks)) for option in options)
         return total
@@ -156,22 +180,30 @@ class GroupChooser:
             low, winner = length, best
         yield winner.choice
 
+    def _handicap(self, layout: Layout) -> str:
+        for tree in layout.trees:
+            if tree.window < (ideal := ideal_window(tree, self._context.topology)):
+                cause = "the group asks for" if self._wishes.window else "the memory allows only"
+                return f", since {cause} a window of {tree.window} where it needs {ideal}"
+        return ""
+
     def _alternatives(self, spec: Collective, chosen: _Option, best: float) -> Iterator[Alternative]:
         timed: list[tuple[float, _Option]] = []
-        refused = {name: refusal.reason for name, refusal in self._refusals.items()}
+        refused: dict[str, str] = {}
         for layout in dict.fromkeys([_ON_HOSTS, *self._layouts]):
             try:
                 options = [option for option in self._own_options(spec, layout) if option != chosen]
                 timed += ((self._seconds(spec, option, spec.nominal_length(self._ranks)), option) for option in options)
             except Infeasible as refusal:
                 refused[layout.name] = refusal.reason
+        refused |= {name: refusal.reason for name, refusal in self._refusals.items() if name not in refused}
         listed = set()
         for seconds, option in sorted(timed, key=lambda each: each[0]):
             if option.name in listed:
                 continue  # A slower shape on the same switches.
             listed.add(option.name)
             if seconds >= best:
-                reason = "slower" if seconds > best else "no faster"
+                reason = SLOWER + self._handicap(option.layout) if seconds > best else "no faster"
             elif option.layout.trees:
                 reason = "the group's collectives together are faster with another layout"
             else:

@@ -12,6 +12,7 @@ from epic.ir import memory
 from epic.ir.host import Rule
 from epic.ir.plan import CollectivePlan, GroupPlan, Plan
 from epic.ir.program import MAX_LENGTH, Collective, Group, Program
+from epic.ir.reasons import why_not_in_switches
 from epic.ir.topology import Topology
 from epic.ir.types import DType, Kind, Mode, Operator
 from epic.lower.choice import GroupChooser
@@ -32,6 +33,8 @@ class DynamicGroup:
     """Those that may use the switches first."""
     reason: str = ""
     """Why it has no tree."""
+    is_refused: bool = False
+    """Whether it would have been better off with one."""
 
 
 def plan_on_hosts(base: Plan, topology: Topology, wishes: Group, reason: str) -> DynamicGroup:
@@ -52,10 +55,10 @@ def plan_group(
     try:
         chooser = GroupChooser(plan, plan.groups[0], wishes, context, used)
     except SourceError as error:
-        return DynamicGroup(shape_traffic(plan, context).groups[0], reason=error.message.partition(": ")[2])
+        return DynamicGroup(shape_traffic(plan, context).groups[0], (), error.message.partition(": ")[2], True)
     group = replace(plan.groups[0], trees=chooser.layout.trees, leaders=chooser.layout.leaders)
     rules = tuple(rule for on_hosts in (False, True) for rule in _rules(chooser, tolerance, on_hosts))
-    reason = "" if group.trees else "host mode was asked for" if mode is Mode.HOST else "no switch would be faster"
+    reason = "" if group.trees else why_not_in_switches(mode, chooser.plan(chooser.specs[0]))
     pinned = pin_edges(replace(plan, groups=(group,)), context)
     return DynamicGroup(shape_traffic(pinned, context).groups[0], rules, reason)
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from epic.ir.check import check_complete, check_structure
 from epic.ir.plan import CollectivePlan, GroupPlan, Plan
+from epic.ir.port_rates import within_port_rates
 from epic.ir.program import Program
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
@@ -30,6 +33,7 @@ PASSES = (
 
 
 def lower(program: Program, mode: Mode = Mode.AUTO) -> Plan:
+    program = replace(program, fabric=within_port_rates(program.fabric))
     context = Context(program, Topology(program.fabric), mode)
     plan = Plan(
         mode=mode,

@@ -33,7 +33,7 @@ def fit_tree(tree: Tree, group: Group, topology: Topology, used: Mapping[str, Fo
                 f"'{node.switch}' takes at most {most} children in {node.mode} mode", "add a tier of switches"
             )
     tree = replace(tree, payload=_payload(tree, group, topology))
-    tree = replace(tree, window=group.window or _ideal_window(tree, topology))
+    tree = replace(tree, window=group.window or ideal_window(tree, topology))
     while True:
         needs = memory.footprints(tree)
         full = [
@@ -62,7 +62,7 @@ def _payload(tree: Tree, group: Group, topology: Topology) -> int:
     return group.payload or limits[tightest]
 
 
-def _ideal_window(tree: Tree, topology: Topology) -> int:
+def ideal_window(tree: Tree, topology: Topology) -> int:
     pace = timing.TreeTiming(tree, topology)
     # Where a loss stalls one link, the others go on only as far as the window reaches beyond the round trip.
     trips = 1 if tree.aggregators[0].mode is Mode.TRANSLATED else 2

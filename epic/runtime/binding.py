@@ -38,6 +38,8 @@ def library() -> ctypes.CDLL:
     declare(loaded.epic_abort, None, POINTER)
     declare(loaded.epic_set_timeout, None, POINTER, ctypes.c_uint64)
     declare(loaded.epic_algorithm_for, ctypes.c_int, POINTER, POINTER)
+    declare(loaded.comm_planned_algorithm, ctypes.c_int, POINTER, POINTER)
+    declare(loaded.comm_fallback_flag, ctypes.POINTER(ctypes.c_bool), POINTER)
     declare(loaded.epic_error, ctypes.c_char_p, POINTER)
     declare(loaded.epic_read_counters, None, POINTER, POINTER)
     declare(loaded.epic_close, None, POINTER)

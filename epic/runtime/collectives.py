@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -17,6 +18,7 @@ from epic.control.client import Membership
 from epic.errors import CollectiveError, EpicError, InputError, suggest
 from epic.ir.host import Call, Counters
 from epic.ir.types import Algorithm, DType, Kind, Operator
+from epic.runtime.arguments import checked_timeout, whole_number
 from epic.runtime.arrays import Array, address_of
 from epic.runtime.buffers import View, empty_like, view_of
 from epic.runtime.comm import Comm
@@ -27,15 +29,8 @@ T = TypeVar("T")
 P = ParamSpec("P")
 Op = Literal["sum", "avg", "min", "max", "prod", "and", "or", "xor"]
 _ON_BOOLEANS = {Operator.SUM: Operator.OR, Operator.PROD: Operator.AND, Operator.AVG: None}
-_LONGEST_TIMEOUT = 1e9
 _BARRIER = Call(Kind.BARRIER, DType.UINT8, Operator.SUM, 0, Algorithm.AUTO, 0, 0)
 _interned_call = lru_cache(maxsize=1024)(Call)
-
-
-def checked_timeout(seconds: float) -> float:
-    if not seconds > 0:
-        raise InputError(f"a timeout must be positive, not {seconds}")
-    return min(seconds, _LONGEST_TIMEOUT)
 
 
 def open_comm(membership: Membership, record_flags: int) -> Comm:
@@ -59,7 +54,7 @@ class Collectives:
         self._worker = ThreadPoolExecutor(1, "epic", self._mark_worker)
         self._worker_id = 0
         self._latest: Future[Any] | None = None
-        self._lock, self._is_closed = threading.Lock(), False
+        self._lock, self._is_closed, self._owner = threading.Lock(), False, os.getpid()
         atexit.register(self.close)
 
     def allreduce(self, data: B, op: Op = "sum", *, out: B | None = None, timeout: float | None = None) -> B:
@@ -95,6 +90,7 @@ class Collectives:
 
     def submit(self, function: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs) -> Future[T]:
         """Makes calls in the background, in order: `comm.submit(comm.allreduce, array)`. Blocking calls queue too."""
+        self._require_owner()
         if self._is_closed:
             raise InputError("the communicator is closed")
         self._latest = future = self._worker.submit(function, *arguments, **keywords)
@@ -107,6 +103,7 @@ class Collectives:
 
     @property
     def counters(self) -> Counters:
+        self._require_owner()
         with self._lock:
             return self._comm.counters()
 
@@ -114,22 +111,34 @@ class Collectives:
     def uses_switches(self) -> bool:
         """Whether a large float32 allreduce would now go through switches. Not if they refused the group, or failed."""
         call = Call(Kind.ALLREDUCE, DType.FLOAT32, Operator.SUM, 0, Algorithm.AUTO, 0, 1 << 20)
+        self._require_owner()
         with self._lock:
             return not self._is_closed and self._comm.algorithm_for(call).uses_switches
 
+    @property
+    def _is_inherited(self) -> bool:
+        return os.getpid() != self._owner
+
+    def _require_owner(self) -> None:
+        """Before any lock is taken, since one that was held at the fork stays so in the child."""
+        if os.getpid() != self._owner:
+            raise InputError(f"this communicator belongs to process {self._owner}, and a forked child cannot use it")
+
     def abort(self) -> None:
         """Makes the current call and all later ones fail. Any thread may call it."""
-        if not self._is_closed:
+        if not self._is_closed and not self._is_inherited:
             self._membership.is_aborted = True
             self._comm.abort()
 
     def close(self) -> None:
-        """Waits for submitted calls, and leaves the group."""
-        if not self._is_closed:
+        """Waits for submitted calls, and leaves the group. In a forked child it does nothing."""
+        if not self._is_closed and not self._is_inherited:
             self._is_closed = True
             atexit.unregister(self.close)
             self._worker.shutdown(wait=threading.get_ident() != self._worker_id)
             with self._lock:
+                if self._comm.has_fallen_back:
+                    self._membership.fall_back()
                 self._comm.close()
             self._membership.leave()
 
@@ -137,7 +146,7 @@ class Collectives:
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        if error_type and self._latest and not self._latest.done():
+        if error_type and not self._is_inherited and self._latest and not self._latest.done():
             self.abort()
         self.close()
 
@@ -145,11 +154,13 @@ class Collectives:
         self._worker_id = threading.get_ident()
 
     def _await_submitted(self) -> None:
+        self._require_owner()
         if self._latest and threading.get_ident() != self._worker_id:
             wait([self._latest])
 
     def _run(self, kind: Kind, data: Any, out: B, op: str, root: int, timeout: float | None) -> B:
         self._await_submitted()
+        root = root if type(root) is int else whole_number(root, "the root")
         gets_result = kind is not Kind.REDUCE or self.rank == root
         is_untouched = kind is Kind.BROADCAST and self.rank == root and out is data
         is_written = gets_result and not is_untouched
@@ -172,7 +183,7 @@ class Collectives:
         with self._lock:
             seconds = self._timeout if timeout is None else checked_timeout(timeout)
             self._comm.set_timeout(seconds)
-            if self._membership.takes_turns and self._comm.algorithm_for(call).uses_switches:
+            if self._membership.takes_turns and self._comm.planned_algorithm(call).uses_switches:
                 with ExitStack() as turn:
                     chosen = (
                         call if self._begin_turn(turn, seconds) else replace(call, algorithm=Algorithm.AUTO_ON_HOSTS)
@@ -180,6 +191,8 @@ class Collectives:
                     self._comm.execute(chosen, input_address, output_address)
             else:
                 self._comm.execute(call, input_address, output_address)
+            if self._comm.has_fallen_back:
+                self._membership.fall_back()
 
     def _begin_turn(self, turn: ExitStack, seconds: float) -> bool:
         try:

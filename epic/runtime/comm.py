@@ -31,6 +31,11 @@ class Comm:
             error = self._failure(status)
             self.close()
             raise error
+        self._fallback = self._library.comm_fallback_flag(self._handle).contents
+
+    @property
+    def has_fallen_back(self) -> bool:
+        return bool(self._fallback.value)
 
     def execute(self, call: Call, input_address: int, output_address: int) -> None:
         """Returns when this rank has its result. Other Python threads run meanwhile."""
@@ -50,6 +55,10 @@ class Comm:
     def algorithm_for(self, call: Call) -> Algorithm:
         return list(Algorithm)[int(self._library.epic_algorithm_for(self._handle, ctypes.byref(_c_call(call))))]
 
+    def planned_algorithm(self, call: Call) -> Algorithm:
+        """Unlike `algorithm_for`, it is the same on all ranks also while they give up their switches."""
+        return list(Algorithm)[int(self._library.comm_planned_algorithm(self._handle, ctypes.byref(_c_call(call))))]
+
     def set_timeout(self, seconds: float) -> None:
         if seconds != self._timeout:
             self._library.epic_set_timeout(self._handle, max(1, round(seconds * 1e9)))
@@ -65,6 +74,7 @@ class Comm:
 
     def close(self) -> None:
         handle, self._handle = self._handle, binding.POINTER()
+        self._fallback = ctypes.c_bool()
         self._library.epic_close(handle)
 
     def _failure(self, status: int) -> EpicError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
 from typing import Any
 from weakref import WeakSet
@@ -11,7 +11,8 @@ from weakref import WeakSet
 from epic.control.client import DEFAULT_TIMEOUT, Membership, Site, setting
 from epic.errors import InputError
 from epic.records import REFORMED
-from epic.runtime.collectives import Collectives, checked_timeout, open_comm
+from epic.runtime.arguments import checked_timeout, whole_number
+from epic.runtime.collectives import Collectives, open_comm
 from epic.runtime.migration import Migration, checked_moves, hand_over, own_host, standing_in
 
 _connections = count()
@@ -35,12 +36,15 @@ class Communicator(Collectives):
 
     def subgroup(self, ranks: Sequence[int], *, use_switches: bool = True) -> Communicator:
         """A communicator of these ranks, in this order. They all call it, and no other rank does."""
-        members = tuple(ranks)
+        self._require_owner()
+        if not isinstance(ranks, Iterable):
+            raise InputError(f"a subgroup needs a list of ranks, not {ranks!r}")
+        members = tuple(whole_number(rank, "each rank of a subgroup") for rank in ranks)
         if self.rank not in members or len(set(members)) < len(members) or not set(members) <= set(range(self.size)):
             raise InputError(f"a subgroup needs distinct ranks below {self.size}, among them this one, {self.rank}")
         number = self._subgroups[members] = self._subgroups.get(members, 0) + 1
         name = f"{hashlib.sha256(repr(members).encode()).hexdigest()[:12]}.{number}"
-        membership = self._membership.subgroup(name, members.index(self.rank), len(members), use_switches)
+        membership = self._membership.subgroup(name, members.index(self.rank), len(members), bool(use_switches))
         return Communicator(membership, self._root or self)
 
     def migrate(self, moves: Mapping[int, str | int], state: Any = None, *, timeout: float = 60.0) -> Migration:
@@ -76,6 +80,14 @@ class Communicator(Collectives):
             self.abort()
 
 
+def _number(name: str, given: Any) -> int:
+    value = setting(name, given)
+    try:
+        return int(value) if isinstance(value, str) else whole_number(value, name)
+    except ValueError as error:
+        raise InputError(f"RANK and WORLD_SIZE must be numbers: {error}") from None
+
+
 def connect(
     *,
     rank: int | None = None,
@@ -89,11 +101,8 @@ def connect(
     `epicc launch` sets what is left out: RANK, WORLD_SIZE, EPIC_MANAGER, and EPIC_JOB, from which the group's name
     is made. `timeout` is how many seconds joining, and later any call, may go without progress.
     """
-    try:
-        rank, size = int(setting("RANK", rank)), int(setting("WORLD_SIZE", size))
-    except ValueError as error:
-        raise InputError(f"RANK and WORLD_SIZE must be numbers: {error}") from None
-    key = group or f"{setting('EPIC_JOB')}/{next(_connections)}"
+    rank, size = _number("RANK", rank), _number("WORLD_SIZE", size)
+    key = str(group) if group else f"{setting('EPIC_JOB')}/{next(_connections)}"
     return Communicator(Membership(key, rank, size, manager=manager, timeout=checked_timeout(timeout)))
 
 
@@ -112,7 +121,7 @@ def take_over(
     `host` is by default EPIC_HOST, or else the host that RANK would have. The rest is as for `connect`.
     A CollectiveError means that this process has no rank, and may stand by again.
     """
-    site = Site(setting("EPIC_MANAGER", manager), own_host(host), checked_timeout(timeout))
-    job = group or f"{setting('EPIC_JOB')}/0"
+    site = Site(str(setting("EPIC_MANAGER", manager)), own_host(host), checked_timeout(timeout))
+    job = str(group) if group else f"{setting('EPIC_JOB')}/0"
     with standing_in(site, job, checked_timeout(wait), load) as (successor, state):
         return Communicator(successor, record_flags=REFORMED), state

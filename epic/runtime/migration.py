@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import wait
@@ -15,6 +14,7 @@ from epic.control.messages import Part, Stage, Verdict
 from epic.control.participant import Participant
 from epic.errors import CollectiveError, EpicError, InputError
 from epic.records import TRANSFER
+from epic.runtime.arguments import whole_number
 from epic.runtime.collectives import Collectives
 from epic.runtime.parcel import Parcel, receive
 
@@ -35,8 +35,8 @@ class Migration:
 
 def checked_moves(moves: Mapping[int, str | int], size: int) -> dict[int, str | int]:
     try:
-        checked = {operator.index(rank): _checked_host(host) for rank, host in moves.items()}
-    except (AttributeError, TypeError):
+        checked = {whole_number(rank, "a rank"): _checked_host(host) for rank, host in moves.items()}
+    except (AttributeError, InputError):
         raise InputError("moves must map ranks to their new hosts, such as {1: 'node5'}") from None
     if not checked:
         raise InputError("there are no moves")
@@ -46,7 +46,7 @@ def checked_moves(moves: Mapping[int, str | int], size: int) -> dict[int, str | 
 
 
 def _checked_host(host: str | int) -> str | int:
-    return str(host) if isinstance(host, str) else operator.index(host)
+    return str(host) if isinstance(host, str) else whole_number(host, "a host that is not a name")
 
 
 def hand_over(
@@ -92,7 +92,7 @@ def own_host(host: str | int | None) -> str | int:
         if host is not None:
             return _checked_host(host)
         return os.environ.get("EPIC_HOST") or int(os.environ["RANK"])
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, InputError, ValueError):
         raise InputError("a replacement must know its host: set EPIC_HOST to its name in the fabric") from None
 
 

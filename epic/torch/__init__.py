@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from epic.control.client import Membership
 from epic.errors import InputError
-from epic.runtime.collectives import checked_timeout
+from epic.runtime.arguments import checked_timeout
 from epic.runtime.communicator import Communicator
 from epic.torch.group import NAME, ProcessGroupEpic
 

@@ -67,11 +67,14 @@ class ProcessGroupEpic(dist.ProcessGroup):  # type: ignore[misc]
         self._timeout = seconds_of(timeout)
 
     def subgroup(self, ranks: Sequence[int]) -> Communicator:
+        self._comm._require_owner()
         if len(ranks) == 2:  # Subgroups of the same ranks are matched by their order, and messages make one too.
             self._messages.connect(*ranks)
         return self._comm.subgroup(ranks)
 
     def shutdown(self) -> None:
+        if self._comm._is_inherited:
+            return
         self._messages.close()
         if self._is_lent:
             self._comm.submit(lambda: None).result()
@@ -79,6 +82,8 @@ class ProcessGroupEpic(dist.ProcessGroup):  # type: ignore[misc]
             self._comm.close()
 
     def abort(self) -> None:
+        if self._comm._is_inherited:
+            return
         self._messages.abort()
         self._comm.abort()
 
@@ -207,6 +212,7 @@ class ProcessGroupEpic(dist.ProcessGroup):  # type: ignore[misc]
         self, sent: Mapping[int, Tensor], received: Mapping[int, Tensor], tag: int, timeout: float | None
     ) -> Work:
         """Both are by the other rank."""
+        self._comm._require_owner()
         for peer in (*sent, *received):
             if not 0 <= peer < self._comm.size:
                 raise InputError(f"there is no rank {peer}: the group has {self._comm.size}")

@@ -109,6 +109,8 @@ class _Line:
             self._fail_requests()
 
     def close(self) -> None:
+        if self._comm._is_inherited:
+            return
         self.end(_DESTROYED)
         if self._pair:
             self._thread.join()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from datetime import timedelta
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from epic.errors import CollectiveError
+from epic.errors import CollectiveError, InputError
 from epic.torch.arguments import Tensor, seconds_of
 
 # A callback may wait for a call of its own, as PowerSGD's do, so it cannot run on the thread that makes the calls.
@@ -26,9 +27,11 @@ class Work(dist.Work):  # type: ignore[misc]
 
     def __init__(self, futures: Sequence[Future[Any]], outputs: Sequence[Tensor]) -> None:
         super().__init__()
-        self.futures, self.outputs = futures, list(outputs)
+        self.futures, self.outputs, self._owner = futures, list(outputs), os.getpid()
 
     def wait(self, timeout: timedelta | None = None) -> bool:
+        if os.getpid() != self._owner and not self.is_completed():
+            raise InputError(f"this call belongs to process {self._owner}, and a forked child cannot wait for it")
         unfinished = wait(self.futures, seconds_of(timeout), FIRST_EXCEPTION).not_done
         if error := self.exception():
             raise error

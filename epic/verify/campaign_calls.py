@@ -52,7 +52,7 @@ def _any_collective(chance: Random, group: GroupPlan, topology: Topology) -> tup
             continue
         try:
             bits = choose_lanes(spec, group.trees, topology)
-        except Infeasible:
+        except Infeasible:  # Another is drawn.
             continue
         algorithm = chance.choice(hybrids) if group.leaders.paths else Algorithm.TREE
         return spec, Choice(algorithm, None, bits, fixed_point_bound(group.trees, bits))

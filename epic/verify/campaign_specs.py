@@ -38,7 +38,7 @@ def random_scenario(chance: Random, kinds: Sequence[SwitchKind]) -> Scenario:
     if style in _FORCED_MODES:
         for _ in range(_ATTEMPTS):
             spec = _spec(chance, kinds)
-            with suppress(InputError):
+            with suppress(InputError):  # Another is drawn.
                 return Scenario(spec, style, _compile(spec, style, chance))
         style = "auto"  # These kinds of switch do not have that mode.
     spec = _spec(chance, kinds)

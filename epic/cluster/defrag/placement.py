@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from epic.cluster.sheets import Row, count, read_sheet, write_sheet
+from epic.cluster.sheets import Row, count, read_sheet, warn_of_gaps, write_sheet
 from epic.errors import SourceError, suggest
 from epic.files import read_text
 from epic.lang import hostlist
@@ -51,7 +51,7 @@ def read_placement(path: Path, names: Mapping[str, str]) -> tuple[list[Segment],
             raise row.error("job", f"{row.text('job')!r} is no job", "leave out the row if its host is free")
         key = row.text("job"), row.value("stage", from_zero) if "stage" in row else None
         rank = row.value("rank", from_zero) if "rank" in row else 0
-        for name in _host_names(row, len(folded)):
+        for name in _host_names(row, folded, names):
             host = names.get(name) or folded.get(name.casefold())
             if host is None:
                 raise row.error("host", f"the fabric has no host {name!r}", suggest(name, names))
@@ -67,6 +67,11 @@ def read_placement(path: Path, names: Mapping[str, str]) -> tuple[list[Segment],
             if earlier != rings:
                 message = f"job {key[0]!r} has {rings} rings here, but {earlier} in row {other.start.line}"
                 raise row.error("rings", message, "give it one number, or a column 'stage' if it is pipelined")
+    warn_of_gaps(rows, {"rank": "0"})
+    unweighted = {job for job, stage in members if (job, stage) not in weights}
+    warn_of_gaps([row for row in rows if row.text("job") in unweighted], {"rings": "1"})
+    staged = {job for job, stage in members if stage is not None}
+    warn_of_gaps([row for row in rows if row.text("job") in staged], {"stage": "a stage of its own"})
     segments = []
     for key, ranked in members.items():
         hosts = tuple(host for _, host in sorted(ranked, key=lambda each: each[0]))
@@ -95,9 +100,11 @@ def _require_one_spelling(rows: Sequence[Row]) -> None:
             raise row.error("job", message, "spell them alike if they are one job, or else rename one")
 
 
-def _host_names(row: Row, most: int) -> list[str]:
+def _host_names(row: Row, hosts: Collection[str], names: Container[str]) -> list[str]:
+    if row.text("host").casefold() in hosts:
+        return [row.text("host")]
     try:
-        return hostlist.expand(row.text("host"), most)
+        return hostlist.expand(row.text("host"), len(hosts), names)
     except ValueError as error:
         raise row.error("host", f"this is neither a host nor a list of them: {error}") from None
 

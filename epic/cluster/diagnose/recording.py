@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import shutil
 import stat
@@ -19,6 +20,7 @@ from epic.records import default_home
 
 FAILURES_KEPT = 16
 _PREFIX, _ENDED = "launch-", ".ended"
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -51,21 +53,25 @@ def recording(chosen: Path | None) -> Iterator[Recording]:
         if records.directory and records.is_kept:
             _retire(records.directory)
         elif records.directory:
-            shutil.rmtree(records.directory, ignore_errors=True)
+            shutil.rmtree(records.directory, ignore_errors=True)  # It is in $TMPDIR, and the job has ended.
 
 
 def _new_directory() -> Path | None:
     home = default_home().absolute()
-    with suppress(OSError):
+    try:
         home.mkdir(0o700, exist_ok=True)
         status = home.lstat()
         if stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid():  # Others can write beside it.
             return Path(tempfile.mkdtemp(prefix=_PREFIX, dir=home))
+        reason = "it is not this user's own directory"
+    except OSError as error:
+        reason = str(error.strerror)
+    _log.warning("no records are kept for a diagnosis, since %s cannot hold them: %s", home, reason)
     return None
 
 
 def _retire(directory: Path) -> None:
-    """Only jobs that have ended make room."""
+    """Only jobs that have ended make room. What cannot be removed now is tried again after the next failure."""
     with suppress(OSError):
         (directory / _ENDED).touch()
         ended = sorted(directory.parent.glob(f"{_PREFIX}*/{_ENDED}"), key=lambda mark: mark.stat().st_mtime_ns)

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from epic.cluster.sheets import Row, count, quantity, read_sheet
+from epic.cluster.sheets import Row, count, quantity, read_sheet, warn_of_gaps
 from epic.cluster.simulate.jobs import Job, Model
 from epic.cluster.simulate.mixes import Mix, draw
 
@@ -67,6 +67,8 @@ def read_trace(path: Path, mix: Mix, most_gpus: int, ideal: Callable[[Model], fl
             raise row.error("arrival", "some arrivals are dates and others are not", "write them all the same way")
         arrival = row.value("arrival", _moment) if has_arrivals else 0.0
         jobs.append(Job(row.text("job") if "job" in row else f"row{row.start.line}", arrival, iterations, model))
+    given = [row for row in rows if "compute" in row]  # The others are drawn from the mix, which the caller says.
+    warn_of_gaps(given, dict.fromkeys(_VOLUMES, "0") | {"tp": "1", "pp": "1"})
     jobs.sort(key=lambda job: job.arrival)
     jobs = [replace(job, arrival=job.arrival - jobs[0].arrival) for job in jobs]
     return Trace(jobs, sum("compute" not in row for row in rows), unused, has_arrivals)

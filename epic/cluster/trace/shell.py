@@ -66,7 +66,7 @@ class Shell:
         try:
             # A login may print a greeting.
             found = [json.loads(line) for line in done.stdout.splitlines() if line.startswith(("[{", "[]"))]
-        except ValueError:
+        except ValueError:  # It is reported below, as no answer.
             found = []
         if len(found) + len(refusals) != len(lines) or max(refusals, default=0) >= len(lines):
             said = "".join(c for c in done.stderr.strip()[:500] if c.isprintable() or c == "\n")

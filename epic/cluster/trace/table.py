@@ -8,7 +8,7 @@ from functools import partial
 from ipaddress import IPv4Address
 from pathlib import Path
 
-from epic.cluster.sheets import Row, count, quantity, read_sheet, write_sheet
+from epic.cluster.sheets import Row, count, gaps, quantity, read_sheet, write_sheet
 from epic.cluster.trace.flows import PROTOCOLS, UDP, FiveTuple, Flow, Workload, dotted
 from epic.cluster.trace.network import Network
 from epic.errors import suggest
@@ -51,6 +51,7 @@ def table_flows(path: Path, network: Network) -> Workload:
             size = row.value("size", lambda text: round(quantity(_whole(text), _UNITS)))
             flows[key] = flows[key]._replace(size=flows[key].size + size)
     notes = [f"columns not used: {some(unused, 12)}"] * bool(unused)
+    notes += gaps(rows, {"size": "0 bytes"})
     notes += ["flows without a protocol are taken as UDP"] * any("protocol" not in row for row in rows)
     is_portless = ("destination port" not in row and ":" not in row.text("destination") for row in rows)
     if any(lacks and key.has_ports for lacks, key in zip(is_portless, keys, strict=True)):

@@ -35,6 +35,7 @@ port_set *ports_open(const uint32_t *numbers, uint32_t count, uint32_t max_frame
     return set;
 }
 
+/* As in a real switch, a frame is dropped if its port is missing, down or too small for it. */
 void ports_send(void *context, uint32_t number, const uint8_t *frame, size_t length)
 {
     port_set *set = context;
@@ -55,6 +56,7 @@ bool ports_wait(port_set *set, uint64_t nanoseconds, int control)
 {
     set->readable[set->count] = (struct pollfd){control, POLLIN, 0};
     struct timespec limit = {(time_t)(nanoseconds / 1000000000u), (long)(nanoseconds % 1000000000u)};
+    /* Failing, as on a signal, only ends the sleep early. */
     ppoll(set->readable, set->count + 1, &limit, NULL);
     for (uint32_t i = 0; i < set->count; i++)
         if (set->readable[i].revents & POLLERR)

@@ -1,9 +1,11 @@
 /* The simulator on the real clock, with processes on Unix sockets for its hosts. */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "bytes.h"
 #include "roce_port.h"
@@ -28,13 +30,15 @@ typedef struct sim_sockets {
     connection *connections;
     struct pollfd *watched; /* The listener, the control descriptor, then each connection. */
     uint32_t count;
+    int spare; /* A descriptor to give up when there is none left, so that a rank can be told. */
 } sim_sockets;
 
 bool sim_listen(sim *self, int listener, const uint32_t *addresses)
 {
     if (!(self->sockets = malloc(sizeof *self->sockets)))
         return false;
-    *self->sockets = (sim_sockets){listener, addresses, monotonic_ns(), NULL, calloc(2, sizeof(struct pollfd)), 0};
+    *self->sockets = (sim_sockets){listener, addresses, monotonic_ns(), NULL, calloc(2, sizeof(struct pollfd)), 0,
+                                   fcntl(listener, F_DUPFD_CLOEXEC, 0)};
     return self->sockets->watched;
 }
 
@@ -51,9 +55,24 @@ void sim_sockets_free(sim *self)
         return;
     while (self->sockets->count)
         drop_connection(self->sockets, 0);
+    close(self->sockets->spare);
     free(self->sockets->connections);
     free(self->sockets->watched);
     free(self->sockets);
+}
+
+/* If the rank has gone, there is nobody to tell. */
+static void send_refusal(int link, int error) { send(link, &(local_refusal){error}, sizeof(local_refusal), MSG_DONTWAIT | MSG_NOSIGNAL); }
+
+static void refuse_connection(sim_sockets *sockets, int error)
+{
+    close(sockets->spare);
+    int link = accept4(sockets->listener, NULL, NULL, SOCK_CLOEXEC);
+    if (link >= 0) {
+        send_refusal(link, error);
+        close(link);
+    }
+    sockets->spare = fcntl(sockets->listener, F_DUPFD_CLOEXEC, 0);
 }
 
 static void accept_connection(sim_sockets *sockets)
@@ -63,11 +82,17 @@ static void accept_connection(sim_sockets *sockets)
     sockets->connections = connections ? connections : sockets->connections;
     sockets->watched = watched ? watched : sockets->watched;
     int link = connections && watched ? accept4(sockets->listener, NULL, NULL, SOCK_CLOEXEC) : -1;
-    if (link < 0)
+    if (link < 0) {
+        if (errno != EAGAIN && errno != ECONNABORTED && errno != EINTR)
+            refuse_connection(sockets, errno);
         return;
+    }
     connections[sockets->count] = (connection){.node = UNKNOWN_NODE};
-    if (port_adopt(&connections[sockets->count++].port, link, ROCE_MAX_FRAME))
+    int error = port_adopt(&connections[sockets->count++].port, link, ROCE_MAX_FRAME);
+    if (error) {
+        send_refusal(link, error);
         drop_connection(sockets, sockets->count - 1);
+    }
 }
 
 void sim_sockets_deliver(sim *self, const lab_event *event)
@@ -77,6 +102,7 @@ void sim_sockets_deliver(sim *self, const lab_event *event)
     for (uint32_t i = 0; i < self->sockets->count; i++) {
         connection *each = &self->sockets->connections[i];
         bool is_wanted = each->node == event->node && each->group_qpn == (load_be32(event->frame + ROCE_QPN_OFFSET) & GROUP_QPN_MASK);
+        /* A rank that does not keep up loses frames, as with a NIC's full ring. */
         if (is_wanted && each->backlog.count < MAX_BACKLOG)
             events_add(&each->backlog, 0, 0, 0, event->frame, event->length);
     }
@@ -112,6 +138,7 @@ static void hand_over(connection *each)
 {
     while (each->backlog.count) {
         const lab_event *first = each->backlog.heap;
+        /* After any other error the frame is lost, as on a wire. A rank that has gone is dropped by the caller. */
         if (send(each->port.socket, first->frame, first->length, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 && errno == EAGAIN)
             return;
         free(events_pop(&each->backlog).frame);
@@ -149,6 +176,7 @@ void sim_serve(sim *self, int control)
         }
         now = real_time(self);
         uint64_t wait = more ? 0 : smaller((larger(events_next_time(&self->events), now) - now) / PS_PER_NS, IDLE_NS);
+        /* Failing, as on a signal, only ends the sleep early. */
         ppoll(sockets->watched, sockets->count + 2, &(struct timespec){0, (long)wait}, NULL);
         stop = sockets->watched[1].revents;
         if (sockets->watched[0].revents)

@@ -167,7 +167,10 @@ void epic_close(epic_comm *comm);
  *
  * `output` may be `input`; for reduce-scatter and allgather, the smaller buffer may be this rank's part of the
  * larger. A buffer that a rank has no use for may be null. Any error but EPIC_ERROR_ARGUMENT ends the communicator,
- * and leaves `output` undefined. One thread at a time may make calls on a communicator. */
+ * and leaves `output` undefined. One thread at a time may make calls on a communicator.
+ *
+ * A communicator belongs to the process that opened it. In a forked child, calls on it return EPIC_ERROR_ARGUMENT,
+ * and epic_abort() and epic_close() do nothing. */
 
 epic_status epic_allreduce(const void *input, void *output, size_t count, epic_type type, epic_op op, epic_comm *comm);
 epic_status epic_reduce(const void *input, void *output, size_t count, epic_type type, epic_op op, uint32_t root,

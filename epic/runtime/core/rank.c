@@ -153,7 +153,7 @@ static void leave_failed_switches(const epic_rank *self, epic_call *call, uint64
     }
 }
 
-static epic_call by_the_rules(const epic_rank *self, const epic_call *requested)
+epic_call rank_plan(const epic_rank *self, const epic_call *requested)
 {
     epic_call call = epic_normalize(requested);
     stages_resolve(self->group, &call);
@@ -162,7 +162,7 @@ static epic_call by_the_rules(const epic_rank *self, const epic_call *requested)
 
 epic_call rank_resolve(const epic_rank *self, const epic_call *requested)
 {
-    epic_call call = by_the_rules(self, requested);
+    epic_call call = rank_plan(self, requested);
     leave_failed_switches(self, &call, self->side.own.calls_started + 1);
     return call;
 }
@@ -178,7 +178,7 @@ epic_status rank_start(epic_rank *self, const epic_call *requested, const void *
 {
     if (self->failure)
         return self->failure;
-    epic_call call = by_the_rules(self, requested);
+    epic_call call = rank_plan(self, requested);
     const char *fault = self->busy ? "another call is in progress" : epic_call_fault(&call, self->rank, self->group->ranks, input, output);
     fault = fault ? fault : stages_refusal(self->group, self->rank, &call);
     if (!fault && self->tree.ranks && epic_uses_switches(call.algorithm))

@@ -26,6 +26,7 @@ typedef struct epic_rank {
     epic_task whole;
     epic_stage stages[MAX_STAGES];
     uint32_t stage, stage_count; /* No stages yet means that the call waits to hear whether it may use the tree. */
+    const char *send_fault; /* Set by the driver while the operating system refuses to send. */
     char error[384];
 } epic_rank;
 
@@ -42,7 +43,10 @@ epic_rank *rank_create(epic_arena *arena, const epic_group *group, uint32_t rank
 /* Call this once unless the switches are fresh. Rank 0's random number becomes every rank's session. */
 void rank_share_session(epic_rank *self, uint32_t entropy);
 
-/* The call as it would run now: normalized, and with an algorithm. */
+/* The call as the group's rules have it: normalized, and with an algorithm. */
+epic_call rank_plan(const epic_rank *self, const epic_call *call);
+
+/* The same as it would run now, which differs once the switches have failed. */
 epic_call rank_resolve(const epic_rank *self, const epic_call *call);
 
 epic_status rank_start(epic_rank *self, const epic_call *call, const void *input, void *output, uint64_t now);

@@ -50,8 +50,10 @@ uint32_t stall_first_round(const epic_rank *self)
 static const char *short_diagnosis(const epic_rank *self)
 {
     uint32_t silent = side_call_roll(&self->side, stall_first_round(self), SIDE_SILENT).count;
+    if (self->send_fault)
+        return "hang, on this host";
     if (silent > 1 && silent + 1 == self->group->ranks)
-        return "hang, hardware: this rank hears nobody";
+        return "hang, cause unknown: this rank hears nobody";
     if (silent)
         return "hang, stopped or cut off";
     return side_call_roll(&self->side, stall_first_round(self), SIDE_BEHIND).count ? "hang, not entered" : "hang, hardware";
@@ -62,7 +64,9 @@ static void time_out(epic_rank *self)
     char call[96], reason[200];
     epic_describe_call(&self->side.own.call, call, sizeof call);
     side_explain_stall(&self->side, stall_first_round(self), reason, sizeof reason);
-    if (!*reason) {
+    if (self->send_fault) {
+        snprintf(reason, sizeof reason, "this host cannot send: %s", self->send_fault);
+    } else if (!*reason) {
         bool unanswered = self->tree.greets && self->tree.channel.sent && !self->tree.channel.released;
         snprintf(reason, sizeof reason, "every rank has entered the call, so a switch or a link is at fault%s",
                  unanswered ? " (a switch that served an earlier run of this group must be loaded again)" : "");

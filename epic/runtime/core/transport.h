@@ -49,7 +49,8 @@ typedef struct epic_completion {
 
 typedef struct epic_transport epic_transport;
 
-/* The posting functions return false if the queue is full. */
+/* The posting functions return false if the queue is full. A caller that counts its requests against the depth that it
+ * asked for need not look, and nor need the side channel, whose questions are repeated. */
 struct epic_transport {
     /* Lets peers write to this memory. Returns the key that they need, or 0. */
     uint32_t (*register_memory)(epic_transport *self, void *memory, size_t length);

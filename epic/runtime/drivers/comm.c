@@ -3,6 +3,7 @@
  * While a caller waits, its own thread moves the packets, so no step waits for another thread to wake.
  * Otherwise a background thread does, to finish a started call, to resend, and to answer the side channel. */
 #define _GNU_SOURCE
+#include <errno.h>
 #include <limits.h>
 #include <poll.h>
 #include <pthread.h>
@@ -33,21 +34,37 @@
 struct epic_comm {
     epic_network *network; /* Null if it could not be opened. */
     epic_probe *probe;     /* Null if there is nowhere to keep records. */
+    int probe_error;       /* Why that is, unless none were wanted. */
+    pid_t owner;
     pthread_mutex_t lock;
     spinner spinner;
     _Atomic bool is_aborting; /* Asks a caller that holds the lock to let go. */
     pthread_t background;
     int stop_event; /* Negative unless the background thread runs. */
-    void (*release)(void *);
-    void *resource;
+    bool has_fallen_back;
+    comm_keeper keeper;
     char error[NETWORK_ERROR_SIZE + PATH_MAX]; /* Why it could not be opened, or a timeout and where to learn more. */
 };
+
+/* A forked child shares the sockets and the records, but has its own copy of the protocol's state. */
+static bool is_inherited(const epic_comm *comm) { return comm->owner != getpid(); }
+
+static void observe(epic_comm *comm, uint64_t now)
+{
+    probe_observe(comm->probe, now);
+    if (comm->network->rank->rescue.is_running && !comm->has_fallen_back) {
+        comm->has_fallen_back = true;
+        if (comm->keeper.on_fallback)
+            comm->keeper.on_fallback(comm->keeper.context);
+    }
+}
 
 /* Sleeps until then, or until a descriptor is readable. Returns whether `stop` is. */
 static bool sleep_until(uint64_t deadline, int frames, int stop)
 {
     uint64_t now = monotonic_ns(), wait = smaller(deadline > now ? deadline - now : 0, MAX_WAIT_NS);
     struct pollfd watched[] = {{frames, POLLIN, 0}, {stop, POLLIN, 0}};
+    /* Failing, as on a signal, only ends the sleep early. */
     ppoll(watched, 2, &(struct timespec){(time_t)(wait / 1000000000u), (long)(wait % 1000000000u)}, NULL);
     if (watched[0].revents & POLLERR)
         socket_clear_error(frames);
@@ -72,16 +89,17 @@ static void *serve_in_background(void *argument)
             frames = network->readable;
             deadline = smaller(deadline, network->deadline(network));
         }
-        probe_observe(comm->probe, monotonic_ns());
+        observe(comm, monotonic_ns());
         pthread_mutex_unlock(&comm->lock);
     }
     return NULL;
 }
 
-static bool start_background(epic_comm *comm)
+/* Returns 0 or an errno. */
+static int start_background(epic_comm *comm)
 {
     if ((comm->stop_event = eventfd(0, EFD_CLOEXEC)) < 0)
-        return false;
+        return errno;
     /* Signals belong to the application's threads. */
     sigset_t all, before;
     sigfillset(&all);
@@ -92,7 +110,7 @@ static bool start_background(epic_comm *comm)
         close(comm->stop_event);
         comm->stop_event = -1;
     }
-    return !failure;
+    return failure;
 }
 
 epic_status comm_refuse(epic_status status, const char *reason, epic_comm **opened)
@@ -100,7 +118,7 @@ epic_status comm_refuse(epic_status status, const char *reason, epic_comm **open
     epic_comm *comm = *opened = malloc(sizeof *comm);
     if (!comm)
         return EPIC_ERROR_SYSTEM;
-    *comm = (epic_comm){.lock = PTHREAD_MUTEX_INITIALIZER, .stop_event = -1};
+    *comm = (epic_comm){.owner = getpid(), .lock = PTHREAD_MUTEX_INITIALIZER, .stop_event = -1};
     snprintf(comm->error, sizeof comm->error, "%s", reason);
     return status;
 }
@@ -122,15 +140,17 @@ epic_status comm_open(network_opener *open, void *context, const epic_group *gro
         return EPIC_ERROR_SYSTEM;
     *comm->error = 0;
     comm->probe = probe_file_open(getenv("EPIC_RECORDS"), comm->network->rank, &comm->network->counters);
+    comm->probe_error = comm->probe ? 0 : errno;
     uint32_t entropy;
     if (getentropy(&entropy, sizeof entropy))
-        rank_fail(comm->network->rank, EPIC_ERROR_SYSTEM, "cannot get a random number");
+        rank_fail(comm->network->rank, EPIC_ERROR_SYSTEM, "cannot get a random number: %s", strerror(errno));
     else if (!chosen.fresh_switches)
         rank_share_session(comm->network->rank, entropy);
     comm->network->exchange(comm->network);
     status = comm->network->rank->failure;
-    if (!status && !start_background(comm))
-        rank_fail(comm->network->rank, status = EPIC_ERROR_SYSTEM, "cannot start a thread");
+    int failure = status ? 0 : start_background(comm);
+    if (failure)
+        rank_fail(comm->network->rank, status = EPIC_ERROR_SYSTEM, "cannot start a thread: %s", strerror(failure));
     return status;
 }
 
@@ -139,18 +159,26 @@ epic_status epic_open(const epic_group *group, uint32_t rank, const epic_options
     return comm_open(soft_network_open, NULL, group, rank, options, comm);
 }
 
-void comm_on_close(epic_comm *comm, void (*release)(void *), void *resource)
+void comm_set_keeper(epic_comm *comm, comm_keeper keeper)
 {
-    comm->release = release;
-    comm->resource = resource;
+    pthread_mutex_lock(&comm->lock);
+    comm->keeper = keeper;
+    pthread_mutex_unlock(&comm->lock);
+}
+
+const bool *comm_fallback_flag(const epic_comm *comm) { return &comm->has_fallen_back; }
+
+epic_algorithm comm_planned_algorithm(const epic_comm *comm, const epic_call *call)
+{
+    return comm ? rank_plan(comm->network->rank, call).algorithm : EPIC_AUTO;
 }
 
 uint32_t comm_ranks(const epic_comm *comm) { return comm && comm->network ? comm->network->rank->group->ranks : 0; }
 
-/* Returns null, without the lock, if the communicator never opened. */
+/* Returns null, without the lock, if the communicator never opened or is another process's. */
 static epic_rank *lock(epic_comm *comm)
 {
-    if (!comm || !comm->network)
+    if (!comm || !comm->network || is_inherited(comm))
         return NULL;
     pthread_mutex_lock(&comm->lock);
     return comm->network->rank;
@@ -167,9 +195,14 @@ static void abort_rank(epic_rank *rank) { rank_fail(rank, EPIC_ERROR_ABORTED, "t
 static epic_status conclude(epic_comm *comm)
 {
     const epic_rank *rank = comm->network->rank;
-    if (rank->failure == EPIC_ERROR_TIMEOUT && comm->probe && !*comm->error)
+    if (rank->failure != EPIC_ERROR_TIMEOUT || *comm->error)
+        return rank->failure;
+    if (comm->probe)
         snprintf(comm->error, sizeof comm->error, "%s; `epicc diagnose` can tell more from %s", rank->error,
                  probe_file_directory(comm->probe));
+    else if (comm->probe_error)
+        snprintf(comm->error, sizeof comm->error, "%s; records for `epicc diagnose` could not be kept: %s", rank->error,
+                 strerror(comm->probe_error));
     return rank->failure;
 }
 
@@ -183,7 +216,7 @@ static epic_status drive(epic_comm *comm, uint64_t nanoseconds)
             abort_rank(network->rank);
         bool backlog = network->exchange(network);
         uint64_t now = monotonic_ns();
-        probe_observe(comm->probe, now);
+        observe(comm, now);
         if (!network->rank->busy)
             return conclude(comm);
         if (now >= limit)
@@ -262,7 +295,11 @@ void epic_set_timeout(epic_comm *comm, uint64_t nanoseconds)
 
 const char *epic_error(const epic_comm *comm)
 {
-    return !comm ? "out of memory" : comm->network && !*comm->error ? comm->network->rank->error : comm->error;
+    if (!comm)
+        return "out of memory";
+    if (is_inherited(comm))
+        return "this communicator belongs to the parent process, and a forked child cannot use it";
+    return comm->network && !*comm->error ? comm->network->rank->error : comm->error;
 }
 
 void epic_read_counters(epic_comm *comm, epic_counters *counters)
@@ -298,10 +335,11 @@ static void linger(epic_network *network, epic_probe *probe)
 
 void epic_close(epic_comm *comm)
 {
-    if (!comm)
+    /* A child leaves it all alone. Its copy may have been made in the middle of a change, and ends with the child. */
+    if (!comm || is_inherited(comm))
         return;
     if (comm->stop_event >= 0) {
-        eventfd_write(comm->stop_event, 1);
+        eventfd_write(comm->stop_event, 1); /* It fails only if the count overflows. */
         pthread_join(comm->background, NULL);
         close(comm->stop_event);
         if (comm->network->rank->busy)
@@ -311,7 +349,7 @@ void epic_close(epic_comm *comm)
     probe_file_close(comm->probe);
     if (comm->network)
         comm->network->close(comm->network);
-    if (comm->release)
-        comm->release(comm->resource);
+    if (comm->keeper.on_close)
+        comm->keeper.on_close(comm->keeper.context);
     free(comm);
 }

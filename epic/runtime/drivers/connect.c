@@ -2,6 +2,7 @@
  * it writes the group to a socket, and holds the lease until that is closed, also by this process's death. */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <pthread.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,13 +27,66 @@ typedef struct membership {
     pid_t helper;
     int socket;
     uint8_t *image;
+    struct membership *next;
 } membership;
 
-static void leave(void *resource)
+/* Those with a socket. A forked child closes its copies, or the lease would last as long as it does. */
+static membership *memberships;
+static bool is_child_of_member;
+static pthread_mutex_t memberships_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void lock_memberships(void) { pthread_mutex_lock(&memberships_lock); }
+static void unlock_memberships(void) { pthread_mutex_unlock(&memberships_lock); }
+
+static void disown_memberships(void)
 {
-    membership *self = resource;
+    is_child_of_member |= memberships != NULL;
+    for (; memberships; memberships = memberships->next)
+        close(memberships->socket);
+    unlock_memberships();
+}
+
+/* It fails only without memory. A child then keeps the lease of a parent that dies, but not of one that closes. */
+static void watch_forks(void) { pthread_atfork(lock_memberships, unlock_memberships, disown_memberships); }
+
+/* Returns 0 or an errno. */
+static int open_socket(membership *self, int *far_end)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    int ends[2];
+    lock_memberships();
+    int error = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) ? errno : 0;
+    if (!error) {
+        self->socket = ends[0];
+        *far_end = ends[1];
+        self->next = memberships;
+        memberships = self;
+    }
+    unlock_memberships();
+    return error;
+}
+
+static void close_socket(membership *self)
+{
+    lock_memberships();
+    membership **link = &memberships;
+    while (*link != self)
+        link = &(*link)->next;
+    *link = self->next;
+    shutdown(self->socket, SHUT_RDWR);
+    close(self->socket);
+    unlock_memberships();
+}
+
+/* If the helper has died, its lease lapses, which gives the switches' memory back as well. */
+static void report_fallback(void *context) { send(((membership *)context)->socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL); }
+
+static void leave(void *context)
+{
+    membership *self = context;
     if (self->socket >= 0)
-        close(self->socket);
+        close_socket(self);
     while (self->helper > 0 && waitpid(self->helper, NULL, 0) < 0 && errno == EINTR) {}
     free(self->image);
     free(self);
@@ -47,18 +101,19 @@ static int spawn_helper(membership *self, uint32_t rank, uint32_t ranks)
     snprintf(numbers[2], sizeof *numbers, "%u", __atomic_fetch_add(&connections, 1, __ATOMIC_RELAXED));
     char *script = "unset LD_PRELOAD; eval exec \"${EPIC_JOIN:-epicc join}\" '\"$@\"'";
     char *arguments[] = {"sh", "-c", script, "sh", numbers[0], numbers[1], numbers[2], NULL};
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
-        return errno;
-    self->socket = ends[0];
-    setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ANSWER_SECONDS, 0}, sizeof(struct timeval));
+    int far_end = -1, error = open_socket(self, &far_end);
+    if (error)
+        return error;
     posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    int error = posix_spawn(&self->helper, "/bin/sh", &actions, NULL, arguments, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
+    if (setsockopt(self->socket, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ANSWER_SECONDS, 0}, sizeof(struct timeval))) {
+        error = errno;
+    } else if (!(error = posix_spawn_file_actions_init(&actions))) {
+        if (!(error = posix_spawn_file_actions_adddup2(&actions, far_end, STDIN_FILENO)) &&
+            !(error = posix_spawn_file_actions_adddup2(&actions, far_end, STDOUT_FILENO)))
+            error = posix_spawn(&self->helper, "/bin/sh", &actions, NULL, arguments, environ);
+        posix_spawn_file_actions_destroy(&actions);
+    }
+    close(far_end);
     return error;
 }
 
@@ -98,8 +153,15 @@ static const epic_group *relocate(uint8_t *image, uint64_t size)
 static epic_status join(membership *self, uint32_t rank, uint32_t ranks, const epic_options *options, epic_comm **comm)
 {
     image_header header;
-    if (spawn_helper(self, rank, ranks) || !read_all(self->socket, &header, sizeof header))
-        return comm_refuse(EPIC_ERROR_SYSTEM, "`epicc join` gave no answer: put epicc on PATH, or set EPIC_JOIN", comm);
+    int error = spawn_helper(self, rank, ranks);
+    if (error) {
+        char reason[NETWORK_ERROR_SIZE];
+        snprintf(reason, sizeof reason, "cannot start `epicc join`: %s", strerror(error));
+        return comm_refuse(EPIC_ERROR_SYSTEM, reason, comm);
+    }
+    if (!read_all(self->socket, &header, sizeof header))
+        return comm_refuse(EPIC_ERROR_SYSTEM, "`epicc join` gave no answer: see what it printed, put epicc on PATH, "
+                                              "or set EPIC_JOIN", comm);
     if (header.version != EPIC_API_VERSION || header.size > MAX_IMAGE_BYTES)
         return comm_refuse(EPIC_ERROR_SYSTEM, "`epicc join` is of another version than this library", comm);
     if (!(self->image = calloc(1, header.size + 1)) || !read_all(self->socket, self->image, header.size))
@@ -118,13 +180,16 @@ epic_status epic_connect(uint32_t rank, uint32_t ranks, const epic_options *opti
         return EPIC_ERROR_ARGUMENT;
     if (rank >= ranks)
         return comm_refuse(EPIC_ERROR_ARGUMENT, "the group has no such rank", comm);
+    /* It would take the name of its parent's next group. */
+    if (is_child_of_member)
+        return comm_refuse(EPIC_ERROR_ARGUMENT, "the parent process is in this job, and a forked child cannot join it too", comm);
     membership *self = calloc(1, sizeof *self);
     if (!self)
         return comm_refuse(EPIC_ERROR_SYSTEM, "out of memory", comm);
     self->socket = -1;
     epic_status status = join(self, rank, ranks, options, comm);
     if (*comm)
-        comm_on_close(*comm, leave, self);
+        comm_set_keeper(*comm, (comm_keeper){report_fallback, leave, self});
     else
         leave(self);
     return status;

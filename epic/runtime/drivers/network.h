@@ -38,8 +38,20 @@ epic_status comm_run(epic_comm *comm, const epic_call *call, const void *input, 
 /* A communicator that only says why it could not be opened. */
 epic_status comm_refuse(epic_status status, const char *reason, epic_comm **comm);
 
-/* Has epic_close() call this last, for whatever the communicator's group lives in. */
-void comm_on_close(epic_comm *comm, void (*release)(void *), void *resource);
+/* Whoever holds the communicator's place in its group. */
+typedef struct comm_keeper {
+    void (*on_fallback)(void *context); /* Once, when the group has given up its switches. It must not block. */
+    void (*on_close)(void *context);    /* Last of all in epic_close(). */
+    void *context;
+} comm_keeper;
+
+void comm_set_keeper(epic_comm *comm, comm_keeper keeper);
+
+/* Set once the group has given up its switches. It lives as long as the communicator. */
+const bool *comm_fallback_flag(const epic_comm *comm);
+
+/* What the group's rules say, whether or not the switches have failed. */
+epic_algorithm comm_planned_algorithm(const epic_comm *comm, const epic_call *call);
 
 uint32_t comm_ranks(const epic_comm *comm);
 

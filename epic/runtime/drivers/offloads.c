@@ -10,6 +10,7 @@
 #include <sys/ioctl.h>
 #include <sys/utsname.h>
 
+/* An interface that does not answer is taken to have no offloads, which costs only speed. */
 static bool ask(int socket, const char *interface, void *question)
 {
     struct ifreq request = {.ifr_data = question};

@@ -120,6 +120,7 @@ static const uint8_t *peek_inbox(packet_port *port, size_t *length)
             messages[i] = (struct mmsghdr){.msg_hdr = {.msg_iov = &frames[i], .msg_iovlen = 1}};
         }
         int got = recvmmsg(port->socket, messages, PORT_BATCH, MSG_DONTWAIT, NULL);
+        /* An error means that nothing waits, or that the peer has gone, which the next call finds too. */
         port->next_slot = port->inbox_count = 0;
         for (; (int)port->inbox_count < got && messages[port->inbox_count].msg_len; port->inbox_count++)
             port->inbox_lengths[port->inbox_count] = messages[port->inbox_count].msg_len;
@@ -143,6 +144,7 @@ static void open_slot(packet_port *port, struct tpacket2_hdr *slot)
         ssize_t got = recvmsg(port->socket, &message, MSG_DONTWAIT);
         if (got < 0 && errno == ENETDOWN) /* An old error comes first, and leaves the packet queued. */
             got = recvmsg(port->socket, &message, MSG_DONTWAIT);
+        /* One that cannot be read whole is lost, and is sent again. */
         if (got > (ssize_t)sizeof offload && !(message.msg_flags & MSG_TRUNC))
             train_start(&port->cutter, &offload, port->inbox, (size_t)got - sizeof offload);
     } else if (slot->tp_len == slot->tp_snaplen) {
@@ -223,10 +225,18 @@ static void describe_batch(const packet_port *port, batch *out)
 
 void port_flush(packet_port *port)
 {
+    if (!port->queued)
+        return;
     batch out;
     describe_batch(port, &out);
+    port->send_error = 0;
     for (uint32_t done = 0; done < out.count;) {
         int sent = sendmmsg(port->socket, out.messages + done, out.count - done, port->ring ? MSG_DONTWAIT : MSG_NOSIGNAL);
+        if (sent < 0 && errno == EINTR)
+            continue;
+        /* A full queue drops frames as a wire may, and the transport sends them again. */
+        if (sent < 0 && errno != EAGAIN && errno != ENOBUFS)
+            port->send_error = errno;
         done += sent > 0 ? (uint32_t)sent : 1;
     }
     port->queued = port->queued_bytes = 0;

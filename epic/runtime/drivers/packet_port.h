@@ -23,6 +23,7 @@ typedef struct packet_port {
     uint8_t *inbox; /* For a batch from a Unix socket, or a train that is too long for the ring. */
     uint32_t inbox_lengths[PORT_BATCH], inbox_count;
     bool is_closed; /* By the other end of a Unix socket. */
+    int send_error; /* The errno of a frame that the latest flush could not send, or 0. */
 } packet_port;
 
 /* Receives IPv4 frames that pass `filter`, which may be null. Returns 0 or an errno; close the port either way. */

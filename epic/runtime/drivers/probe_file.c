@@ -2,6 +2,7 @@
 #include "probe_file.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdatomic.h>
@@ -23,7 +24,7 @@
 typedef struct probe_file {
     epic_probe probe;
     size_t size;
-    pid_t owner; /* A forked child shares the page, but does not end it. */
+    pid_t owner; /* A forked child does not have the page. */
     bool is_temporary;
     char directory[PATH_MAX - NAME_BYTES], path[PATH_MAX];
 } probe_file;
@@ -46,7 +47,7 @@ static void remove_if_stale(int job, const char *name)
     close(file);
 }
 
-/* `epicc launch` looks after its own directories. */
+/* `epicc launch` looks after its own directories. What cannot be removed now is tried again by the next job. */
 static void tidy_home(const char *path)
 {
     DIR *home = opendir(path);
@@ -77,7 +78,7 @@ static bool find_own_directory(probe_file *self)
     struct stat status;
     if (length >= room)
         return false;
-    mkdir(path, 0700);
+    mkdir(path, 0700); /* It may be there already. */
     if (lstat(path, &status) || !S_ISDIR(status.st_mode) || status.st_uid != geteuid())
         return false;
     static atomic_flag is_tidied = ATOMIC_FLAG_INIT;
@@ -89,6 +90,7 @@ static bool find_own_directory(probe_file *self)
     return true;
 }
 
+/* What fails here shows when the file is made. */
 static void make_directories(char *path)
 {
     for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
@@ -116,11 +118,12 @@ static bool map_file(probe_file *self, const epic_rank *rank, const epic_counter
     int file = mkostemp(scratch, O_CLOEXEC);
     if (file < 0)
         return false;
-    flock(file, LOCK_SH); /* It lasts as long as the mapping. */
-    bool has_room = !fchmod(file, 0644) && !posix_fallocate(file, 0, (off_t)self->size);
+    flock(file, LOCK_SH); /* It lasts as long as the mapping. Without it, `diagnose --watch` may only end early. */
+    bool has_room = !fchmod(file, 0644) && !(errno = posix_fallocate(file, 0, (off_t)self->size));
     probe_page *page = has_room ? mmap(NULL, self->size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
     close(file);
     if (page != MAP_FAILED) {
+        madvise(page, self->size, MADV_DONTFORK); /* Or a child would hold the lock of a rank that has died. */
         struct timespec wall;
         clock_gettime(CLOCK_REALTIME, &wall);
         probe_start(&self->probe, page, rank, counters);
@@ -135,12 +138,15 @@ static bool map_file(probe_file *self, const epic_rank *rank, const epic_counter
             return true;
         munmap(page, self->size);
     }
+    int error = errno;
     unlink(scratch);
+    errno = error;
     return false;
 }
 
 epic_probe *probe_file_open(const char *directory, const epic_rank *rank, const epic_counters *counters)
 {
+    errno = 0;
     probe_file *self = directory && !strcmp(directory, "off") ? NULL : calloc(1, sizeof *self);
     if (!self)
         return NULL;
@@ -154,7 +160,9 @@ epic_probe *probe_file_open(const char *directory, const epic_rank *rank, const 
     for (int attempt = 0; has_place && attempt < ATTEMPTS; attempt++)
         if (map_file(self, rank, counters))
             return &self->probe;
+    int error = has_place ? errno : self->is_temporary ? EACCES : ENAMETOOLONG;
     free(self);
+    errno = error;
     return NULL;
 }
 
@@ -165,19 +173,18 @@ void probe_file_close(epic_probe *probe)
     probe_file *self = (probe_file *)probe;
     if (!self)
         return;
-    if (self->owner == getpid()) {
-        probe->page->header.flags |= PROBE_CLOSED;
-        if (self->is_temporary && !probe->page->header.failure && !unlink(self->path))
-            rmdir(self->directory);
-        else
-            probe = atomic_exchange(&last_closed, probe);
-    }
+    probe->page->header.flags |= PROBE_CLOSED;
+    if (self->is_temporary && !probe->page->header.failure && !unlink(self->path))
+        rmdir(self->directory); /* The last rank's succeeds. */
+    else
+        probe = atomic_exchange(&last_closed, probe);
     if (probe)
         probe_file_leave(probe);
 }
 
 void probe_file_leave(epic_probe *probe)
 {
-    munmap(probe->page, ((probe_file *)probe)->size);
+    if (((probe_file *)probe)->owner == getpid())
+        munmap(probe->page, ((probe_file *)probe)->size);
     free(probe);
 }

@@ -8,7 +8,7 @@
 void epic_flag_records(uint32_t flags);
 
 /* With a null or empty directory, the file goes to the job's own under $TMPDIR, and only a failure leaves it there.
- * Returns null if the directory is "off" or cannot be written: a job is never refused for want of records. */
+ * Returns null if the directory is "off", with errno 0, or cannot be written: a job is never refused for want of records. */
 epic_probe *probe_file_open(const char *directory, const epic_rank *rank, const epic_counters *counters);
 
 const char *probe_file_directory(const epic_probe *probe);

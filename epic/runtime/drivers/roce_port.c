@@ -7,6 +7,7 @@
 #include <net/if.h>
 #include <netinet/udp.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -15,12 +16,14 @@
 
 #define LOCAL_SEND_SECONDS 1
 #define MIN_RING_SLOTS 512
+#define PACKET_OVERHEAD 48 /* IPv4, UDP, BTH, immediate and ICRC. */
 
-static bool find_interface(uint32_t address, char name[IF_NAMESIZE])
+/* Returns 0 or an errno. The name is empty if no interface has the address. */
+static int find_interface(uint32_t address, char name[IF_NAMESIZE])
 {
     struct ifaddrs *all;
     if (getifaddrs(&all))
-        return false;
+        return errno;
     *name = 0;
     for (struct ifaddrs *each = all; each; each = each->ifa_next) {
         const struct sockaddr_in *found = (const struct sockaddr_in *)each->ifa_addr;
@@ -28,11 +31,11 @@ static bool find_interface(uint32_t address, char name[IF_NAMESIZE])
             snprintf(name, IF_NAMESIZE, "%s", each->ifa_name);
     }
     freeifaddrs(all);
-    return *name;
+    return 0;
 }
 
 /* The kernel sees our packets too, and would answer each with "port unreachable" if nobody listened.
- * Failing to bind means that somebody already does. */
+ * Failing to bind means that somebody already does. Any other failure costs only those answers, which ranks ignore. */
 static int open_udp_sink(uint32_t address, int takes_trains)
 {
     struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
@@ -62,8 +65,23 @@ static int connect_locally(packet_port *port, const char *path, local_greeting g
     if (!error && (connect(link, (struct sockaddr *)&address, sizeof address) ||
                    setsockopt(link, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) ||
                    send(link, &greeting, sizeof greeting, MSG_NOSIGNAL) < 0))
-        return errno;
+        return errno == EPIPE || errno == ECONNRESET ? 0 : errno; /* After those, its refusal waits to be read. */
     return error;
+}
+
+bool roce_port_check_mtu(const roce_port *port, char *error, size_t error_size)
+{
+    struct ifreq request = {0};
+    memcpy(request.ifr_name, port->interface, IF_NAMESIZE);
+    if (ioctl(port->frames.socket, SIOCGIFMTU, &request)) {
+        snprintf(error, error_size, "cannot read the MTU of %s: %s", port->interface, strerror(errno));
+        return false;
+    }
+    if ((uint32_t)request.ifr_mtu >= port->mtu_needed)
+        return true;
+    snprintf(error, error_size, "the MTU of %s is %d, but the group's packets need %u: raise it, or give the links' mtu in the spec",
+             port->interface, request.ifr_mtu, port->mtu_needed);
+    return false;
 }
 
 bool roce_port_open(roce_port *port, const epic_group *group, uint32_t rank, char *error, size_t error_size)
@@ -76,8 +94,13 @@ bool roce_port_open(roce_port *port, const epic_group *group, uint32_t rank, cha
             snprintf(error, error_size, "cannot reach the local fabric at %s: %s", group->local_fabric, strerror(failure));
         return !failure;
     }
-    char interface[IF_NAMESIZE], address[INET_ADDRSTRLEN];
-    if (!find_interface(member->address, interface)) {
+    char *interface = port->interface, address[INET_ADDRSTRLEN];
+    int failure = find_interface(member->address, interface);
+    if (failure) {
+        snprintf(error, error_size, "cannot list this host's interfaces: %s", strerror(failure));
+        return false;
+    }
+    if (!*interface) {
         inet_ntop(AF_INET, &(struct in_addr){htonl(member->address)}, address, sizeof address);
         snprintf(error, error_size, "no interface of this host has the address %s of rank %u", address, rank);
         return false;
@@ -93,14 +116,16 @@ bool roce_port_open(roce_port *port, const epic_group *group, uint32_t rank, cha
     };
     struct sock_fprog filter = {sizeof ours / sizeof *ours, ours};
     uint32_t slots = (uint32_t)larger(MIN_RING_SLOTS, 4 * larger(member->tree.window, group->everyone.window));
-    int failure = port_open(&port->frames, interface, ROCE_MAX_FRAME, slots, &filter);
+    failure = port_open(&port->frames, interface, ROCE_MAX_FRAME, slots, &filter);
     if (failure) {
         snprintf(error, error_size, "cannot open a packet socket on %s: %s%s", interface, strerror(failure),
                  failure == EPERM ? " (run as root, or with CAP_NET_RAW)" : "");
         return false;
     }
     port->udp_sink = open_udp_sink(member->address, port->frames.takes_trains);
-    return true;
+    uint32_t between_ranks = group->ranks > 1 ? group->everyone.mtu : 0;
+    port->mtu_needed = PACKET_OVERHEAD + (uint32_t)larger(member->tree.mtu, between_ranks);
+    return roce_port_check_mtu(port, error, error_size);
 }
 
 void roce_port_close(roce_port *port)

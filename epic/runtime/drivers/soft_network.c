@@ -1,4 +1,5 @@
 /* The software transport on a port. */
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -13,7 +14,37 @@ typedef struct soft_network {
     epic_network network;
     soft_host *host;
     roce_port port;
+    uint64_t timeouts_seen;
+    int send_error;
+    char send_fault[96];
 } soft_network;
+
+static void fail_as_refused(epic_rank *rank, const uint8_t *message)
+{
+    local_refusal refusal;
+    memcpy(&refusal, message, sizeof refusal);
+    rank_fail(rank, EPIC_ERROR_SYSTEM, "the local fabric cannot take another connection: %s%s", strerror(refusal.error),
+              refusal.error == EMFILE ? " (it has one for each rank of each group: raise its `ulimit -Hn`)" : "");
+}
+
+/* A link may come up again, so a refusal to send is only kept for a timeout's message. An MTU will not grow, and a
+ * packet that is too long for it may vanish without an error. */
+static void look_for_local_faults(soft_network *self)
+{
+    epic_rank *rank = self->network.rank;
+    int error = self->port.frames.send_error;
+    if (error != self->send_error) {
+        self->send_error = error;
+        snprintf(self->send_fault, sizeof self->send_fault, "%s", strerror(error));
+        rank->send_fault = error ? self->send_fault : NULL;
+    }
+    if (*self->port.interface && (error == EMSGSIZE || self->network.counters.timeouts != self->timeouts_seen)) {
+        char reason[NETWORK_ERROR_SIZE];
+        self->timeouts_seen = self->network.counters.timeouts;
+        if (!roce_port_check_mtu(&self->port, reason, sizeof reason))
+            rank_fail(rank, EPIC_ERROR_SYSTEM, "%s", reason);
+    }
+}
 
 static bool exchange(epic_network *network)
 {
@@ -24,13 +55,17 @@ static bool exchange(epic_network *network)
     size_t length;
     int taken = 0;
     for (; taken < FRAMES_PER_TURN && (frame = port_peek(port, &length)); taken++) {
-        soft_host_receive(self->host, frame, length, now);
+        if (length == sizeof(local_refusal))
+            fail_as_refused(network->rank, frame);
+        else
+            soft_host_receive(self->host, frame, length, now);
         port_release(port);
     }
     while ((length = soft_host_transmit(self->host, port_reserve(port), now)))
         port_commit(port, length);
     port_flush(port);
-    if (port->is_closed) {
+    look_for_local_faults(self);
+    if (port->is_closed && port->next_slot == port->inbox_count) {
         rank_fail(network->rank, EPIC_ERROR_SYSTEM, "the local fabric has stopped");
         network->readable = -1;
     }

@@ -62,6 +62,7 @@ static void leave(void)
     world = NULL;
 }
 
+/* Where a result of MPI's is not looked at, here and in preload.c, the error handler has seen any failure. */
 bool world_connect(void)
 {
     if (has_tried)
@@ -77,7 +78,8 @@ bool world_connect(void)
     if (!status)
         note_what_switches_run();
     /* A duplicate would run the program's attribute callbacks. */
-    if (!all_succeeded(status ? epic_error(world) : NULL) || PMPI_Comm_split(MPI_COMM_WORLD, 0, world_rank, &silent))
+    if (!all_succeeded(status ? epic_error(world) : NULL) ||
+        !all_succeeded(PMPI_Comm_split(MPI_COMM_WORLD, 0, world_rank, &silent) ? "MPI cannot make a communicator" : NULL))
         leave();
     return world;
 }

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "bytes.h"
 #include "roce.h"
@@ -50,6 +51,8 @@ static bool open_device(epic_verbs *nic, struct ibv_device_attr *limits, int *re
     /* Older kernels would otherwise leave the NIC writing to a child's pages. It fails if memory is registered already. */
     ibv_fork_init();
     struct ibv_device **devices = ibv_get_device_list(NULL);
+    if (!devices)
+        *refusal = errno == ENOSYS ? 0 : errno; /* That one means a kernel without RDMA, and so no device. */
     for (int i = 0; devices && devices[i] && !nic->context; i++) {
         if (!(nic->context = ibv_open_device(devices[i]))) {
             *refusal = errno;
@@ -113,6 +116,7 @@ epic_status epic_verbs_create_multipath(uint32_t address, uint32_t ranks, uint32
     epic_verbs *nic = *verbs = calloc(1, sizeof *nic);
     if (!nic)
         return EPIC_ERROR_SYSTEM;
+    nic->owner = getpid();
     nic->address = address;
     nic->is_spent = true;
     if (!ranks || ranks > 1u << CIRCLE_MAX_LINKS / 2) {
@@ -154,7 +158,8 @@ void epic_verbs_qpns(const epic_verbs *nic, uint32_t qpns[EPIC_VERBS_QPNS])
 
 void epic_verbs_destroy(epic_verbs *nic)
 {
-    if (!nic)
+    /* A forked child would destroy its parent's queue pairs. Nobody could act on a failure to destroy. */
+    if (!nic || nic->owner != getpid())
         return;
     for (uint32_t index = 0; index < EPIC_VERBS_QPNS; index++)
         if (nic->pairs[index])

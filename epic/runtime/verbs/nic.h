@@ -8,6 +8,7 @@
 #include "network.h"
 
 struct epic_verbs {
+    pid_t owner;
     struct ibv_context *context;
     struct ibv_pd *domain;
     struct ibv_comp_channel *events;

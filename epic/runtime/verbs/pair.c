@@ -47,7 +47,7 @@ static int move_to(verbs_pair *pair, enum ibv_qp_state state, struct ibv_qp_attr
 void pair_close(verbs_pair *pair)
 {
     pair->state = PAIR_CLOSED;
-    if (pair->qp)
+    if (pair->qp) /* If that fails, its completions are ignored all the same. */
         move_to(pair, IBV_QPS_RESET, (struct ibv_qp_attr){0}, 0);
 }
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "bytes.h"
 #include "packet_port.h"
@@ -261,5 +262,7 @@ epic_status epic_verbs_open(epic_verbs *verbs, const epic_group *group, uint32_t
 {
     if (comm && (!verbs || verbs->is_spent))
         return comm_refuse(EPIC_ERROR_ARGUMENT, "these queue pairs could not be made, or have been used", comm);
+    if (comm && verbs->owner != getpid())
+        return comm_refuse(EPIC_ERROR_ARGUMENT, "these queue pairs belong to the parent process", comm);
     return comm_open(open_network, verbs, group, rank, options, comm);
 }

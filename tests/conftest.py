@@ -1,0 +1,3 @@
+from tests.managed import cluster, manage
+
+__all__ = ["cluster", "manage"]
