@@ -77,7 +77,7 @@ STUCK = [done(1), entry(2)]
         ([STUCK, [done(1)], STUCK], ("hang_not_entered", [1])),
         ([STUCK, STUCK, [done(1), entry(2, "broadcast")]], ("hang_inconsistent", [2])),
         ([[done(1), entry(2, size=9)], STUCK, STUCK], ("hang_inconsistent", [0])),
-        ([[entry(1, "all_to_all", size=size)] for size in (1, 2, 2)], ("hang_hardware", [])),
+        ([[entry(1, "all_to_all", size=size)] for size in (1, 2, 2)], ("undecided", [])),
         ([STUCK, [done(1), done(2), entry(3)], [done(1), done(2), entry(3)]], ("hang_hardware", [0])),
         ([STUCK, STUCK, None], ("undecided", [])),
         ([[entry(0, "recv 0<-1")], [entry(0, "recv 1<-0")]], ("undecided", [])),
@@ -102,7 +102,7 @@ def retired(number, name="all_reduce", state="started", **more):
     ("ranks", "counts", "expected"),
     [
         ([[retired(1)], [], [retired(1)]], [(1, -1), (-1, -1), (1, -1)], ("hang_not_entered", [1])),
-        ([[retired(1)]] * 3, [(1, -1)] * 3, ("hang_hardware", [])),
+        ([[retired(1)]] * 3, [(1, -1)] * 3, ("undecided", [])),
         ([[retired(1)], [retired(1, "broadcast")], [retired(1)]], [(1, -1)] * 3, ("hang_inconsistent", [1])),
         ([[done(1), retired(1, "recv 0<-1")], [done(1)]], [(1, 1)] * 2, ("hang_not_entered", [1])),
         ([[done(1), retired(1, "recv 0<-1", "scheduled")], [done(1)]], [(2, 1), (1, 1)], ("hang_not_entered", [1])),
@@ -135,15 +135,141 @@ SEND, RECEIVE = entry(0, "send 0->1"), entry(0, "recv 1<-0")
         ([[PART, WORLD], [WORLD], [PART, WORLD], [WORLD]], [0, 1, 2], ("hang_not_entered", [1])),
         ([[PART, WORLD], [WORLD], [WORLD], [WORLD]], [0, 1], ("hang_not_entered", [1])),
         ([[WORLD], [PART, WORLD], [WORLD]], [0, 1, 2], ("hang_not_entered", [1])),
-        ([[PART, WORLD], [PART, WORLD], [WORLD]], [0, 1], ("hang_hardware", [])),
-        ([[PART], [PART], [WORLD]], [0, 1], ("hang_hardware", [])),
-        ([[SEND, WORLD], [RECEIVE, WORLD], [WORLD]], [0], ("hang_hardware", [])),
+        ([[PART, WORLD], [PART, WORLD], [WORLD]], [0, 1], ("undecided", [])),
+        ([[PART], [PART], [WORLD]], [0, 1], ("undecided", [])),
+        ([[SEND, WORLD], [RECEIVE, WORLD], [WORLD]], [0], ("undecided", [])),
         ([[WORLD], [RECEIVE, WORLD], [WORLD]], [0], ("undecided", [])),
     ],
 )
-def test_hardware_is_blamed_only_for_a_call_that_all_have_reached(ranks, members, expected, tmp_path):
+def test_groups_that_wait_for_each_other(ranks, members, expected, tmp_path):
     write(tmp_path, ranks, {"1": members})
     assert verdict(tmp_path) == expected
+
+
+def numbered(ranks):
+    return [[each | {"record_id": index} for index, each in enumerate(entries)] for entries in ranks]
+
+
+def batch(rank, state, ranks=3):
+    names = f"send {rank}->{(rank + 1) % ranks}", f"recv {rank}<-{(rank - 1) % ranks}"
+    end = entry(1, "coalesced", state=state) | {"is_p2p": True}
+    return [each | {"p2p_seq_id": 1} for each in (*(entry(1, name) for name in names), end)]
+
+
+@pytest.mark.parametrize(
+    ("tails", "expected"),
+    [
+        ([[done(2)]] * 3, ("healthy", [])),
+        ([[entry(2)], [entry(2)], []], ("hang_not_entered", [2])),
+        ([[entry(2)]] * 3, ("undecided", [])),
+    ],
+)
+@pytest.mark.parametrize("only_active", [False, True])
+def test_a_finished_batch_waits_for_nobody(tails, expected, only_active, tmp_path):
+    ranks = numbered([[done(1), *batch(rank, "completed"), *tail] for rank, tail in enumerate(tails)])
+    if only_active:
+        ranks = [[each for each in entries if each["state"] != "completed"] for entries in ranks]
+    write(tmp_path, ranks, statuses=[{"0": (1 + len(tail), 1 + (expected[0] == "healthy"))} for tail in tails])
+    assert verdict(tmp_path) == expected
+
+
+def test_a_rank_that_left_out_a_batch(tmp_path):
+    write(tmp_path, numbered([[done(1), *batch(0, "scheduled")], [done(1), *batch(1, "scheduled")], [done(1)]]))
+    assert verdict(tmp_path) == ("hang_not_entered", [2])
+
+
+OLD_LIFE = [done(number) for number in range(1, 6)]
+
+
+@pytest.mark.parametrize(
+    ("lives", "expected"),
+    [
+        ([[done(1)]] * 3, ("healthy", [])),
+        ([STUCK, STUCK, [done(1)]], ("hang_not_entered", [2])),
+        ([[entry(1)], [entry(1)], []], ("hang_not_entered", [2])),
+        ([[entry(1, "broadcast")]] * 3, ("undecided", [])),
+    ],
+)
+def test_a_group_that_was_made_again(lives, expected, tmp_path):
+    write(tmp_path, numbered([OLD_LIFE + [each | {"pg_id": 1} for each in life] for life in lives]))
+    assert verdict(tmp_path) == expected
+
+
+def shaped(name, inputs, outputs, state="scheduled"):
+    sides = {"input_sizes": [[n] for n in inputs], "output_sizes": [[n] for n in outputs]}
+    return [
+        entry(1, name, state=state)
+        | sides
+        | {"input_dtypes": ["Float"] * len(inputs), "output_dtypes": ["Float"] * len(outputs)}
+    ]
+
+
+@pytest.mark.parametrize("state", ["scheduled", "completed"])
+@pytest.mark.parametrize(
+    ("name", "first", "usual", "odd"),
+    [
+        ("all_gather", ([4], [12]), ([4], [12]), ([5], [15])),
+        ("all_gather_into_tensor_coalesced", ([4, 1], [12, 3]), ([4, 1], [12, 3]), ([4, 2], [12, 6])),
+        ("reduce_scatter", ([12], [4]), ([12], [4]), ([15], [5])),
+        ("allreduce_coalesced", ([4, 4], [4, 4]), ([4, 4], [4, 4]), ([4], [4])),
+        ("gather", ([4], [4, 4, 4]), ([4], []), ([5], [])),
+        ("scatter", ([4, 4, 4], [4]), ([], [4]), ([], [5])),
+    ],
+)
+def test_sizes(name, first, usual, odd, state, tmp_path):
+    write(tmp_path, [shaped(name, *each, state) for each in (first, usual, usual)])
+    assert verdict(tmp_path) == ("healthy" if state == "completed" else "undecided", [])
+    write(tmp_path, [shaped(name, *each, state) for each in (first, usual, odd)])
+    assert verdict(tmp_path) == ("hang_inconsistent", [2])
+
+
+@pytest.mark.parametrize(
+    ("sides", "expected"),
+    [
+        ([([3], [6]), ([6], [6]), ([9], [6])], ("undecided", [])),
+        ([([3], [6]), ([6], [6]), ([9], [7])], ("hang_inconsistent", [])),
+        ([([n] * 3, [1, 2, 3]) for n in (1, 2, 3)], ("undecided", [])),
+        ([([n] * 3, [2, 1, 3] if n == 3 else [1, 2, 3]) for n in (1, 2, 3)], ("hang_inconsistent", [2])),
+    ],
+)
+def test_splits(sides, expected, tmp_path):
+    write(tmp_path, [shaped("all_to_all", *each) for each in sides])
+    assert verdict(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    "ranks",
+    [
+        [[done(1), done(2)], STUCK, None],  # The rank that left no dump may have died half-way through the call.
+        [[done(1, name="broadcast")], [entry(1, "broadcast")], [done(1, name="broadcast")]],
+        [[done(1), done(2)], [done(1)], [done(1), done(2)]],
+        [[done(1), done(1, name="send 0->1")], [done(1), entry(1, "recv 1<-0")]],
+        [[], []],
+    ],
+)
+def test_what_has_no_evidence_is_undecided(ranks, tmp_path):
+    write(tmp_path, [each and numbered([each])[0] for each in ranks])
+    assert verdict(tmp_path) == ("undecided", [])
+
+
+def test_a_send_and_its_receive_differ(tmp_path):
+    write(tmp_path, [[entry(0, "send 0->1")], [entry(0, "recv 1<-0", size=9)]])
+    assert verdict(tmp_path) == ("hang_inconsistent", [])
+
+
+def test_incidents_on_gloo(tmp_path):
+    need(modules=("torch",))
+    expected = {
+        "absent_after_restart": ("hang_not_entered", [2]),
+        "no_sender": ("undecided", []),
+        "all_to_all_splits": ("hang_inconsistent", []),
+    }
+    subprocess.run(
+        [sys.executable, ROOT / "tests/programs/flight_incidents.py", "gloo", tmp_path, *expected], check=True
+    )
+    assert {name: verdict(tmp_path / name) for name in expected} == expected
+    (tmp_path / "absent_after_restart" / "trace_2.json").unlink()
+    assert verdict(tmp_path / "absent_after_restart") == ("undecided", [])
 
 
 def test_a_pickle_never_runs_and_bad_files_do_not_stop_the_rest(tmp_path):

@@ -15,6 +15,7 @@ from epic.errors import InputError
 from epic.files import read_text
 
 MAX_DUMP_BYTES = 1 << 30
+DEFAULT_GROUP = "0"
 PICKLE_START = b"\x80"
 _RANK = re.compile(r"(\d{1,9})(?:\.[A-Za-z]+)*$")
 
@@ -25,6 +26,7 @@ class Entry:
     """Its name and its description."""
     profiling_name: str
     collective_seq_id: int | None = None
+    p2p_seq_id: int = 0
     seq_id: int = 0
     """What PyTorch before 2.4 has instead."""
     pg_id: int | None = None
@@ -36,8 +38,20 @@ class Entry:
     retired: bool = False
     input_sizes: list[list[int]] = field(default_factory=list)
     input_dtypes: list[str] = field(default_factory=list)
+    output_sizes: list[list[int]] = field(default_factory=list)
+    output_dtypes: list[str] = field(default_factory=list)
     time_created_ns: int = 0
     time_discovered_completed_ns: int | None = None
+    # The rest is not in the file. history.py works it out.
+    parts: list[Entry] = field(default_factory=list)
+    """Of a batch of collectives."""
+    is_batched: bool = False
+    shifts_numbers: bool = False
+    """Early releases count a batch of sends as a collective, so a group's ranks no longer number theirs alike."""
+
+    @property
+    def is_gloo(self) -> bool:
+        return self.profiling_name.startswith("gloo:")
 
     @property
     def group(self) -> str:
@@ -77,6 +91,20 @@ class Dump:
     entries: list[Entry] = field(default_factory=list)
     pg_config: dict[str, GroupConfig] = field(default_factory=dict)
     pg_status: dict[int, GroupStatus] = field(default_factory=dict)
+
+    @property
+    def is_gapless(self) -> bool:
+        """A dump may be of only the entries that are active."""
+        has_finished = any(entry.retired or entry.state == "completed" for entry in self.entries)
+        return has_finished or not self.entries
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it holds all that the rank ever recorded. The recorder is a ring."""
+        return [entry.record_id for entry in self.entries] == list(range(len(self.entries))) and self.is_gapless
+
+    def status(self, entry: Entry) -> GroupStatus:
+        return self.pg_status.get(-1 if entry.pg_id is None else entry.pg_id) or GroupStatus()
 
 
 class _DataOnly(pickle.Unpickler):

@@ -2,71 +2,131 @@
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from epic.cluster.diagnose.backlog import Backlog
-from epic.cluster.diagnose.dumps import Dump, Entry
+from epic.cluster.diagnose.dumps import DEFAULT_GROUP, Dump, Entry
 from epic.cluster.diagnose.findings import Finding, Verdict
-from epic.cluster.diagnose.waits import Wait, deadlock, disagreement, not_entered, roots
+from epic.cluster.diagnose.history import present_operations
+from epic.cluster.diagnose.mismatches import collective_mismatch, message_mismatch
+from epic.cluster.diagnose.waits import Wait, deadlock, not_entered, roots
 from epic.phrases import name_ranks, they
 
-_DEFAULT_GROUP = "0"
 _PEERS = re.compile(r"(\d{1,9})(?:->|<-)(\d{1,9})")
-_SAME_SHAPE_EVERYWHERE = ("all_reduce", "allreduce", "broadcast", "reduce", "all_gather_base", "reduce_scatter_base")
+_NEEDS_EVERYONE = ("all_reduce", "allreduce", "all_gather", "allgather", "reduce_scatter", "barrier")
+"""No rank can finish one of these before all have done their part."""
 _SHOWN = 3
+_GLOO_IS_BLIND = "Gloo records no sends or receives, and records a call that failed as finished"
 
 
-def _signature(entry: Entry) -> str:
-    """Other collectives may have another shape on each rank."""
-    if entry.operation not in _SAME_SHAPE_EVERYWHERE:
-        return entry.operation
-    sizes = (math.prod(shape) for shape in entry.input_sizes)
-    return f"{entry.operation} of {', '.join(dict.fromkeys(entry.input_dtypes))}[{sum(sizes)}]"
+def _undecided(*lines: str) -> Finding:
+    return Finding(Verdict.UNDECIDED, (), lines)
+
+
+def _answer_to(operation: str) -> str:
+    """Such as "recv 1<-0" for "send 0->1"."""
+    return _PEERS.sub(r"recv \2<-\1" if "->" in operation else r"send \2->\1", operation.split()[-1])
 
 
 class Flight:
-    def __init__(self, dumps: Mapping[int, Dump]) -> None:
-        self.dumps, self._ranks = dumps, {rank: Backlog(dump) for rank, dump in sorted(dumps.items())}
+    def __init__(self, recorded: Mapping[int, Dump]) -> None:
+        self.dumps = dumps = present_operations(recorded)
+        self._ranks = {rank: Backlog(dump, recorded[rank].is_whole) for rank, dump in sorted(dumps.items())}
         self.groups: dict[str, list[int]] = {}
         """In the order of their own ranks, where some dump gives it."""
         for dump in dumps.values():
             for name, config in dump.pg_config.items():
                 if name not in self.groups and (members := config.members):
                     self.groups[name] = members
-        self._ordered = {*self.groups, _DEFAULT_GROUP}
-        self.everyone = sorted({*dumps, *(rank for members in self.groups.values() for rank in members)})
-        self.groups.setdefault(_DEFAULT_GROUP, self.everyone)
+        self._ordered = {*self.groups, DEFAULT_GROUP}
+        named = {*dumps, *(rank for members in self.groups.values() for rank in members)}
+        is_sparse = max(named) >= 2 * len(named) or DEFAULT_GROUP in self.groups
+        self.everyone = sorted(named) if is_sparse else list(range(max(named) + 1))
+        self.groups.setdefault(DEFAULT_GROUP, self.everyone)
         for rank, dump in sorted(dumps.items()):
             for name in {entry.group for entry in dump.entries} - self._ordered:
                 self.groups.setdefault(name, []).append(rank)
+        entries = [entry for dump in dumps.values() for entry in dump.entries]
+        self._is_gloo = any(entry.is_gloo for dump in recorded.values() for entry in dump.entries)
+        self._is_empty = not any(dump.entries or dump.pg_status for dump in recorded.values())
+        self._misnumbered = {entry.group for entry in entries if entry.shifts_numbers}
         self._notice_failures()
 
     def findings(self) -> list[Finding]:
-        differing = [
-            finding
-            for (group, number), holders in self._calls.items()
-            if (finding := disagreement(self._name(holders), self._signatures(group, number)))
-        ][:1]
-        stalled = dict(self._stalled())
+        findings = list(islice(self._mismatches(), 1))
+        stalled = {} if findings else dict(self._stalled())  # A mismatch can let some ranks finish without others.
         waits = list(self._waits(set(stalled)))
-        findings = [*differing]
         if stalled:
             lines = [*stalled.values()][:_SHOWN]
             lines += [f"so {they(stalled, 'waits', 'wait')} for no peer, but for a device"]
             findings.append(Finding(Verdict.HARDWARE, tuple(stalled), tuple(lines)))
         idle = roots(waits) - set(stalled)
-        if idle & self.dumps.keys():
-            findings.append(not_entered(idle & self.dumps.keys(), waits))
-        if findings or not waits:
+        silent = idle - self.dumps.keys()
+        # On Gloo, a rank that looks idle may have stopped at an error that the silent one caused.
+        if idle - silent and not (silent and self._is_gloo):
+            caveat = [f"{_GLOO_IS_BLIND}, so it may itself be waiting in one"] if self._is_gloo else []
+            findings.append(not_entered(idle - silent, waits, caveat))
+        if findings:
             return findings
-        if idle:
-            unknown = f"{they(idle, 'is', 'are')} waited for and left no dump, as a rank that has died would not"
-            return [Finding(Verdict.UNDECIDED, (), (*not_entered(idle, waits).evidence[:1], unknown))]
-        return [self._by_order()]
+        if silent:
+            unknown = f"{they(silent, 'is', 'are')} waited for and left no dump, as a rank that has died would not"
+            return [_undecided(*not_entered(silent, waits).evidence[:1], unknown)]
+        if waits:
+            return [self._by_order()]
+        return [_undecided(doubt) for doubt in islice(self._doubts(), 1)]
+
+    def _doubts(self) -> Iterator[str]:
+        """Why a job in which nobody is seen to wait for anybody cannot be called healthy."""
+        for rank, state in self._ranks.items():
+            for entry in state.pending[:1]:
+                yield f"rank {rank} has not finished {self._name({rank: entry})}, and its dump does not say who is late"
+            if state.has_unrecorded_work:
+                yield f"rank {rank} has an unfinished operation that its recorder has forgotten"
+        for group, members in self.groups.items():
+            entered = {rank: state.entered[group] for rank, state in self._states(members) if group in state.entered}
+            behind = [rank for rank, number in entered.items() if number < max(entered.values())]
+            if behind and group not in self._misnumbered:
+                yield f"no call is unfinished, but {they(behind, 'has', 'have')} made fewer in group {group}"
+        if self._is_gloo:
+            yield f"no collective is unfinished, but {_GLOO_IS_BLIND}"
+        if self._is_empty:
+            yield "the dumps hold no operations: is TORCH_FR_BUFFER_SIZE above 0?"
+
+    def _states(self, ranks: Sequence[int]) -> list[tuple[int, Backlog]]:
+        return [(rank, self._ranks[rank]) for rank in ranks if rank in self._ranks]
+
+    def _mismatches(self) -> Iterator[Finding]:
+        """Finished calls too: ranks that disagree about a size may all return, with wrong data."""
+        calls: dict[tuple[str, int], dict[int, Entry]] = {}
+        for rank, state in self._ranks.items():
+            for call, entry in state.collectives.items():
+                calls.setdefault(call, {})[rank] = entry
+        for (group, _), entries in sorted(calls.items(), key=lambda call: call[0][1]):
+            # Gloo does not say who is in a group, so only the default group's members are known, if that.
+            is_known = group in self._ordered and (not self._is_gloo or self.groups.get("") == self.groups[group])
+            members = self.groups[group] if is_known else None
+            if group not in self._misnumbered and (found := collective_mismatch(self._name(entries), entries, members)):
+                yield found
+        for rank, state in self._ranks.items():
+            for sends in (each for (_, operation), each in state.messages.items() if "->" in operation):
+                for peer, send, receive in self._paired(rank, sends):
+                    if found := message_mismatch(rank, send, peer, receive):
+                        yield found
+
+    def _paired(self, rank: int, messages: list[Entry]) -> list[tuple[int, Entry, Entry]]:
+        """A rank's sends to one peer, or receives from one, each with the peer and its matching entry."""
+        peer = self._peer(messages[0])
+        if peer is None or peer not in self._ranks:
+            return []
+        own, other = self._ranks[rank], self._ranks[peer]
+        answers = other.messages.get((messages[0].group, _answer_to(messages[0].operation)), [])
+        if not (own.is_whole and other.is_whole):  # Then only those that both wait in are known to belong together.
+            messages = [each for each in own.pending if each in messages][:1]
+            answers = [each for each in other.pending if each in answers][:1]
+        return [(peer, *pair) for pair in zip(messages, answers, strict=False)]
 
     def _by_order(self) -> Finding:
         """Everyone who is waited for waits too. A call that is queued behind another may never have begun."""
@@ -77,21 +137,21 @@ class Flight:
                 firsts.setdefault((entry.group, entry.number), {})[rank] = entry
             for entry in self._leading_exchanges(rank):
                 if wait := self._exchange(rank, entry):
-                    absent = [] if self._is_answered(entry, wait.absent[0]) else wait.absent
+                    absent = [peer for peer in wait.absent if not self._is_answered(entry, peer)]
                     exchanges.append(Wait(wait.call, wait.waiting, absent, is_collective=False))
         waits = {
             call: Wait(self._name(holders), [*holders], self._short_of(*call, holders), verb="reached")
             for call, holders in firsts.items()
         }
         if complete := [wait for wait in (*waits.values(), *exchanges) if not wait.absent]:
-            unknown = "a device or the network is at fault, and dumps hold no counts that say where"
-            return Finding(Verdict.HARDWARE, (), (str(complete[0]), unknown))
+            unknown = "dumps cannot tell a faulty device or network from a rank that died, or a wrong root or split"
+            return _undecided(str(complete[0]), unknown)
         if not waits and not exchanges:
-            return Finding(Verdict.UNDECIDED, (), ("ranks wait in sends or receives whose peers are not recorded",))
+            return _undecided("ranks wait in sends or receives whose peers are not recorded")
         circle = deadlock([*waits.values(), *exchanges])
         if any(state.pending[0].is_point_to_point for state in self._ranks.values() if state.pending):
             # A missing send looks the same as a receive too many.
-            return Finding(Verdict.UNDECIDED, (), circle.evidence)
+            return _undecided(*circle.evidence)
         if skippers := {rank for call, wait in waits.items() for rank in self._skippers(*call, wait)}:
             line = f"{they(skippers, 'has', 'have')} gone on to a call that the others queued later"
             return Finding(Verdict.NOT_ENTERED, tuple(sorted(skippers)), (*circle.evidence, line))
@@ -118,16 +178,16 @@ class Flight:
         return list(takewhile(lambda entry: entry.is_point_to_point, self._ranks[rank].pending))
 
     def _is_answered(self, entry: Entry, peer: int) -> bool:
-        answer = _PEERS.sub(r"\2<-\1" if "->" in entry.operation else r"\2->\1", entry.operation.split()[-1])
+        answer = _answer_to(entry.operation)
         theirs = self._leading_exchanges(peer) if peer in self._ranks else []
-        return any(each.group == entry.group and each.operation.endswith(f" {answer}") for each in theirs)
+        return any(each.group == entry.group and each.operation == answer for each in theirs)
 
     @cached_property
     def _calls(self) -> dict[tuple[str, int], dict[int, Entry]]:
         """Each rank's oldest unfinished collective in each group, with the ranks for which it is that."""
         calls: dict[tuple[str, int], dict[int, Entry]] = {}
         for rank, state in self._ranks.items():
-            for entry in state.oldest:
+            for entry in (entry for entry in state.oldest if entry.group not in self._misnumbered):
                 calls.setdefault((entry.group, entry.number), {})[rank] = entry
         return calls
 
@@ -143,20 +203,29 @@ class Flight:
                     state.pending, state.oldest = [entry], [entry]
 
     def _stalled(self) -> Iterator[tuple[int, str]]:
-        """Ranks whose very oldest operation is a collective that a peer has completed: nothing is missing from it."""
-        furthest: dict[str, tuple[int, int]] = {}
+        """Ranks whose very oldest operation is a collective that lacks nothing from its peers, who all left dumps."""
         for rank, state in self._ranks.items():
-            for group, number in state.completed.items():
-                furthest[group] = max(furthest.get(group, (0, 0)), (number, rank))
-        for rank, state in self._ranks.items():
-            for entry in (entry for entry in state.pending[:1] if not entry.is_point_to_point):
-                number, peer = furthest.get(entry.group, (0, 0))
-                # A peer can finish a rooted collective without this rank, but not the calls after it too.
-                if number >= entry.number + (entry.operation in ("broadcast", "reduce", "gather", "scatter")):
-                    yield (
-                        rank,
-                        f"rank {rank} is still in {self._name({rank: entry})}, and rank {peer} has finished {number}",
-                    )
+            for entry in state.pending[:1]:
+                if not entry.is_point_to_point and (peer := self._finisher(rank, entry)) is not None:
+                    yield rank, f"rank {rank} is still in {self._name({rank: entry})}, which rank {peer} has finished"
+
+    def _finisher(self, rank: int, entry: Entry) -> int | None:
+        group, peers = entry.group, [peer for peer in self.groups[entry.group] if peer != rank]
+        if group in self._misnumbered or group not in self._ordered or not self._ranks.keys() >= set(peers):
+            return None
+        finished = [peer for peer in peers if self._ranks[peer].completed.get(group, 0) >= entry.number]
+        if entry.operation.startswith(_NEEDS_EVERYONE):
+            return finished[0] if finished else None
+        # Each may have finished a rooted call, or an all-to-all, with another idea of what this rank was to get.
+        return next((peer for peer in finished if self._needs_everyone_later(peer, entry)), None)
+
+    def _needs_everyone_later(self, peer: int, entry: Entry) -> bool:
+        """Or whether the peer's dump no longer shows the calls that it has finished since."""
+        state = self._ranks[peer]
+        latest = state.collectives.get((entry.group, state.completed[entry.group]))
+        return state.completed[entry.group] > entry.number and (
+            not latest or latest.operation.startswith(_NEEDS_EVERYONE)
+        )
 
     def _waits(self, stalled: set[int]) -> Iterator[Wait]:
         for (group, number), holders in self._calls.items():
@@ -168,21 +237,22 @@ class Flight:
             if rank not in stalled:
                 yield from filter(None, (self._exchange(rank, entry) for entry in distinct.values()))
 
-    def _exchange(self, rank: int, entry: Entry) -> Wait | None:
-        """The wait in a send or a receive, if its peer is known."""
+    def _peer(self, entry: Entry) -> int | None:
         peers, members = _PEERS.search(entry.operation), self.groups[entry.group]
-        if not peers or entry.group not in self._ordered or int(peers[2]) >= len(members):
+        is_known = peers and entry.group in self._ordered and int(peers[2]) < len(members)
+        return members[int(peers[2])] if peers and is_known else None
+
+    def _exchange(self, rank: int, entry: Entry) -> Wait | None:
+        """The wait in a send or a receive, if its peer is known. A peer that has done its part is not waited for."""
+        if (peer := self._peer(entry)) is None:
             return None
-        peer = members[int(peers[2])]
+        pairs = self._paired(rank, self._ranks[rank].messages[entry.group, entry.operation])
+        is_done = any(own is entry and theirs not in self._ranks[peer].pending for _, own, theirs in pairs)
         call = f"a {entry.operation.split()[0]} with {name_ranks([peer])} in group {entry.group}"
-        return Wait(call, [rank], [peer], is_collective=False)
+        return Wait(call, [rank], [] if is_done else [peer], is_collective=False)
 
     def _has_entered(self, rank: int, group: str, number: int) -> bool:
         return rank in self._ranks and self._ranks[rank].entered.get(group, 0) >= number
-
-    def _signatures(self, group: str, number: int) -> dict[int, str]:
-        states = ((rank, self._ranks[rank]) for rank in self.groups[group] if rank in self._ranks)
-        return {rank: _signature(entry) for rank, state in states if (entry := state.collectives.get((group, number)))}
 
     @staticmethod
     def _name(holders: Mapping[int, Entry]) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from epic.cluster.diagnose.dumps import Dump
 from epic.cluster.diagnose.evidence import Evidence
 from epic.cluster.diagnose.findings import Diagnosis
+from epic.cluster.diagnose.history import present_operations
 from epic.cluster.diagnose.job import Communicator, describe
 from epic.cluster.diagnose.rounds import Rounds, gaps_between_calls
 from epic.emit.render import render
@@ -39,7 +40,9 @@ def timeline_page(evidence: Evidence, diagnosis: Diagnosis) -> str:
     guilty = set(diagnosis.ranks)
     drawn = sorted(sorted(everyone, key=lambda rank: rank not in guilty)[:_RANKS_DRAWN])
     rows = list(
-        _probe_rows(evidence.communicators, drawn) if evidence.communicators else _dump_rows(evidence.dumps, drawn)
+        _probe_rows(evidence.communicators, drawn)
+        if evidence.communicators
+        else _dump_rows(present_operations(evidence.dumps), drawn)
     )
     firsts = [row.bars[0].start for row in rows if len(row.bars) == _CALLS_DRAWN]
     start = max(firsts) if firsts else min((bar.start for row in rows for bar in row.bars), default=0.0)
