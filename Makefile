@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 demo: $(VENV)/.core
 	$(BIN)/epicc compile examples/allreduce.epic --target bmv2 -o build/allreduce
@@ -8,7 +9,10 @@ demo: $(VENV)/.core
 	$(BIN)/epicc run examples/pod.epic --loss 0.05 --reorder 0.05 --duplicate 0.05
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-slow: $(VENV)/.test
+	$(PYTEST) -m slow $(ARGS)
 
 manual: $(VENV)/.test
 	MANUAL=whole $(BIN)/python -m pytest tests/test_manual.py $(ARGS)
@@ -43,4 +47,4 @@ $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[$*]'
 	touch $@
 
-.PHONY: demo test manual verbs lint verify campaign fuzz
+.PHONY: demo test test-slow manual verbs lint verify campaign fuzz

@@ -34,6 +34,7 @@ def planting(right, wrong):
     return edit
 
 
+@pytest.mark.slow
 def test_a_short_campaign_passes_and_reaches_every_algorithm_and_mix():
     report = Campaign().run(spread(150, 8))
     assert report.failures == {} and report.tally["runs"] == 1200
@@ -89,6 +90,7 @@ def test_a_late_duplicate_outlives_its_call(fault, is_late, tmp_path):
     ],
     ids=["no ICRC check", "an old packet takes a slot", "no PSN wrap"],
 )
+@pytest.mark.slow
 def test_a_bug_planted_in_the_p4_is_caught(right, wrong, symptom):
     campaign = Campaign(edit=planting(right, wrong))
     failures = campaign.run(spread(20, 10)).failures

@@ -150,7 +150,7 @@ def test_explain(tmp_path):
     assert gradients["predicted_seconds"] < min(
         each["seconds"] or 1 for each in gradients["alternatives"] if not each["uses_switches"]
     )
-    assert gradients["switches"]["smart"]["realization"] == "terminated" and gradients["switches"]["smart"]["memory"]
+    assert gradients["switches"]["asic"]["realization"] == "translated" and gradients["switches"]["asic"]["memory"]
     assert gradients["switches"]["legacy"] == {
         "realization": "forward",
         "reason": "a plain switch only routes",

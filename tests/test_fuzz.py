@@ -30,12 +30,14 @@ def fuzz(command, runs):
     return subprocess.run([*command, f"-runs={runs}", "-seed=1"], capture_output=True, text=True, errors="replace")
 
 
+@pytest.mark.slow
 def test_edited_frames_do_not_crash_the_core(tmp_path):
     need(tools=["clang"])
     done = fuzz(prepare("core", tmp_path), 2000)
     assert done.returncode == 0, done.stderr[-4000:]
 
 
+@pytest.mark.slow
 def test_a_forged_scale_below_a_ranks_own_values_does_not_crash_the_core(tmp_path):
     need(tools=["clang"])
     edits = bytes.fromhex("01000a00010002bafbf5fffedffdb903464646464646462a")
@@ -44,6 +46,7 @@ def test_a_forged_scale_below_a_ranks_own_values_does_not_crash_the_core(tmp_pat
     assert done.returncode == 0, done.stderr[-4000:]
 
 
+@pytest.mark.slow
 def test_an_overflow_planted_behind_the_icrc_is_found(tmp_path):
     need(tools=["clang"])
     responder = shutil.copytree(native.CORE, tmp_path / "planted") / "softrc_responder.c"

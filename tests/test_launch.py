@@ -154,6 +154,7 @@ def test_torch_calls(tmp_path):
 
 
 @pytest.mark.parametrize("script", ["train_ddp.py", "train_fsdp2.py"])
+@pytest.mark.slow
 def test_training_matches_gloo(script, tmp_path):
     need(modules=["torch"])
     import torch

@@ -35,7 +35,7 @@ class Departure(NamedTuple):
 
 
 DEPARTURES = [
-    Departure("It would recurse.", r"make (test|manual)", r"make --dry-run \1", r"make --dry-run \1"),
+    Departure("It would recurse.", r"make (test|test-slow|manual)", r"make --dry-run \1", r"make --dry-run \1"),
     Departure("It changes the machine.", r"(?:sudo )?apt install (.*)", NOT_RUN, r"apt-get install --simulate \1"),
     Departure("It downloads.", r"pip install (.*)", NOT_RUN, r"python -m venv new && new/bin/pip install \1"),
     Departure(
@@ -70,7 +70,7 @@ NEEDS = {
     r"mpirun|mpicc|--peers": lambda: need(tools=["mpirun", "mpicc"]),
     r"^tshark": lambda: need(tools=["tshark"]),
     r"epicc defrag|monkeytree": lambda: need(modules=["highspy"]),
-    r"--plot|benchmarks.(loss|flow_times|cluster_monkeytree)": lambda: need(modules=["matplotlib"]),
+    r"--plot|benchmarks.(loss|unshaped|flow_times|cluster_monkeytree)": lambda: need(modules=["matplotlib"]),
     r"^python -m benchmarks.against_spin": lambda: need(tools=["spin"]),
     r"^make fuzz": lambda: need(tools=["clang"], modules=["atheris"]),
     r"^make lint": lambda: need(modules=["ruff", "mypy"]),
@@ -116,7 +116,8 @@ def samples():
     for sample in distinct.values():
         compiles = any(re.search(TOFINO_COMPILER, command.text) for command in sample.commands)
         seconds = max(SECONDS, COMPILER_SECONDS * compiles)
-        yield pytest.param(sample, seconds, id=sample.place, marks=pytest.mark.timeout(seconds + 60))
+        marks = [pytest.mark.timeout(seconds + 60), *([pytest.mark.slow] if compiles else [])]
+        yield pytest.param(sample, seconds, id=sample.place, marks=marks)
 
 
 @pytest.mark.parametrize(("sample", "seconds"), list(samples()))

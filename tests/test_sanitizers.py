@@ -4,12 +4,15 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import ROOT, need
 
 SUITES = ["transport", "switch_program", "simulator", "floats", "modes", "tofino_program", "flowcells", "congestion"]
-SUITES += ["trains"]
+SUITES += ["trains", "short_floats"]
 
 
+@pytest.mark.slow
 def test_the_c_is_clean_under_sanitizers():
     need(tools=["gcc"])
     runtime = subprocess.run(["gcc", "-print-file-name=libasan.so"], capture_output=True, text=True).stdout.strip()

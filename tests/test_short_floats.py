@@ -71,8 +71,8 @@ def test_elements_that_span_forty_orders_of_magnitude(target, mode):
             assert_as_accurate_as_ieee(dtype, rows, found, averages="avg" in call)
 
 
-def add(rows, dtype="float32", group="", collective=""):
-    text = f"group g = {len(rows)} ranks {group}\ncollective c = allreduce(sum) of {dtype}[*] over g {collective}"
+def add(rows, dtype="float32", group=""):
+    text = f"group g = {len(rows)} ranks {group}\ncollective c = allreduce(sum) of {dtype}[*] over g"
     return run_right(compile_text(text, mode="translated"), {"c": rows}, faults=ROUGH)["c"].outputs[0]
 
 
@@ -96,10 +96,10 @@ def test_two_ranks_get_the_bits_of_one_addition(dtype, group):
 
 @pytest.mark.parametrize("ranks", [1, 200])
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
-def test_a_lone_term_comes_back_as_it_was_whatever_the_tolerance(dtype, ranks):
+def test_a_lone_term_comes_back_as_it_was(dtype, ranks):
     rows = draw(np.random.default_rng(1), dtype, ranks, 64)
     rows[1:] = 0
-    found = add(rows, dtype, collective="{ tolerance = 0.5 }")
+    found = add(rows, dtype)
     np.testing.assert_array_equal(to_real(found, DType(dtype)), to_real(rows[0], DType(dtype)))
 
 

@@ -7,11 +7,13 @@ from epic.lab.tofino import TOOLS, compile_program
 from tests.support import EXAMPLES
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """One run of the compiler takes minutes, and only the first test to need it pays."""
     for item in items:
         if item.path.parent.name == "tofino_tests":
             item.add_marker(pytest.mark.timeout(3600))
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

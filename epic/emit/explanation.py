@@ -133,7 +133,7 @@ def _precision(collective: CollectivePlan, choice: Choice, ranks: int, length: i
     spec = collective.spec
     if not spec.rounds_floats:
         return None, "exact"
-    if choice.lane_bits and spec.is_short(length):
+    if spec.scales_each_element(length, choice.lane_bits):
         bound, how = short_sum_bound(spec.dtype, ranks), "fixed point with a scale for each element"
         if choice.algorithm.is_hybrid:
             bound, how = bound + ranks**2 * 2.0**-24, f"{how} in racks, then float32 in a fixed order"

@@ -71,7 +71,7 @@ def native_lane_bits(spec: Collective) -> int:
 
 def element_bits(spec: Collective, length: int, lane_bits: int) -> int:
     """What an element takes in a tree's data steps. In a short sum in fixed point, that is a 32-bit lane a digit."""
-    if lane_bits and spec.is_short(length):
+    if spec.scales_each_element(length, lane_bits):
         return 64 if spec.dtype is DType.FLOAT32 else 32
     return lane_bits or native_lane_bits(spec)
 

@@ -52,8 +52,8 @@ class Collective:
         part = -(-NOMINAL_LENGTH // ranks)
         return {Kind.REDUCE_SCATTER: part * ranks, Kind.ALLGATHER: part}.get(self.kind, NOMINAL_LENGTH)
 
-    def is_short(self, length: int) -> bool:
-        return length * self.dtype.size <= SHORT_CALL_BYTES
+    def scales_each_element(self, length: int, lane_bits: int) -> bool:
+        return lane_bits == 32 and length * self.dtype.size <= SHORT_CALL_BYTES
 
     @property
     def rounds_floats(self) -> bool:

@@ -48,7 +48,7 @@ class Job:
 
     @property
     def scales_each_element(self) -> bool:
-        return bool(self.choice.lane_bits) and self.spec.is_short(self.inputs.shape[1]) and not self.stands_for_long
+        return self.spec.scales_each_element(self.inputs.shape[1], self.choice.lane_bits) and not self.stands_for_long
 
     @property
     def output_shape(self) -> tuple[int, int]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from epic.ir.capabilities import CAPABILITIES, Operation, native_lane_bits, native_operation
 from epic.ir.plan import Tree
-from epic.ir.program import Collective
+from epic.ir.program import DEFAULT_TOLERANCE, Collective
 from epic.ir.topology import Topology
 from epic.ir.types import DType
 from epic.lower.sizing import Infeasible
@@ -33,7 +33,8 @@ def choose_lanes(spec: Collective, trees: Sequence[Tree], topology: Topology) ->
         return f"a payload of {payload} bytes cannot hold a {bits}-bit lane" if bits > 8 * payload else ""
 
     native = obstacle(native_operation(spec), native_lane_bits(spec) if spec.kind.reduces else 32)
-    fixed = [bits for bits in sorted({spec.dtype.bits, 32}) if spec.adds_floats and spec.dtype is not DType.FLOAT64]
+    widths = {spec.dtype.bits, 32} if spec.tolerance > DEFAULT_TOLERANCE else {32}
+    fixed = [bits for bits in sorted(widths) if spec.adds_floats and spec.dtype is not DType.FLOAT64]
     fixed = [bits for bits in fixed if not obstacle(Operation.ADD, bits) and not obstacle(Operation.MAX, 32)]
     for bits in fixed:
         # Floating point is as fast as 32-bit lanes, and needs no agreement on a scale.

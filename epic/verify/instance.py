@@ -116,5 +116,5 @@ def _job(plan: Plan, group: GroupPlan, case: Case, index: int) -> Job:
     length *= {Kind.REDUCE_SCATTER: ranks, Kind.BARRIER: 0}.get(spec.kind, 1)
     root = plan.group(case.group).hosts[spec.root]
     spec = replace(spec, length=length, root=group.hosts.index(root) if root in group.hosts else spec.root % ranks)
-    stands_for_long = bool(choice.lane_bits) and not spec.is_short(real_length)
+    stands_for_long = choice.lane_bits == 32 and not spec.scales_each_element(real_length, 32)
     return Job(CollectivePlan(spec, (choice,)), random_inputs(spec, (ranks, length), index), stands_for_long)

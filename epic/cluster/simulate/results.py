@@ -97,9 +97,4 @@ def summaries(results: Sequence[Result]) -> list[dict[str, Any]]:
 
 def write_csv(path: Path, results: Sequence[Result], per_job: bool) -> None:
     rows = [each.settings | job.as_dict() for each in results for job in each.jobs] if per_job else summaries(results)
-    write_sheet(path, ["version", *rows[0]], ([RESULTS_VERSION, *map(_inert, row.values())] for row in rows))
-
-
-def _inert(value: object) -> object:
-    """A spreadsheet would run a job's name as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@")) else value
+    write_sheet(path, ["version", *rows[0]], ([RESULTS_VERSION, *row.values()] for row in rows))

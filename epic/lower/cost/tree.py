@@ -38,7 +38,7 @@ class TreeCost:
         first = payload if full else wire.step_size(rest)
         start = self._round_trip(first)
         if lane_bits:
-            if spec.is_short(length):
+            if spec.scales_each_element(length, lane_bits):
                 scales, per_step = length * _SCALE_BYTES_PER_ELEMENT, payload
             else:
                 scales, per_step = blocks * _SCALE_BYTES_PER_BLOCK, min(payload, _SCALE_BYTES_PER_STEP)

@@ -77,7 +77,7 @@ DEFINE_CODEC(bfloat16, 16, false)
 
 const element_codec *element_codec_for(const epic_call *call)
 {
-    if (!call->lane_bits || call->lane_bits & EPIC_SCALE_AS_LONG || call->count << epic_size_log(call->type) > SHORT_CALL_BYTES)
+    if (call->lane_bits != 32 || call->count << epic_size_log(call->type) > SHORT_CALL_BYTES)
         return NULL;
     switch (call->type) {
     case EPIC_FLOAT32:

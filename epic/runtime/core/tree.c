@@ -56,7 +56,7 @@ void tree_start(epic_tree *tree, const epic_task *task)
         schedule->precise = element_codec_for(call);
         schedule->fixed = schedule->precise ? NULL : fixed_point_for(call, tree->ranks);
         schedule->format.operation = LANES_ADD;
-        schedule->format.lane_log = schedule->precise || epic_lane_bits(call) == 32 ? 2 : 1;
+        schedule->format.lane_log = epic_lane_bits(call) == 32 ? 2 : 1;
     }
     schedule->segment_length = schedule->call.count / (call->kind == EPIC_REDUCE_SCATTER ? tree->ranks : 1);
     schedule->blocks_per_segment = divide_up(schedule->segment_length, tree->payload >> schedule->format.lane_log);
