@@ -15,10 +15,10 @@ test-slow: $(VENV)/.test
 	$(PYTEST) -m slow $(ARGS)
 
 manual: $(VENV)/.test
-	MANUAL=whole $(BIN)/python -m pytest tests/test_manual.py $(ARGS)
+	MANUAL=whole $(BIN)/python -m pytest tests/project/test_manual.py $(ARGS)
 
 verbs: $(VENV)/.test
-	$(BIN)/python -m pytest -n 4 verbs_tests $(ARGS)
+	$(BIN)/python -m pytest -n 4 tests/outside/verbs $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -29,7 +29,7 @@ verify: $(VENV)/.core
 	$(BIN)/python -m benchmarks.verify_matrix $(ARGS)
 
 campaign: $(VENV)/.core
-	$(BIN)/python -m epic.verify.campaign $(ARGS)
+	$(BIN)/python -m epic.tools.campaign $(ARGS)
 
 fuzz: $(VENV)/.fuzz
 	$(BIN)/python -m fuzz $(ARGS)

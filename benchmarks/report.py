@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from epic.lab.bench import Timing
+from epic.tools.bench.sweep import Timing
 
 
 class Figure(NamedTuple):

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from epic.lab.bmv2 import TOOLS
+from epic.labs.mininet.bmv2 import TOOLS
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,13 +1,13 @@
 import pytest
 
 import epic
-from epic.lab.bmv2 import compile_programs
-from epic.lab.settings import Faults
-from tests.support import DATA, EXAMPLES, compile_text, need, need_mininet, run_right
-from tests.test_tofino import RACKS
+from epic.labs.mininet.bmv2 import compile_programs
+from epic.labs.settings import Faults
+from tests.support.common import EXAMPLES, GOLDEN, compile_text, need, need_mininet, run_right
+from tests.targets.tofino.test_compiling import RACKS
 
 
-@pytest.mark.parametrize("spec", [EXAMPLES / "allreduce.epic", EXAMPLES / "pod.epic", DATA / "ir" / "two_racks.epic"])
+@pytest.mark.parametrize("spec", [EXAMPLES / "allreduce.epic", EXAMPLES / "pod.epic", GOLDEN / "ir" / "two_racks.epic"])
 def test_p4c_has_nothing_to_say(spec):
     assert {(each / "messages.txt").read_text() for each in compile_programs(epic.compile(spec)).values()} == {""}
 

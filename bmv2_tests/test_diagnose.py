@@ -1,11 +1,11 @@
-"""BMv2 as a witness: its counters, read over P4Runtime."""
+"""BMv2's counters, read over P4Runtime."""
 
 from dataclasses import replace
 
-from benchmarks.diagnosis_labs import emulate
-from epic.cluster.diagnose.evidence import diagnose, read_evidence
-from tests.support import EXAMPLES, epicc, need_mininet
-from tests.test_diagnose import TRUNK, scenario
+from benchmarks.cluster.diagnosis_labs import emulate
+from epic.tools.diagnose.evidence import diagnose, read_evidence
+from tests.support.common import EXAMPLES, epicc, need_mininet
+from tests.tools.diagnose.test_faults import TRUNK, scenario
 
 
 def test_it_knows_who_is_missing_as_the_embedded_switch_does(tmp_path):
@@ -14,7 +14,9 @@ def test_it_knows_who_is_missing_as_the_embedded_switch_does(tmp_path):
     for on in ("sim", "bmv2"):
         options = "--on", on, "--absent", 5, "--timeout", 3, "--records", tmp_path / on
         epicc("run", EXAMPLES / "pod.epic", *options, status=1)
-        trees[on] = [(tree.switch, tree.missing()) for tree in read_evidence(tmp_path / on).testimony.samples[-1].trees]
+        trees[on] = [
+            (tree.switch, tree.missing()) for tree in read_evidence(tmp_path / on).counter_samples.samples[-1].trees
+        ]
     assert trees["bmv2"] == trees["sim"] and ("leaf1", ["node5"]) in trees["bmv2"]
     assert "the oldest open slot of leaf1 lacks rank 5" in epicc("diagnose", tmp_path / "bmv2", status=1).stdout
 

@@ -13,11 +13,11 @@ from epic.emit.bundle import Bundle
 from epic.ir.plan import Route
 from epic.ir.topology import Topology
 from epic.ir.wire import PROCESSOR_PORT
-from epic.lab.bmv2 import Bmv2Switch, compile_programs
-from epic.lab.isolation import isolated
-from epic.lab.switches import start_switches
-from tests.frames import ethernet
-from tests.support import EXAMPLES, compile_text, need
+from epic.labs.mininet.bmv2 import Bmv2Switch, compile_programs
+from epic.labs.mininet.isolation import isolated
+from epic.labs.switches import start_switches
+from tests.support.common import EXAMPLES, compile_text, need
+from tests.support.frames import ethernet
 
 ETH_P_IP = 0x0800
 MARK = b"all before this has been processed"

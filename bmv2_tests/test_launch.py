@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.support import epicc, need, need_mininet
+from tests.support.common import epicc, need, need_mininet
 
 # The second group takes the first one's ids, which BMv2 refuses unless their entries have been removed.
 SCRIPT = """import epic, numpy, time

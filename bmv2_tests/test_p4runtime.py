@@ -4,11 +4,11 @@ import subprocess
 
 import pytest
 
-from epic.errors import EpicError
 from epic.ir.entries import MulticastGroup, Replica, SwitchEntries, TableEntry
-from epic.lab.bmv2 import Bmv2Switch, compile_programs
-from epic.lab.isolation import isolated
-from tests.support import compile_text, need
+from epic.labs.mininet.bmv2 import Bmv2Switch, compile_programs
+from epic.labs.mininet.isolation import isolated
+from epic.support.errors import EpicError
+from tests.support.common import compile_text, need
 
 
 def on_a_switch(compiled, calls):

@@ -6,7 +6,7 @@ from scapy.contrib.roce import BTH
 from scapy.layers.inet import ICMP, IP, TCP, UDP, IPOption_NOP
 from scapy.layers.l2 import Ether
 
-from tests.frames import SIZES, ethernet, generator_for, peers_of
+from tests.support.frames import SIZES, ethernet, generator_for, peers_of
 
 SHORTEST_FRAME = 14
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from epic.errors import CollectiveError, EpicError, InputError, SourceError, ToolError
+from epic.support.errors import CollectiveError, EpicError, InputError, SourceError, ToolError
 
 if TYPE_CHECKING:
     from epic.compiler import compile

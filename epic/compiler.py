@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from epic.emit.bundle import Bundle
-from epic.errors import InputError, suggest
-from epic.garbage import uncollected
 from epic.ir.plan import Plan
 from epic.ir.program import Program
 from epic.ir.types import Mode, SwitchKind, Word
 from epic.lang.spec import read_program
-from epic.lang.syntax import Source
 from epic.lower.pipeline import lower
+from epic.support.errors import InputError, suggest
+from epic.support.garbage import uncollected
+from epic.support.source import Source
 
 W = TypeVar("W", bound=Word)
 PathLike = str | os.PathLike[str]

@@ -12,8 +12,6 @@ from fuzz.mutation import Mutator
 def main() -> None:
     with atheris.instrument_imports(include=["epic"], enable_loader_override=False):
         # These two are otherwise imported on first use, when it is too late to instrument them.
-        import epic.lang.imports.detect
-        import epic.lang.imports.yaml_document  # noqa: F401
         from fuzz.texts import TARGETS
 
     target = TARGETS[sys.argv.pop(1)]

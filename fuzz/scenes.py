@@ -13,11 +13,11 @@ from epic.ir.host import group_config
 from epic.ir.processor import processor_configs
 from epic.ir.topology import Topology
 from epic.ir.types import Word
-from epic.lab.wiring import is_internal, processor_of, with_processors
-from epic.lang.syntax import Source
+from epic.labs.wiring import is_internal, processor_of, with_processors
 from epic.softswitch.switch import EmbeddedSwitch, load_program
 from epic.softswitch.translate import Translation, translate
-from epic.verify.campaign_plans import is_hybrid, plan_with_layout
+from epic.support.source import Source
+from epic.tools.campaign.plans import is_hybrid, plan_with_layout
 
 _SPEC = """
 fabric f {{

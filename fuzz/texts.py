@@ -8,16 +8,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from epic import native
 from epic.emit.bundle import Bundle
-from epic.errors import InputError
 from epic.ir.printer import format_plan
 from epic.ir.types import Mode, SwitchKind
 from epic.lang.spec import read_program
-from epic.lang.syntax import Source
 from epic.lower.pipeline import lower
 from epic.softswitch.switch import NATIVE
 from epic.softswitch.translate import translate
+from epic.support import native
+from epic.support.errors import InputError
+from epic.support.source import Source
 
 _ROOT = Path(__file__).parent.parent
 _SEEDS = _ROOT / "fuzz" / "seeds"

@@ -1,3 +1,3 @@
-from tests.managed import cluster, manage
+from tests.support.managed import cluster, manage
 
 __all__ = ["cluster", "manage"]

@@ -13,15 +13,15 @@ from pathlib import Path
 import numpy as np
 
 import epic
-from epic.control.ledger import Terms
-from epic.control.manager import Manager
-from epic.control.messages import Join, Part, Proposal, Seat, Turn
-from epic.control.policies import Policy
-from epic.lab.local import LocalFabric
-from epic.lab.managed import Managed
-from epic.lab.settings import Settings
-from epic.lab.workload import make_jobs, write_arrays
-from tests.support import epicc
+from epic.control.manager.ledger import Terms
+from epic.control.manager.policies import Policy
+from epic.control.manager.service import Manager
+from epic.control.messages import Join, MemberId, Part, Proposal, Turn
+from epic.labs.local.fabric import LocalFabric
+from epic.labs.managed import Managed
+from epic.labs.settings import Settings
+from epic.labs.workload.jobs import make_jobs, write_arrays
+from tests.support.common import epicc
 
 RACKS = """fabric racks {{
     switch top[2] : {0}
@@ -72,9 +72,9 @@ def write_state(path, bundle, scratch):
         manager = Manager(managed.bundle.plan, managed.hosts, managed.terms, fabric.agents, scratch / "state")
         for group, hosts in (("a", (0, 1, 2)), ("b", (3, 4))):
             for rank, host in enumerate(hosts):
-                manager.join(Join(Seat(group, rank, f"{group}{rank}"), len(hosts), host))
-        assert manager.begin_turn(Turn(Seat("a", 0, "a0"), 0))
-        manager.propose(Proposal(Part(Seat("b", 0, "b0"), 0), {1: "h5"}, 60))
+                manager.join(Join(MemberId(group, rank, f"{group}{rank}"), len(hosts), host))
+        assert manager.begin_turn(Turn(MemberId("a", 0, "a0"), 0))
+        manager.propose(Proposal(Part(MemberId("b", 0, "b0"), 0), {1: "h5"}, 60))
     shutil.copy(scratch / "state", path)
 
 

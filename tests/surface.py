@@ -9,11 +9,12 @@ import click
 
 import epic
 from epic.cli.main import epicc
-from epic.errors import Span
-from epic.files import PACKAGE
 from epic.ir.host import Counters
+from epic.support.errors import Span
+from epic.support.files import PACKAGE
+from epic.support.native import INCLUDE
 
-HEADERS = (PACKAGE / "runtime" / "core" / "epic.h", PACKAGE / "runtime" / "verbs" / "epic_verbs.h")
+HEADERS = (INCLUDE / "epic.h", INCLUDE / "epic_verbs.h")
 # The other packages of epicc need these, which speak in terms of the IR.
 INTERNAL = {f"Bundle.{name}" for name in ("plan", "from_plan", "program", "entries", "with_rate")}
 # Users are handed these, and never make one.

@@ -12,12 +12,12 @@ import click
 from epic.cli.labs import WHERE, lab_settings
 from epic.cli.options import LABS, PATH, SIZE, Parsed, json_option, lab_options, spec_options, take
 from epic.cli.output import print_json, print_table, progress
-from epic.errors import InputError, suggest
 from epic.ir import units
 from epic.ir.program import MAX_RANKS
 from epic.ir.types import DType
-from epic.lab.bench import Sweep, Timing, bench, speedups, sweep_bundle
-from epic.lab.peers import PEERS
+from epic.support.errors import InputError, suggest
+from epic.tools.bench.peers import PEERS
+from epic.tools.bench.sweep import Sweep, Timing, bench, speedups, sweep_bundle
 
 _HEADINGS = (">size (B)", ">count", "type", "library", ">time (us)", ">algbw (GB/s)", ">busbw (GB/s)", ">#wrong", "")
 

@@ -13,12 +13,12 @@ import click
 import epic
 from epic.cli.options import PATH, json_option, spec_options, take
 from epic.cli.output import print_json, progress, report_assumptions
-from epic.garbage import uncollected
 from epic.ir.printer import format_plan
 from epic.ir.units import format_size
+from epic.support.garbage import uncollected
 
 if TYPE_CHECKING:
-    from epic.lab.compilers import Verdict
+    from epic.tools.compilers import Verdict
 
 
 @click.command("compile")
@@ -55,7 +55,7 @@ def command(spec: Path, output: Path | None, emit: str, check: bool, as_json: bo
 
 
 def _check(bundle: epic.Bundle) -> list[Verdict]:
-    from epic.lab.compilers import check_bundle
+    from epic.tools.compilers import check_bundle
 
     with progress("Running the switches' compilers"):
         return check_bundle(bundle)

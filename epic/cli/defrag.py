@@ -12,16 +12,16 @@ import click
 from epic.cli.options import PATH, json_option
 from epic.cli.output import print_json, print_table, progress, report_assumptions
 from epic.cli.planning import MEMORY, SECONDS, bound_option, target_option
-from epic.cluster.defrag import memory
-from epic.cluster.defrag.highs import require_highs
-from epic.cluster.defrag.placement import read_placement, write_placement
-from epic.cluster.defrag.planner import Planner, idle_hosts, route, shared_links
-from epic.cluster.defrag.report import describe
-from epic.cluster.racks import Racks, with_memory
-from epic.files import require_writable
 from epic.ir.types import SwitchKind
 from epic.lang.imports import read_named_fabric
-from epic.phrases import counted, some
+from epic.support.files import require_writable
+from epic.support.phrases import counted, some
+from epic.tools.cluster.racks import Racks, with_memory
+from epic.tools.defrag import memory
+from epic.tools.defrag.highs import require_highs
+from epic.tools.defrag.placement import read_placement, write_placement
+from epic.tools.defrag.planner import Planner, idle_hosts, route, shared_links
+from epic.tools.defrag.report import describe
 
 _METHODS = {
     "optimal": "the fewest possible",

@@ -11,12 +11,12 @@ import click
 
 from epic.cli.options import DURATION, PATH, json_option
 from epic.cli.output import print_json, progress
-from epic.cluster.diagnose.evidence import Evidence, Thresholds, diagnose, read_evidence
-from epic.cluster.diagnose.findings import Diagnosis, Verdict
-from epic.cluster.diagnose.timeline import timeline_page
-from epic.cluster.diagnose.watch import watch
-from epic.files import replacing, require_writable
-from epic.phrases import printable
+from epic.support.files import replacing, require_writable
+from epic.support.phrases import printable
+from epic.tools.diagnose.evidence import Evidence, Thresholds, diagnose, read_evidence
+from epic.tools.diagnose.findings import Diagnosis, Verdict
+from epic.tools.diagnose.timeline import timeline_page
+from epic.tools.diagnose.watch import watch
 
 _PROBLEMS_SHOWN = 20
 

@@ -12,8 +12,8 @@ from epic.cli.options import PATH, json_option, load_bundle, spec_options
 from epic.cli.output import print_json, print_table
 from epic.emit.explanation import Explanation, explain
 from epic.emit.page import explanation_page, switch_rows
-from epic.files import replacing
 from epic.ir.units import format_duration, format_size
+from epic.support.files import replacing
 
 
 @click.command("explain")

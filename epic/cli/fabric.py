@@ -13,8 +13,8 @@ from epic.cli.labs import lab_settings
 from epic.cli.managing import fabric_options, load_managed, serve_until_stopped, spec_argument
 from epic.cli.options import PATH, link_options
 from epic.control.rpc import unix_address
-from epic.control.testimony import fresh_directory
-from epic.lab.local import LocalFabric
+from epic.control.telemetry.samples import fresh_directory
+from epic.labs.local.fabric import LocalFabric
 
 
 @click.command("fabric")
@@ -30,7 +30,7 @@ def command(spec: Path | None, records: Path | None, **options: Any) -> None:
     with (
         tempfile.TemporaryDirectory(prefix="epicc-") as scratch,
         closing(LocalFabric(managed, lab_settings(options), Path(scratch) / "fabric")) as fabric,
-        fabric.agents.witnessed(fresh_directory(records)) if records else nullcontext(),
+        fabric.agents.confirmed(fresh_directory(records)) if records else nullcontext(),
     ):
         server = fabric.agents.serve(address := unix_address(f"{scratch}/agents"))
         try:

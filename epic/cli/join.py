@@ -7,9 +7,9 @@ import sys
 
 import click
 
-from epic.control.client import Membership, setting
-from epic.errors import CollectiveError, EpicError, InputError
+from epic.control.client.session import Membership, setting
 from epic.runtime.image import group_image, refusal_image
+from epic.support.errors import CollectiveError, EpicError, InputError
 
 _ARGUMENT, _SYSTEM, _TIMEOUT = 1, 2, 3  # Of epic_status.
 

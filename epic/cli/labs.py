@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from epic.cli.options import take
-from epic.lab.settings import Faults, Settings
+from epic.labs.settings import Faults, Settings
 
 WHERE = {
     "sim": "simulated",

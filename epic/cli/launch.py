@@ -12,10 +12,10 @@ import msgspec
 from epic.cli.labs import lab_settings
 from epic.cli.managing import fabric_options, load_managed, policy_option
 from epic.cli.options import DURATION, PATH, link_options
-from epic.cluster.diagnose.recording import Recording, recording
-from epic.errors import InputError
-from epic.files import replacing, require_writable
-from epic.lab.launch import Launch, launch
+from epic.support.errors import InputError
+from epic.support.files import replacing, require_writable
+from epic.tools.diagnose.recording import Recording, recording
+from epic.tools.launch.job import Launch, launch
 
 
 @click.command("launch", options_metavar="[OPTIONS] [SPEC] --")

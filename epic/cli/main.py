@@ -10,7 +10,7 @@ from importlib import import_module
 
 import click
 
-from epic.errors import EpicError, SourceError
+from epic.support.errors import EpicError, SourceError
 
 COMMANDS = (
     *("compile", "explain", "run", "bench", "verify"),

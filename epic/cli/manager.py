@@ -18,13 +18,13 @@ from epic.cli.managing import (
 )
 from epic.cli.options import DURATION, PATH, json_option
 from epic.cli.output import print_json
-from epic.control.agents import RemoteAgents
-from epic.control.client import DEFAULT_ADDRESS, manager_client
-from epic.control.manager import Manager
+from epic.control.agents.service import RemoteAgents
+from epic.control.client.session import DEFAULT_ADDRESS, manager_client
+from epic.control.manager.service import Manager
 from epic.control.messages import Status
 from epic.control.rpc import Security, require_protection
-from epic.errors import InputError, suggest
-from epic.files import read_text
+from epic.support.errors import InputError, suggest
+from epic.support.files import read_text
 
 _STATUS_SECONDS = 10
 

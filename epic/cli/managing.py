@@ -11,15 +11,15 @@ import click
 from epic.cli.options import PATH, combined, load_bundle, spec_options, take, word_choice
 from epic.cli.output import print_table
 from epic.compiler import plan_source, ranks_source
-from epic.control.ledger import Terms
+from epic.control.manager.ledger import Terms
+from epic.control.manager.policies import Policy
 from epic.control.messages import Status
-from epic.control.policies import Policy
 from epic.emit.bundle import Bundle
-from epic.errors import InputError
-from epic.files import allow_all_open_files
 from epic.ir.program import MAX_RANKS
 from epic.ir.units import format_size
-from epic.lab.managed import Managed
+from epic.labs.managed import Managed
+from epic.support.errors import InputError
+from epic.support.files import allow_all_open_files
 
 fabric_options = combined(
     click.option("--ranks", type=click.IntRange(1, MAX_RANKS), metavar="N", help="Instead of SPEC: so many hosts."),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from epic.phrases import printable
+from epic.support.phrases import printable
 
 if TYPE_CHECKING:
     from epic.ir.fabric import Fabric

@@ -12,21 +12,21 @@ import click
 from epic.cli.options import PATH, Parsed, json_option
 from epic.cli.output import print_json, print_table, progress_bar, report_assumptions
 from epic.cli.planning import SECONDS, bound_option, parse_memory, target_option
-from epic.cluster.defrag.highs import require_highs
-from epic.cluster.simulate import workload
-from epic.cluster.simulate.cluster import simulate
-from epic.cluster.simulate.jobs import Server
-from epic.cluster.simulate.mixes import MIXES
-from epic.cluster.simulate.plots import plot, require_plottable
-from epic.cluster.simulate.presets import PRESETS, Preset
-from epic.cluster.simulate.results import RESULTS_VERSION, Result, summaries, write_csv
-from epic.cluster.simulate.scenario import Routing, Setup, combine
-from epic.control.policies import Policy
-from epic.errors import InputError, suggest
-from epic.files import require_writable
+from epic.control.manager.policies import Policy
 from epic.ir import units
 from epic.ir.types import SwitchKind
 from epic.lang.imports import read_fabric_file
+from epic.support.errors import InputError, suggest
+from epic.support.files import require_writable
+from epic.tools.defrag.highs import require_highs
+from epic.tools.simulate import workload
+from epic.tools.simulate.cluster import simulate
+from epic.tools.simulate.jobs import Server
+from epic.tools.simulate.mixes import MIXES
+from epic.tools.simulate.plots import plot, require_plottable
+from epic.tools.simulate.presets import PRESETS, Preset
+from epic.tools.simulate.results import RESULTS_VERSION, Result, summaries, write_csv
+from epic.tools.simulate.scenario import Routing, Setup, combine
 
 _JOBS_SHOWN = 4
 _SETTINGS = ("policy", ">memory", "routing", "defrag")
@@ -170,8 +170,8 @@ def _print(sizes: dict[str, int], assumptions: list[str], results: Sequence[Resu
         ">migrations": "{migrations}",
     }
     rows = summaries(results)
-    cells = ([each.format(**row) for each in columns.values()] for row in rows)
-    print_table((*_SETTINGS, *columns), ((*a.scenario.words, *b) for a, b in zip(results, cells, strict=True)))
+    fields = ([each.format(**row) for each in columns.values()] for row in rows)
+    print_table((*_SETTINGS, *columns), ((*a.scenario.words, *b) for a, b in zip(results, fields, strict=True)))
     if unproven := sum(row["unproven"] for row in rows):
         click.echo(f"# {unproven} defragmentations reached --time-limit, and may have moved more workers than needed")
     if per_job:

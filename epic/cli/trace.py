@@ -10,16 +10,16 @@ import click
 
 from epic.cli.options import DURATION, PATH, SIZE, json_option, load_bundle, spec_options, take
 from epic.cli.output import print_json, print_table, progress, report_assumptions
-from epic.cluster.trace.linux import LinuxNetwork
-from epic.cluster.trace.p4 import P4Network
-from epic.cluster.trace.page import trace_page
-from epic.cluster.trace.report import as_json, findings, summary
-from epic.cluster.trace.saving import save_bundle, save_table
-from epic.cluster.trace.shell import parse_prefix
-from epic.cluster.trace.study import PIN_METHODS, Request, Study, study
 from epic.compiler import plan_source, ranks_source
 from epic.emit.bundle import Bundle
-from epic.files import replacing, require_writable
+from epic.support.files import replacing, require_writable
+from epic.tools.trace.linux import LinuxNetwork
+from epic.tools.trace.p4 import P4Network
+from epic.tools.trace.page import trace_page
+from epic.tools.trace.report import as_json, findings, summary
+from epic.tools.trace.saving import save_bundle, save_table
+from epic.tools.trace.shell import parse_prefix
+from epic.tools.trace.study import PIN_METHODS, Request, Study, study
 
 _ROWS_SHOWN = 20
 
@@ -93,7 +93,7 @@ def _load(spec: Path | None, options: dict[str, Any], on_linux: bool) -> Bundle:
 
 def _study(bundle: Bundle, request: Request, options: dict[str, Any]) -> Study:
     if options["linux"]:
-        from epic.cluster.trace.emulated import study_in_mininet
+        from epic.tools.trace.emulated import study_in_mininet
 
         return study_in_mininet(bundle.plan, request, options["timeout"])
     if options["routers"] is None:

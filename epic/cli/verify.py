@@ -12,15 +12,15 @@ import click
 
 from epic.cli.options import PATH, SIZE, F, json_option, load_bundle, spec_options, take
 from epic.cli.output import print_json, print_table, progress
-from epic.files import replacing, require_writable
 from epic.ir import wire
-from epic.lab.trace import write_trace
-from epic.verify.cases import MAX_PACKETS, MAX_RANKS, Size
-from epic.verify.checker import MAX_STATES, Budget, check
-from epic.verify.findings import Finding
-from epic.verify.instance import Instance
-from epic.verify.listing import format_counterexample
-from epic.verify.sweeps import plan_sweeps
+from epic.labs.sim.trace import write_trace
+from epic.support.files import replacing, require_writable
+from epic.tools.verify.cases import MAX_PACKETS, MAX_RANKS, Size
+from epic.tools.verify.checker import MAX_STATES, Budget, check
+from epic.tools.verify.findings import Finding
+from epic.tools.verify.instance import Instance
+from epic.tools.verify.listing import format_counterexample
+from epic.tools.verify.sweeps import plan_sweeps
 
 _BOUNDS = ("losses", "duplicates", "reorders", "timeouts", "faults", "window", "packets", "ranks", "payload")
 

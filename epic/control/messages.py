@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+import msgspec
+
 from epic.ir.entries import SwitchEntries
 from epic.ir.host import GroupConfig
 from epic.ir.processor import ProcessorConfig
@@ -13,8 +15,12 @@ SERVICE = "epic.v1.Manager"
 SWITCHES_FAILED = "its switches stopped answering"
 
 
+class _Message(msgspec.Struct, frozen=True, rename={"member": "seat"}):
+    """Version 1 of the service calls a member a seat."""
+
+
 @dataclass(frozen=True)
-class Seat:
+class MemberId:
     """One rank of one group."""
 
     group: str
@@ -40,20 +46,19 @@ def job_of(key: str) -> str:
     return key.partition("/")[0].partition("@")[0]
 
 
-@dataclass(frozen=True)
-class Join:
-    seat: Seat
+class Join(_Message, frozen=True):
+    member: MemberId
     ranks: int
     host: str | int
     """The name of its host in the fabric, or its place among the manager's hosts."""
     wants_switches: bool = True
     can_take_turns: bool = True
     """Whether it can ask before each collective, as the temporal policy needs."""
-    queue_pairs: dict[int, int] = field(default_factory=dict)
+    queue_pairs: dict[int, int] = msgspec.field(default_factory=dict)
     """By index, the numbers that its NIC chose. The software transport takes the manager's."""
     attempt: Attempt = Attempt()
-    earlier: Seat | None = None
-    """A seat that the process has in the same job. If another has it now, the process is left from an earlier run."""
+    earlier: MemberId | None = None
+    """Its place in another group of the job. If another process has that now, this one is left from an earlier run."""
 
 
 @dataclass(frozen=True)
@@ -72,17 +77,15 @@ class Welcome:
     """Why the group was refused switches that would have served it."""
 
 
-@dataclass(frozen=True)
-class Turn:
-    seat: Seat
+class Turn(_Message, frozen=True):
+    member: MemberId
     number: int
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(_Message, frozen=True):
     """A process's part in one migration."""
 
-    seat: Seat
+    member: MemberId
     """In the old group. A replacement gives the rank that it is to take."""
     number: int
     """Counts the job's migrations, failed ones too."""
@@ -144,11 +147,10 @@ class Report:
     """Whether the manager may hold its answer for a moment, until there is news."""
 
 
-@dataclass(frozen=True)
-class Admission:
+class Admission(_Message, frozen=True):
     """To a group that the manager has formed without being asked to."""
 
-    seat: Seat
+    member: MemberId
     welcome: Welcome
 
 

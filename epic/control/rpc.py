@@ -22,8 +22,8 @@ import msgspec
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # It would print into the user's program.
 import grpc
 
-from epic.errors import EpicError, InputError, ToolError
-from epic.files import read_text
+from epic.support.errors import EpicError, InputError, ToolError
+from epic.support.files import read_text
 
 _OPTIONS = [("grpc.max_receive_message_length", 64 << 20), ("grpc.enable_http_proxy", 0), ("grpc.so_reuseport", 0)]
 _RECONNECT = [("grpc.initial_reconnect_backoff_ms", 100), ("grpc.max_reconnect_backoff_ms", 500)]

@@ -18,16 +18,16 @@ from epic.emit.entries import switch_entries
 from epic.emit.host import host_files
 from epic.emit.p4 import switch_program
 from epic.emit.render import render
-from epic.errors import InputError
-from epic.files import read_text
-from epic.garbage import uncollected
 from epic.ir import tofino
 from epic.ir.check import InvalidPlan, check_complete
 from epic.ir.check_entries import check_entries
 from epic.ir.entries import ENTRIES_VERSION, SwitchEntries
 from epic.ir.plan import PLAN_VERSION, Plan
 from epic.ir.port_rates import within_port_rates
-from epic.stored import MAX_FILE_BYTES, parse_versioned
+from epic.support.errors import InputError
+from epic.support.files import read_text
+from epic.support.garbage import uncollected
+from epic.support.stored import MAX_FILE_BYTES, parse_versioned
 
 _OWN_NAMES = ("plan.json", "switch", "host")
 _TOFINO_SETUP = "switch/setup_tofino.py"

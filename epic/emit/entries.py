@@ -176,7 +176,7 @@ class _TreeWriter:
             "slots": tree.slots,
             "first_slot": node.first_slot,
             "first_cell": node.first_cell,
-            "cells_per_slot": wire.cells(tree.payload),
+            "cells_per_slot": wire.words(tree.payload),
             "largest_size": wire.PAYLOAD_SIZES.index(tree.payload),
             # An augmented switch would take a pause in the stream for a loss, unless every packet asks for an ACK.
             "ack_interval": 1 if is_augmented else _ack_interval(tree),

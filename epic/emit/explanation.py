@@ -55,8 +55,8 @@ class Explanation:
     def transport(self) -> str:
         traffic = self.traffic
         reaction = "DCQCN" if traffic.congestion is Congestion.DCQCN else "no congestion control"
-        cells = f"flowcells of {traffic.cell} packets over {traffic.paths} queue pairs between racks"
-        paths = cells if traffic.cell and self.algorithm is not Algorithm.TREE else "one path for each connection"
+        flowcells = f"flowcells of {traffic.cell} packets over {traffic.paths} queue pairs between racks"
+        paths = flowcells if traffic.cell and self.algorithm is not Algorithm.TREE else "one path for each connection"
         return f"DSCP {traffic.dscp}, {reaction}, {paths}"
 
 
@@ -66,10 +66,10 @@ def explain(plan: Plan) -> list[Explanation]:
 
 
 def flows(group: GroupPlan, algorithm: Algorithm) -> tuple[list[Path], list[Path]]:
-    """The paths of the tree edges that an algorithm uses, and those of its circle."""
+    """The paths of the tree edges that an algorithm uses, and those of its ring."""
     edges: list[Path] = [edge.path for tree in group.trees for edge in tree.edges if algorithm.uses_switches]
-    circle = () if algorithm is Algorithm.TREE else (group.leaders if algorithm.is_hybrid else group.everyone).paths
-    return edges, list(circle)
+    ring = () if algorithm is Algorithm.TREE else (group.leaders if algorithm.is_hybrid else group.everyone).paths
+    return edges, list(ring)
 
 
 def _explain(plan: Plan, topology: Topology, collective: CollectivePlan) -> Explanation:

@@ -6,20 +6,20 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 from epic.emit.render import render
-from epic.files import PACKAGE
 from epic.ir.host import Call, call_for, group_config
 from epic.ir.plan import CollectivePlan, Plan
 from epic.ir.printer import format_signature
 from epic.ir.program import MAX_LENGTH
 from epic.ir.topology import Topology
 from epic.ir.types import DType, Word
+from epic.support import native
 
 
 def host_files(plan: Plan) -> dict[str, str]:
     runtime = {
-        f"{place}/{path.name}": path.read_text(encoding="utf-8")
-        for directory, place in (("core", "runtime"), ("drivers", "runtime"), ("verbs", "verbs"))
-        for path in sorted((PACKAGE / "runtime" / directory).glob("*.[ch]"))
+        f"{'verbs' if 'verbs' in (directory.name + path.name) else 'runtime'}/{path.name}": path.read_text("utf-8")
+        for directory in (*native.RUNTIME, native.VERBS)
+        for path in sorted(directory.glob("*.[ch]"))
     }
     topology = Topology(plan.fabric)
     variables = {

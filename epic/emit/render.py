@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from epic.files import data_directory
+from epic.support.files import data_directory
 
 
 @cache

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from epic.emit import tofino_icrc
-from epic.emit.tofino_p4 import PROGRESS_FINAL, PROGRESS_FULL, Lap, Recipient
+from epic.emit.tofino_p4 import PROGRESS_FINAL, PROGRESS_FULL, Pass, Recipient
 from epic.ir import ecmp, tofino, wire
 from epic.ir.entries import MulticastGroup, PortBinding, Replica, SwitchEntries, TableEntry, Value
 from epic.ir.plan import Aggregator, Plan, Tree
@@ -124,9 +124,9 @@ class TofinoWriter:
             else:
                 self._add("find_tree.trees", match, "steer", recirculation_port=home_port)
         for to, sealing in _sealing_pipes(pipes, node.mode).items():
-            for lap, pipe in ((Lap.HARVEST, pipes.home), (Lap.SEAL, sealing)):
+            for next_pass, pipe in ((Pass.HARVEST, pipes.home), (Pass.SEAL, sealing)):
                 port = self._panel.recirculation_port(pipe)
-                match = {"tree": tree_id, "lap": lap.value, "to": to.value}
+                match = {"tree": tree_id, "lap": next_pass.value, "to": to.value}
                 self._add("recirculate.laps", match, "go_round", recirculation_port=port, source_port=stand_in)
 
     def _port(self, end: _End) -> int:

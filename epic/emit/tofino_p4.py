@@ -15,7 +15,7 @@ _LANES_PER_HASH = 16
 """Half of what a stage's crossbar carries, which leaves the rest to the registers."""
 
 
-class Lap(IntEnum):
+class Pass(IntEnum):
     FIRST = 0
     HARVEST = 1
     SEAL = 2
@@ -68,7 +68,7 @@ def tofino_program(chip: tofino.Chip, memory: int) -> str:
         events=list(Event),
         lane=lambda number: f"hdr.part{part_of[number]}.lane{number}",
         lanes=tofino.LANES,
-        laps={lap.name: lap.value for lap in Lap},
+        passes={each.name: each.value for each in Pass},
         part_of=part_of.get,
         parts=parts,
         pieces=[range(first, first + _LANES_PER_HASH) for first in range(0, tofino.LANES, _LANES_PER_HASH)],

@@ -57,9 +57,9 @@ def _check_shape(group: GroupPlan, tree: Tree, topology: Topology) -> None:
 def _check_traffic(group: GroupPlan) -> None:
     traffic = group.traffic
     _require(0 <= traffic.dscp <= wire.MAX_DSCP, f"group {group.name} has a bad DSCP")
-    window = min((circle.window for circle in (group.everyone, group.leaders) if circle.paths), default=0)
-    has_cells = 1 < traffic.paths <= wire.MAX_PATHS and 0 < traffic.cell * wire.CELLS_PER_WINDOW <= window
-    _require(has_cells or (traffic.paths, traffic.cell) == (1, 0), f"group {group.name} has bad flowcells")
+    window = min((ring.window for ring in (group.everyone, group.leaders) if ring.paths), default=0)
+    has_flowcells = 1 < traffic.paths <= wire.MAX_PATHS and 0 < traffic.cell * wire.FLOWCELLS_PER_WINDOW <= window
+    _require(has_flowcells or (traffic.paths, traffic.cell) == (1, 0), f"group {group.name} has bad flowcells")
 
 
 def _check_collectives(plan: Plan) -> None:
@@ -73,9 +73,9 @@ def _check_collectives(plan: Plan) -> None:
     for group in plan.groups:
         _check_traffic(group)
         _check_numbers(group)
-        for circle in filter(lambda each: each.paths, (group.everyone, group.leaders)):
-            is_sound = circle.payload in wire.PATH_MTUS and 2 <= circle.window <= wire.MAX_WINDOW
-            _require(is_sound and len(circle.source_ports) == len(circle.paths), f"group {group.name} has a bad circle")
+        for ring in filter(lambda each: each.paths, (group.everyone, group.leaders)):
+            is_sound = ring.payload in wire.PATH_MTUS and 2 <= ring.window <= wire.MAX_WINDOW
+            _require(is_sound and len(ring.source_ports) == len(ring.paths), f"group {group.name} has a bad ring")
     used = {(each.spec.group, choice.algorithm) for each in plan.collectives for choice in each.choices}
     for name, algorithm in sorted(used | {(name, Algorithm.DOUBLING) for name in groups}):
         _require(delivers_once(groups[name], algorithm), f"the {algorithm} of group {name} does not add each rank once")
@@ -139,11 +139,11 @@ def _is_prefix(text: str) -> bool:
 
 def _check_numbers(group: GroupPlan) -> None:
     """They must fit their fields on the wire."""
-    edges, circles = [edge for tree in group.trees for edge in tree.edges], (group.everyone, group.leaders)
+    edges, rings = [edge for tree in group.trees for edge in tree.edges], (group.everyone, group.leaders)
     numbers = [group.first_psn, group.side_qpn, *(tree.epoch for tree in group.trees)]
-    numbers += [*(circle.first_qpn for circle in circles), *(n for e in edges for n in (e.child_qpn, e.parent_qpn))]
+    numbers += [*(ring.first_qpn for ring in rings), *(n for e in edges for n in (e.child_qpn, e.parent_qpn))]
     _require(all(0 <= n < 1 << 24 for n in numbers), f"group {group.name} has a bad PSN, epoch or queue-pair number")
-    ports = [port for circle in circles for port in circle.source_ports]
+    ports = [port for ring in rings for port in ring.source_ports]
     ports += (port for edge in edges for port in (edge.child_source_port, edge.parent_source_port))
     _require(all(0 <= port < 1 << 16 for port in ports), f"group {group.name} has a bad source port")
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from epic.errors import InputError
 from epic.ir.entries import SwitchEntries, Value, fitted
+from epic.support.errors import InputError
 
 _WIDEST, _ADDRESS_BITS = 4096, 32
 

@@ -5,7 +5,7 @@ A value is the list of contributions in it, written as one integer with a counte
 
 from __future__ import annotations
 
-from epic.ir.plan import Circle, GroupPlan, Tree
+from epic.ir.plan import GroupPlan, Ring, Tree
 from epic.ir.types import Algorithm
 
 _COUNTER_BITS = 16
@@ -39,21 +39,21 @@ def _through_tree(tree: Tree, values: Values) -> Values:
     return {host: reached[host] for host in tree.hosts}
 
 
-def _ring(circle: Circle, values: Values) -> Values:
-    """Follows one chunk along the paths. The others make the same trip from other seats."""
-    following = {path[0]: path[-1] for path in circle.paths}
-    host, total, reached = circle.hosts[0], 0, {}
-    for _ in circle.paths:
+def _ring(ring: Ring, values: Values) -> Values:
+    """Follows one chunk along the paths. The others make the same trip from other positions."""
+    following = {path[0]: path[-1] for path in ring.paths}
+    host, total, reached = ring.hosts[0], 0, {}
+    for _ in ring.paths:
         total, host = total + values[host], following[host]
-    for _ in circle.paths:
+    for _ in ring.paths:
         reached[host], host = total, following[host]
     return reached
 
 
-def _doubling(circle: Circle, values: Values) -> Values:
-    hosts = circle.hosts
+def _doubling(ring: Ring, values: Values) -> Values:
+    hosts = ring.hosts
     core = 1 << len(hosts).bit_length() - 1
-    held = [sum(values[host] for host in hosts[seat::core]) for seat in range(core)]
+    held = [sum(values[host] for host in hosts[position::core]) for position in range(core)]
     for level in range(core.bit_length() - 1):
-        held = [held[seat] + held[seat ^ 1 << level] for seat in range(core)]
-    return {host: held[seat % core] for seat, host in enumerate(hosts)}
+        held = [held[position] + held[position ^ 1 << level] for position in range(core)]
+    return {host: held[position % core] for position, host in enumerate(hosts)}

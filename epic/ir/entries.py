@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 
-from epic.errors import InputError
+from epic.support.errors import InputError
 
 ENTRIES_VERSION = 1
 

@@ -1,6 +1,6 @@
 """What the C runtime is told about a group and a call.
 
-Each class mirrors a struct of runtime/core/epic.h field for field. The shim prints them and ctypes loads them.
+Each class mirrors a struct of libepic/include/epic.h field for field. The shim prints them and ctypes loads them.
 """
 
 from __future__ import annotations
@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from epic.ir import wire
-from epic.ir.plan import Circle, CollectivePlan, Edge, GroupPlan, Plan, Tree
-from epic.ir.timing import CircleTiming, TreeTiming
+from epic.ir.plan import CollectivePlan, Edge, GroupPlan, Plan, Ring, Tree
+from epic.ir.timing import RingTiming, TreeTiming
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm, DType, Kind, Operator
 
@@ -44,19 +44,19 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Seat:
+class RingPosition:
     rank: U32
     source_port: U32
 
 
 @dataclass(frozen=True)
-class CircleConfig:
+class RingConfig:
     size: U32 = 0
     first_qpn: U32 = 0
     mtu: U32 = 0
     window: U32 = 0
     retransmit_ns: U64 = 0
-    seats: tuple[Seat, ...] = ()
+    seats: tuple[RingPosition, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,8 @@ class GroupConfig:
     ranks: U32
     side_qpn: U32
     first_psn: U32
-    everyone: CircleConfig
-    leaders: CircleConfig
+    everyone: RingConfig
+    leaders: RingConfig
     members: tuple[Member, ...]
     rule_count: U32 = 0
     rules: tuple[Rule, ...] = ()
@@ -144,17 +144,17 @@ def group_config(plan: Plan, group: GroupPlan, topology: Topology) -> GroupConfi
                 tree=child_end(plan, tree, edge, timing),
             )
 
-    def config(circle: Circle) -> CircleConfig:
-        if not circle.paths:
-            return CircleConfig()
-        seats = tuple(Seat(ranks[host], port) for host, port in zip(circle.hosts, circle.source_ports, strict=True))
-        timeout = CircleTiming(circle, topology).timeout_ns
-        return CircleConfig(len(seats), circle.first_qpn, circle.payload, circle.window, timeout, seats)
+    def config(ring: Ring) -> RingConfig:
+        if not ring.paths:
+            return RingConfig()
+        order = tuple(RingPosition(ranks[host], port) for host, port in zip(ring.hosts, ring.source_ports, strict=True))
+        timeout = RingTiming(ring, topology).timeout_ns
+        return RingConfig(len(order), ring.first_qpn, ring.payload, ring.window, timeout, order)
 
-    circles = config(group.everyone), config(group.leaders)
+    rings = config(group.everyone), config(group.leaders)
     rate = max(1, round(min(topology.uplink(host).wire.rate for host in ranks)))
     traffic = TrafficConfig(group.traffic.traffic_class, group.traffic.paths, group.traffic.cell, rate)
-    return GroupConfig(len(ranks), group.side_qpn, group.first_psn, *circles, tuple(members.values()), traffic=traffic)
+    return GroupConfig(len(ranks), group.side_qpn, group.first_psn, *rings, tuple(members.values()), traffic=traffic)
 
 
 def call_for(collective: CollectivePlan, length: int) -> Call:

@@ -23,7 +23,7 @@ class Footprint(NamedTuple):
     """Entries in each of a switch's arrays."""
 
     slots: int = 0
-    cells: int = 0
+    words: int = 0
     arrivals: int = 0
     edges: int = 0
     trees: int = 0
@@ -39,8 +39,8 @@ class Footprint(NamedTuple):
         return all(mine <= theirs for mine, theirs in zip(self, room, strict=True))
 
 
-_ENTRY_BYTES = Footprint(slots=16, cells=wire.CELL_BYTES, arrivals=8, edges=16, trees=32)
-_SIXTY_FOURTHS = Footprint(slots=1, cells=53, arrivals=8, edges=1, trees=1)
+_ENTRY_BYTES = Footprint(slots=16, words=wire.WORD_BYTES, arrivals=8, edges=16, trees=32)
+_SIXTY_FOURTHS = Footprint(slots=1, words=53, arrivals=8, edges=1, trees=1)
 
 
 def capacity(switch: Switch) -> Footprint:
@@ -62,8 +62,8 @@ def footprints(tree: Tree) -> dict[str, Footprint]:
         if node.mode is Mode.TERMINATED:
             # A window to receive into on each edge, and two to send from in each direction.
             buffers = tree.window * (below + above + 2 * (1 + above))
-            needs[node.switch] = Footprint(0, buffers * wire.cells(tree.payload), 0, below + above, 1)
+            needs[node.switch] = Footprint(0, buffers * wire.words(tree.payload), 0, below + above, 1)
         else:
-            cells = tree.slots * wire.cells(tree.payload)
-            needs[node.switch] = Footprint(tree.slots, cells, tree.slots * (below + above), below + above, 1)
+            words = tree.slots * wire.words(tree.payload)
+            needs[node.switch] = Footprint(tree.slots, words, tree.slots * (below + above), below + above, 1)
     return needs

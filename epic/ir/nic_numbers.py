@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from epic.errors import InputError
 from epic.ir import wire
 from epic.ir.host import GroupConfig, Member, group_config
 from epic.ir.plan import Edge, GroupPlan, Plan
 from epic.ir.topology import Topology
+from epic.support.errors import InputError
 
 _INDICES = range(160)
 _QPNS = range(2, wire.SWITCH_QPN_BIT)  # 0 and 1 are InfiniBand's own.

@@ -102,7 +102,7 @@ class Tree:
 
 
 @dataclass(frozen=True)
-class Circle:
+class Ring:
     """Hosts in the order of a ring. Each is connected to those a power of two away."""
 
     paths: tuple[tuple[str, ...], ...] = ()
@@ -146,10 +146,10 @@ class GroupPlan:
     first_psn: int = 0
     side_qpn: int = 0
     """The datagram queue pair of the side channel, the same on every rank."""
-    everyone: Circle = Circle()
+    everyone: Ring = Ring()
     trees: tuple[Tree, ...] = ()
     """One that spans the group; or, for hybrids, one for each capable rack; or none."""
-    leaders: Circle = Circle()
+    leaders: Ring = Ring()
     """For hybrids: each tree's leader, and every host that has no tree."""
     traffic: Traffic = Traffic()
 

@@ -11,7 +11,7 @@ from epic.ir.fabric import Fabric
 from epic.ir.tofino_ports import Panel
 from epic.ir.topology import Topology
 from epic.ir.units import format_rate
-from epic.phrases import some
+from epic.support.phrases import some
 
 _log = logging.getLogger(__name__)
 

@@ -49,17 +49,17 @@ def _fabric(plan: Plan) -> Iterator[str]:
 def _group(group: GroupPlan) -> Iterator[str]:
     yield f"group {group.name} = {' '.join(group.hosts)}"
     if (traffic := group.traffic) != Traffic():
-        cells = f", cells of {traffic.cell} on {traffic.paths} paths" if traffic.cell else ""
-        yield f"  dscp {traffic.dscp}, congestion {traffic.congestion}{cells}"
-    for name, circle in (("everyone", group.everyone), ("leaders", group.leaders)):
-        if circle.paths:
-            yield f"  circle of {name}, payload {circle.payload}, window {circle.window}"
-            yield from (f"    {' > '.join(path)}" for path in circle.paths)
+        flowcells = f", flowcells of {traffic.cell} on {traffic.paths} paths" if traffic.cell else ""
+        yield f"  dscp {traffic.dscp}, congestion {traffic.congestion}{flowcells}"
+    for name, ring in (("everyone", group.everyone), ("leaders", group.leaders)):
+        if ring.paths:
+            yield f"  ring of {name}, payload {ring.payload}, window {ring.window}"
+            yield from (f"    {' > '.join(path)}" for path in ring.paths)
     for tree in group.trees:
         yield f"  tree payload {tree.payload}, window {tree.window}, epoch {tree.epoch}"
         children = tree.children()
         for node in tree.aggregators:
-            yield f"    {node.mode} on {node.switch}, from slot {node.first_slot}, cell {node.first_cell}"
+            yield f"    {node.mode} on {node.switch}, from slot {node.first_slot}, word {node.first_cell}"
             for edge in children[node.switch]:
                 yield f"      {' > '.join(edge.path)}, qp {edge.child_qpn:#x} > {edge.parent_qpn:#x}"
 

@@ -1,4 +1,4 @@
-"""What runs behind a switch's processor port. Each class mirrors a struct in runtime/processor/."""
+"""What runs behind a switch's processor port. Each class mirrors a struct in libepic/processor/."""
 
 from __future__ import annotations
 

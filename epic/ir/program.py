@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from epic.errors import Span
 from epic.ir import wire
 from epic.ir.fabric import Fabric
 from epic.ir.types import Congestion, DType, Kind, Multipath, Operator
+from epic.support.errors import Span
 
 MAX_RANKS = 4096  # A step names its receiver in 12 bits.
 MAX_GROUPS = 1000

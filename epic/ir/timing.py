@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from epic.ir import tofino, wire
-from epic.ir.plan import Circle, Edge, Tree
+from epic.ir.plan import Edge, Ring, Tree
 from epic.ir.tofino_ports import recirculation_seconds
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
@@ -52,7 +52,7 @@ def node_latency(switch: str, mode: Mode, topology: Topology) -> Latency:
     if topology.switches[switch].kind in tofino.CHIPS:
         if mode is Mode.AUGMENTED:
             return Latency(3 * SWITCH_LATENCY, 16 / tofino.RECIRCULATION_RATE)
-        # Every result takes a lap for its ICRC. The lap that only a full payload takes is spread over its bytes.
+        # Every result takes a pass for its ICRC. The pass that only a full payload takes is spread over its bytes.
         harvest = SWITCH_LATENCY / tofino.PAYLOAD
         return Latency(2 * SWITCH_LATENCY - harvest * wire.packet_bytes(0), harvest + 16 / tofino.RECIRCULATION_RATE)
     if mode is not Mode.TERMINATED:
@@ -126,15 +126,15 @@ class TreeTiming:
         return round(1e9 * (2 * self.ack_delay(edge) + self._tree.window * step))
 
 
-class CircleTiming:
-    def __init__(self, circle: Circle, topology: Topology) -> None:
-        self._circle = circle
-        self.hops = [path_latency(path, topology) for path in circle.paths]
-        self.busy = link_seconds(circle.paths, topology)
-        self.step = max(self.busy.values(), default=1e-10) * wire.packet_bytes(circle.payload)
-        self.round_trip = max(hop.of(circle.payload) + hop.of(0) for hop in set(self.hops))
+class RingTiming:
+    def __init__(self, ring: Ring, topology: Topology) -> None:
+        self._ring = ring
+        self.hops = [path_latency(path, topology) for path in ring.paths]
+        self.busy = link_seconds(ring.paths, topology)
+        self.step = max(self.busy.values(), default=1e-10) * wire.packet_bytes(ring.payload)
+        self.round_trip = max(hop.of(ring.payload) + hop.of(0) for hop in set(self.hops))
 
     @property
     def timeout_ns(self) -> int:
-        """Seats that are far apart have longer paths than the ring's, and share links more."""
-        return round(1e9 * (4 * self.round_trip + self._circle.window * self.step))
+        """Positions that are far apart have longer paths than the ring's, and share links more."""
+        return round(1e9 * (4 * self.round_trip + self._ring.window * self.step))

@@ -10,12 +10,12 @@ from epic.ir.types import SwitchKind
 STATEFUL_ALUS_PER_STAGE = 4
 _LANE_STAGES = 8
 """What Tofino 1 has left after looking up the connection and the tree, and updating the arrival and the slot."""
-LANES_PER_LAP = _LANE_STAGES * STATEFUL_ALUS_PER_STAGE
-LANES = 2 * LANES_PER_LAP
+LANES_PER_PASS = _LANE_STAGES * STATEFUL_ALUS_PER_STAGE
+LANES = 2 * LANES_PER_PASS
 """A stateful ALU updates two lanes, but yields one."""
 PAYLOAD = 4 * LANES
 PAYLOAD_SIZES = wire.PAYLOAD_SIZES[: wire.PAYLOAD_SIZES.index(PAYLOAD) + 1]
-LAP_HEADER_BYTES = 8
+PASS_HEADER_BYTES = 8
 RECIRCULATION_RATE = 100e9
 ECMP_BUCKETS = 256
 PIPE_COUNTS = (1, 2, 4)

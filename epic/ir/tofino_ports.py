@@ -81,7 +81,7 @@ class Circuit(NamedTuple):
     """The pipes of one tree on one switch."""
 
     home: int
-    """Holds the slots, and takes the harvest lap."""
+    """Holds the slots, and takes the harvest pass."""
     seals_down: int
     seals_up: int
     seals_answers: int
@@ -89,12 +89,12 @@ class Circuit(NamedTuple):
     children: int
     steered: int
     """How many of the children and the parent are in other pipes."""
-    laps: int
+    passes: int
     """How many packets the busiest recirculation port carries in a step."""
 
     def __str__(self) -> str:
         steering = f", to which {self.steered} of its peers are steered" if self.steered else ""
-        gbps = tofino.RECIRCULATION_RATE / self.laps / 1e9
+        gbps = tofino.RECIRCULATION_RATE / self.passes / 1e9
         return f"slots in pipe {self.home}{steering}; recirculation allows {gbps:.3g} Gbps"
 
 
@@ -119,21 +119,21 @@ def circuit(
     arriving = Counter(panel.pipe(topology.port(name, each).number) for each in neighbours)
     home = max(pipes, key=arriving.__getitem__)
     steered = len(neighbours) - arriving[home]
-    laps = Counter({home: steered + (is_augmented or payload > 4 * tofino.LANES_PER_LAP)})
+    passes = Counter({home: steered + (is_augmented or payload > 4 * tofino.LANES_PER_PASS)})
     seals = []
     for _ in range(2 if up else 1):
-        seals.append(min(pipes, key=laps.__getitem__))
-        laps[seals[-1]] += 1
+        seals.append(min(pipes, key=passes.__getitem__))
+        passes[seals[-1]] += 1
     return Circuit(
-        home, seals[0], seals[-1], min(pipes, key=laps.__getitem__), len(children), steered, max(laps.values())
+        home, seals[0], seals[-1], min(pipes, key=passes.__getitem__), len(children), steered, max(passes.values())
     )
 
 
 def recirculation_seconds(tree: Tree, topology: Topology, *, repeated: bool = False) -> float:
     """How long each byte of a step occupies the busiest recirculation port of any Tofino in a tree.
 
-    When every child repeats a step, each is answered alone, and so takes laps of its own.
+    When every child repeats a step, each is answered alone, and so takes passes of its own.
     """
-    laps = (each.laps * (each.children if repeated else 1) for each in circuits(tree, topology).values())
-    growth = 1 + tofino.LAP_HEADER_BYTES / wire.packet_bytes(tree.payload)
-    return max(laps, default=0) * growth * 8 / tofino.RECIRCULATION_RATE
+    passes = (each.passes * (each.children if repeated else 1) for each in circuits(tree, topology).values())
+    growth = 1 + tofino.PASS_HEADER_BYTES / wire.packet_bytes(tree.payload)
+    return max(passes, default=0) * growth * 8 / tofino.RECIRCULATION_RATE

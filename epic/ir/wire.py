@@ -8,16 +8,16 @@ ROCE_PORT = 4791
 ECN_CAPABLE = 2
 MAX_DSCP = 63
 MAX_PATHS = 16
-CELLS_PER_WINDOW = 4
+FLOWCELLS_PER_WINDOW = 4
 """A ring's window holds at least so many flowcells."""
 STEP_OVERHEAD = 48
 """IPv4, UDP, BTH, immediate and ICRC: what the MTU must hold beside the payload."""
 ETHERNET_OVERHEAD = 38
 """Header, frame check, preamble and gap."""
-CELL_BYTES = 256
+WORD_BYTES = 256
 """The widest field that p4c allows, and so the unit of BMv2's slot memory."""
 SHORT_PAYLOADS = (4, 8, 16, 32, 64, 128)
-PAYLOAD_SIZES = (0, *SHORT_PAYLOADS, *range(CELL_BYTES, 4096 + 1, CELL_BYTES))
+PAYLOAD_SIZES = (0, *SHORT_PAYLOADS, *range(WORD_BYTES, 4096 + 1, WORD_BYTES))
 """Every size that a step can have. Its index here is the size code in the immediate."""
 PATH_MTUS = (256, 512, 1024, 2048, 4096)
 MAX_WINDOW = 4096
@@ -40,8 +40,8 @@ def payload_for_mtu(mtu: int) -> int:
     return max(size for size in (*SHORT_PAYLOADS, *PATH_MTUS) if size + STEP_OVERHEAD <= mtu)
 
 
-def cells(payload: int) -> int:
-    return -(-payload // CELL_BYTES)
+def words(payload: int) -> int:
+    return -(-payload // WORD_BYTES)
 
 
 def packet_bytes(payload: int) -> int:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
-from epic.errors import SourceError, Span
 from epic.ir import tofino
 from epic.ir.fabric import MAX_HOSTS, MAX_LINKS, MAX_PORTS, MAX_SWITCHES, Fabric, Link, Switch, Wire
 from epic.ir.memory import DEFAULT_MEMORY
 from epic.ir.tofino_ports import misfit
 from epic.ir.types import SwitchKind
 from epic.ir.units import NAME
+from epic.support.errors import SourceError, Span
 
 _SMALLER = "describe a smaller fabric"
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from itertools import product
 
-from epic.errors import SourceError, Span, suggest
 from epic.ir import units
 from epic.ir.fabric import MAX_HOSTS, MAX_PORTS, Fabric, Wire
 from epic.ir.memory import MAX_MEMORY
@@ -12,8 +11,10 @@ from epic.ir.types import SwitchKind
 from epic.lang import values
 from epic.lang.builder import FabricBuilder
 from epic.lang.names import NodeNames
-from epic.lang.syntax import Node, Source
+from epic.lang.syntax import Node
 from epic.lang.values import between, tokens
+from epic.support.errors import SourceError, Span, suggest
+from epic.support.source import Source
 
 WIRE_READERS: values.Readers = {
     "rate": units.parse_rate,

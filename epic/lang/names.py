@@ -9,11 +9,12 @@ from itertools import islice
 
 from lark import Token
 
-from epic.errors import suggest
 from epic.ir.fabric import MAX_HOSTS
 from epic.lang import hostlist, values
-from epic.lang.syntax import Node, Source
+from epic.lang.syntax import Node
 from epic.lang.values import tokens
+from epic.support.errors import suggest
+from epic.support.source import Source
 
 _NUMBERED = re.compile(r"(\w*?[A-Za-z_])[-.]?([0-9]{1,18})")
 

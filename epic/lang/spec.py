@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from epic.errors import SourceError, Span, suggest
 from epic.ir import units, wire
 from epic.ir.fabric import Fabric
 from epic.ir.program import MAX_GROUPS, MAX_LENGTH, MAX_RANKS, Collective, Group, Program
@@ -13,8 +12,10 @@ from epic.lang import values
 from epic.lang.fabrics import own_fabric, star
 from epic.lang.imports import read_named_fabric
 from epic.lang.names import NodeNames
-from epic.lang.syntax import Node, Source, parse
+from epic.lang.syntax import Node, parse
 from epic.lang.values import between, tokens
+from epic.support.errors import SourceError, Span, suggest
+from epic.support.source import Source
 
 
 def _payload(text: str) -> int:

@@ -5,44 +5,22 @@ from __future__ import annotations
 import difflib
 import re
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from lark import Lark, Token, Tree, UnexpectedInput
 from lark.exceptions import UnexpectedCharacters, UnexpectedToken
 
-from epic.errors import SourceError, Span
-from epic.files import data_directory, read_text
+from epic.support.errors import SourceError
+from epic.support.files import data_directory
+from epic.support.source import Source
 
 Node = Tree[Any]
-MAX_SPEC_BYTES = 4 << 20
 
 _PHRASES = {"NAME": "a name", "INT": "a whole number", "QUANTITY": "a number", "$END": "the end of the file"}
 _WORD = re.compile(r"\w+|\S")
 _PUNCTUATED = re.compile(r"\w{1,64}(?:[-.](?:\w{1,64}|\[[-,0-9]{1,64}\]\w{0,64})){1,16}", re.A)
 _STATEMENTS = ("_FABRIC", "_SWITCH", "_HOST", "_LINK", "_GROUP", "_COLLECTIVE")
 _STATEMENT_START = re.compile(r"(fabric|switch|host|link|group|collective)$", re.I)
-
-
-class Source:
-    """The text of one file, able to point at its own tokens."""
-
-    def __init__(self, name: str, text: str) -> None:
-        self.name, self.text = name, text
-        self._lines = text.split("\n")
-
-    @classmethod
-    def read(cls, path: Path) -> Source:
-        return cls(str(path), read_text(path, MAX_SPEC_BYTES))
-
-    def at(self, line: int, column: int, width: int = 1) -> Span:
-        return Span(self.name, line, column, width, self._lines[line - 1])
-
-    def span(self, token: Token) -> Span:
-        return self.at(token.line or 1, token.column or 1, len(token))
-
-    def error(self, token: Token, message: str, hint: str = "") -> SourceError:
-        return SourceError(self.span(token), message, hint)
 
 
 @cache

@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 
 from lark import Token
 
-from epic.errors import SourceError, Span, suggest
 from epic.ir import units
 from epic.ir.types import Word
-from epic.lang.syntax import Node, Source
+from epic.lang.syntax import Node
+from epic.support.errors import SourceError, Span, suggest
+from epic.support.source import Source
 
 W = TypeVar("W", bound=Word)
 T = TypeVar("T")

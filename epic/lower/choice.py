@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from epic.errors import SourceError
 from epic.ir import memory
 from epic.ir.capabilities import native_lane_bits
 from epic.ir.memory import Footprint
@@ -18,7 +17,8 @@ from epic.lower.cost import CostModel
 from epic.lower.lanes import choose_lanes, fixed_point_bound
 from epic.lower.layouts import Layout, candidate_layouts
 from epic.lower.sizing import Infeasible, ideal_window
-from epic.phrases import some
+from epic.support.errors import SourceError
+from epic.support.phrases import some
 
 _ON_HOSTS = Layout()
 _LABELS = {

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 from itertools import product
 
-from epic.errors import SourceError, Span
 from epic.ir import memory
 from epic.ir.host import Rule
 from epic.ir.plan import CollectivePlan, GroupPlan, Plan
@@ -16,10 +15,11 @@ from epic.ir.reasons import why_not_in_switches
 from epic.ir.topology import Topology
 from epic.ir.types import DType, Kind, Mode, Operator
 from epic.lower.choice import GroupChooser
-from epic.lower.circles import seat_groups
 from epic.lower.context import Context
+from epic.lower.rings import order_rings
 from epic.lower.source_ports import pin_edges
 from epic.lower.traffic import shape_traffic
+from epic.support.errors import SourceError, Span
 
 _TYPICAL_LENGTH = 1 << 20
 
@@ -39,7 +39,7 @@ class DynamicGroup:
 
 def plan_on_hosts(base: Plan, topology: Topology, wishes: Group, reason: str) -> DynamicGroup:
     """Quick, since it leaves the algorithm to the runtime's rule of thumb."""
-    plan, context = _seated(base, topology, wishes, Mode.HOST, 0.0)
+    plan, context = _with_rings(base, topology, wishes, Mode.HOST, 0.0)
     return DynamicGroup(shape_traffic(plan, context).groups[0], reason=reason)
 
 
@@ -47,7 +47,7 @@ def plan_group(
     base: Plan, topology: Topology, wishes: Group, mode: Mode, tolerance: float, avoid: Set[str], crowding: Counter[str]
 ) -> DynamicGroup:
     """Lays the group out for a large float32 allreduce, with all the memory of each switch but those to `avoid`."""
-    plan, context = _seated(base, topology, wishes, mode, tolerance)
+    plan, context = _with_rings(base, topology, wishes, mode, tolerance)
     context = replace(context, crowding=crowding)
     used = {
         name: memory.capacity(each) if name in avoid else memory.Footprint() for name, each in topology.switches.items()
@@ -63,7 +63,7 @@ def plan_group(
     return DynamicGroup(shape_traffic(pinned, context).groups[0], rules, reason)
 
 
-def _seated(base: Plan, topology: Topology, wishes: Group, mode: Mode, tolerance: float) -> tuple[Plan, Context]:
+def _with_rings(base: Plan, topology: Topology, wishes: Group, mode: Mode, tolerance: float) -> tuple[Plan, Context]:
     typical = Collective(
         "allreduce", Kind.ALLREDUCE, wishes.name, DType.FLOAT32, length=_TYPICAL_LENGTH, tolerance=tolerance
     )
@@ -72,7 +72,7 @@ def _seated(base: Plan, topology: Topology, wishes: Group, mode: Mode, tolerance
         Program(base.fabric, (wishes,), (typical,), {wishes.name: nowhere}, {typical.name: nowhere}), topology, mode
     )
     plan = replace(base, groups=(GroupPlan(wishes.name, wishes.hosts),), collectives=(CollectivePlan(typical),))
-    return seat_groups(plan, context), context
+    return order_rings(plan, context), context
 
 
 def _rules(chooser: GroupChooser, tolerance: float, on_hosts: bool) -> Iterator[Rule]:

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from epic.ir import memory
 from epic.ir.capabilities import CAPABILITIES
 from epic.ir.memory import Footprint
-from epic.ir.plan import Circle, Plan, Tree
+from epic.ir.plan import Plan, Ring, Tree
 from epic.ir.program import Group
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
-from epic.lower.circles import seat
 from epic.lower.context import Context
+from epic.lower.rings import order_ring
 from epic.lower.sizing import Infeasible, fit_tree
 from epic.lower.trees import rack_trees, spanning_trees
 
@@ -31,7 +31,7 @@ _MIXES = (
 @dataclass(frozen=True)
 class Layout:
     trees: tuple[Tree, ...] = ()
-    leaders: Circle = field(default_factory=Circle)
+    leaders: Ring = field(default_factory=Ring)
 
     @property
     def name(self) -> str:
@@ -62,7 +62,7 @@ def _shapes(
 ) -> Iterator[Layout]:
     topology, forced = context.topology, context.mode is not Mode.AUTO
     trees_on = Counter({switch: footprint.trees for switch, footprint in used.items()}) + context.crowding
-    tried, circles = [], {}
+    tried, rings = [], {}
     for mix in ((context.mode,),) if forced else _MIXES:
         offered = _modes(topology, group, mix)
         if not offered and len(mix) == 1:
@@ -77,9 +77,9 @@ def _shapes(
                 led = {host for tree in racks for host in tree.hosts[1:]}
                 leaders = tuple(host for host in group.hosts if host not in led)
                 if racks and len(leaders) > 1:
-                    if leaders not in circles:
-                        circles[leaders] = seat(plan, topology, leaders)
-                    yield Layout(tuple(racks), circles[leaders])
+                    if leaders not in rings:
+                        rings[leaders] = order_ring(plan, topology, leaders)
+                    yield Layout(tuple(racks), rings[leaders])
 
 
 def _modes(topology: Topology, group: Group, mix: tuple[Mode, ...]) -> dict[str, Mode]:
@@ -96,7 +96,7 @@ def _subsets(topology: Topology, modes: dict[str, Mode], used: Mapping[str, Foot
     """All the switches; and all but those that would hold the others back, by their payload or their memory."""
     yield modes
     payloads = {name: CAPABILITIES[topology.switches[name].kind].largest_payload for name in modes}
-    room = {name: memory.capacity(topology.switches[name]).cells - used[name].cells for name in modes}
+    room = {name: memory.capacity(topology.switches[name]).words - used[name].words for name in modes}
     largest, roomiest = max(payloads.values(), default=0), max(room.values(), default=0)
     yield {name: mode for name, mode in modes.items() if payloads[name] == largest}
     yield {name: mode for name, mode in modes.items() if 8 * room[name] >= roomiest}

@@ -12,9 +12,9 @@ from epic.ir.topology import Topology
 from epic.ir.types import Mode
 from epic.lower.addresses import assign_addresses
 from epic.lower.choice import choose_algorithms
-from epic.lower.circles import seat_groups
 from epic.lower.context import Context
 from epic.lower.queue_pairs import number_queue_pairs
+from epic.lower.rings import order_rings
 from epic.lower.routes import compute_routes
 from epic.lower.source_ports import pin_edges
 from epic.lower.tofino_tables import check_tofino_tables
@@ -23,7 +23,7 @@ from epic.lower.traffic import shape_traffic
 PASSES = (
     assign_addresses,
     compute_routes,
-    seat_groups,
+    order_rings,
     choose_algorithms,
     pin_edges,
     shape_traffic,

@@ -12,7 +12,7 @@ from epic.lower.context import Context
 
 GROUP_QPN_SHIFT = 13
 """A host's queue pairs of one group share their upper bits, so that one socket filter selects them."""
-_CIRCLE_QPNS = 32
+_RING_QPNS = 32
 
 
 def number_group(group: GroupPlan, number: int, next_edge: Callable[[str], int]) -> GroupPlan:
@@ -27,8 +27,8 @@ def number_group(group: GroupPlan, number: int, next_edge: Callable[[str], int])
         group,
         side_qpn=side_qpn,
         trees=tuple(replace(tree, edges=tuple(map(numbered, tree.edges))) for tree in group.trees),
-        everyone=replace(group.everyone, first_qpn=side_qpn + _CIRCLE_QPNS),
-        leaders=replace(group.leaders, first_qpn=side_qpn + 2 * _CIRCLE_QPNS),
+        everyone=replace(group.everyone, first_qpn=side_qpn + _RING_QPNS),
+        leaders=replace(group.leaders, first_qpn=side_qpn + 2 * _RING_QPNS),
     )
 
 

@@ -46,7 +46,7 @@ def fit_tree(tree: Tree, group: Group, topology: Topology, used: Mapping[str, Fo
             raise Infeasible(reason, "give the switch more memory, or the group a smaller window or payload")
         tree = replace(tree, window=tree.window // 2)
     starts = ((node, used[node.switch]) for node in tree.aggregators)
-    placed = (replace(node, first_slot=at.slots, first_cell=at.cells, first_arrival=at.arrivals) for node, at in starts)
+    placed = (replace(node, first_slot=at.slots, first_cell=at.words, first_arrival=at.arrivals) for node, at in starts)
     return replace(tree, aggregators=tuple(placed))
 
 

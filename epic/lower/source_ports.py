@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from epic.ir import ecmp, tofino
-from epic.ir.plan import Circle, Edge, GroupPlan, Plan, Tree
+from epic.ir.plan import Edge, GroupPlan, Plan, Ring, Tree
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm, Mode, Multipath
 from epic.lower.balance import Balancer
@@ -65,8 +65,8 @@ def _unrouted(edge: Edge, modes: Mapping[str, Mode]) -> frozenset[str]:
 
 def _streams(plan: Plan, context: Context) -> Iterator[_Stream]:
     """Those that carry a collective. A ring of flowcells has no one path to count on."""
-    in_cells = {group.name for group in context.program.groups if group.multipath is Multipath.CELLS}
-    pinned = (each for each in plan.collectives if each.spec.group not in in_cells)
+    in_flowcells = {group.name for group in context.program.groups if group.multipath is Multipath.CELLS}
+    pinned = (each for each in plan.collectives if each.spec.group not in in_flowcells)
     used = {(each.spec.group, choice.algorithm) for each in pinned for choice in each.choices}
     for group in plan.groups:
         for tree in group.trees:
@@ -132,18 +132,18 @@ class _Pinner:
         return replace(
             group,
             trees=tuple(self._tree(group, tree) for tree in group.trees),
-            everyone=self._circle(group, "everyone", group.everyone),
-            leaders=self._circle(group, "leaders", group.leaders),
+            everyone=self._ring(group, "everyone", group.everyone),
+            leaders=self._ring(group, "leaders", group.leaders),
         )
 
-    def _circle(self, group: GroupPlan, part: str, circle: Circle) -> Circle:
-        paths, ports = list(circle.paths), list(circle.source_ports)
-        for seat, path in enumerate(circle.paths):
+    def _ring(self, group: GroupPlan, part: str, ring: Ring) -> Ring:
+        paths, ports = list(ring.paths), list(ring.source_ports)
+        for position, path in enumerate(ring.paths):
             if (stream := _Stream(group.name, part, path)) in self._moved:
                 new, way = self._moved[stream]
                 if port := self._steer(stream, new, way):
-                    paths[seat], ports[seat] = new, port
-        return replace(circle, paths=tuple(paths), source_ports=tuple(ports))
+                    paths[position], ports[position] = new, port
+        return replace(ring, paths=tuple(paths), source_ports=tuple(ports))
 
     def _tree(self, group: GroupPlan, tree: Tree) -> Tree:
         return replace(tree, edges=tuple(map(self._edge, _tree_streams(group, tree), tree.edges)))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 
-from epic.errors import SourceError
 from epic.ir import tofino
 from epic.ir.plan import Plan
 from epic.ir.types import Mode
 from epic.lower.context import Context
+from epic.support.errors import SourceError
 
 
 def check_tofino_tables(plan: Plan, context: Context) -> Plan:

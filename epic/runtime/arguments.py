@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from epic.errors import InputError
+from epic.support.errors import InputError
 
 _LONGEST_TIMEOUT = 1e9
 

@@ -9,9 +9,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
-from epic import native
-from epic.errors import CollectiveError, EpicError, InputError, ToolError
 from epic.ir.types import Word
+from epic.support import native
+from epic.support.errors import CollectiveError, EpicError, InputError, ToolError
 
 POINTER = ctypes.c_void_p
 _ERRORS: dict[int, type[EpicError]] = {1: InputError, 2: ToolError}
@@ -21,7 +21,7 @@ _structs: dict[type, Any] = {}
 @cache
 def library_path(*, is_public: bool = False) -> Path:
     """The labs and the checker link against its internals. The public build, for users' programs, hides those."""
-    directories, flags = [native.CORE, native.DRIVERS], ["-fvisibility=hidden"] * is_public
+    directories, flags = native.RUNTIME, ["-fvisibility=hidden"] * is_public
 
     def build(output: Path) -> None:
         native.link_library(output / "libepic.so", native.c_sources(directories), directories, flags)

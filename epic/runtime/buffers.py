@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from epic.errors import InputError
 from epic.ir.types import DType
 from epic.runtime.arrays import Array
+from epic.support.errors import InputError
 
 _TYPES = {each.value: each for each in DType}
 

@@ -14,14 +14,14 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 import numpy as np
 
-from epic.control.client import Membership
-from epic.errors import CollectiveError, EpicError, InputError, suggest
+from epic.control.client.session import Membership
 from epic.ir.host import Call, Counters
 from epic.ir.types import Algorithm, DType, Kind, Operator
 from epic.runtime.arguments import checked_timeout, whole_number
 from epic.runtime.arrays import Array, address_of
 from epic.runtime.buffers import View, empty_like, view_of
 from epic.runtime.comm import Comm
+from epic.support.errors import CollectiveError, EpicError, InputError, suggest
 
 B = TypeVar("B")
 C = TypeVar("C", bound="Collectives")
@@ -35,7 +35,7 @@ _interned_call = lru_cache(maxsize=1024)(Call)
 
 def open_comm(membership: Membership, record_flags: int) -> Comm:
     try:
-        return Comm(membership.config, membership.seat.rank, membership.options, record_flags)
+        return Comm(membership.config, membership.member.rank, membership.options, record_flags)
     except BaseException:
         membership.leave()
         raise
@@ -48,7 +48,7 @@ class Collectives:
     size: int
 
     def __init__(self, membership: Membership, *, record_flags: int = 0) -> None:
-        self.rank, self.size = membership.seat.rank, membership.config.ranks
+        self.rank, self.size = membership.member.rank, membership.config.ranks
         self._membership, self._timeout = membership, membership.options.timeout_ns / 1e9
         self._comm = open_comm(membership, record_flags)
         self._worker = ThreadPoolExecutor(1, "epic", self._mark_worker)

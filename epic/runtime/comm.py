@@ -5,10 +5,10 @@ from __future__ import annotations
 import ctypes
 from functools import lru_cache
 
-from epic.errors import EpicError
 from epic.ir.host import Call, Counters, GroupConfig, Options
 from epic.ir.types import Algorithm
 from epic.runtime import binding
+from epic.support.errors import EpicError
 
 _PENDING = 7
 _WAIT_NS = 100_000_000  # Between waits, Python sees Ctrl-C.

@@ -8,12 +8,12 @@ from itertools import count
 from typing import Any
 from weakref import WeakSet
 
-from epic.control.client import DEFAULT_TIMEOUT, Membership, Site, setting
-from epic.errors import InputError
-from epic.records import REFORMED
+from epic.control.client.session import DEFAULT_TIMEOUT, Membership, Site, setting
+from epic.control.telemetry.records import REFORMED
 from epic.runtime.arguments import checked_timeout, whole_number
 from epic.runtime.collectives import Collectives, open_comm
 from epic.runtime.migration import Migration, checked_moves, hand_over, own_host, standing_in
+from epic.support.errors import InputError
 
 _connections = count()
 

@@ -9,14 +9,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from epic.control.client import Membership, Site
+from epic.control.client.participant import Participant
+from epic.control.client.session import Membership, Site
 from epic.control.messages import Part, Stage, Verdict
-from epic.control.participant import Participant
-from epic.errors import CollectiveError, EpicError, InputError
-from epic.records import TRANSFER
+from epic.control.telemetry.records import TRANSFER
 from epic.runtime.arguments import whole_number
 from epic.runtime.collectives import Collectives
-from epic.runtime.parcel import Parcel, receive
+from epic.runtime.serialized_state import SerializedState, receive
+from epic.support.errors import CollectiveError, EpicError, InputError
 
 _REPORT_SECONDS = 0.25
 
@@ -53,7 +53,7 @@ def hand_over(
     membership: Membership, moves: dict[int, str | int], state: Any, seconds: float, has_subgroups: bool
 ) -> tuple[Migration, Membership | None]:
     """The part of every rank of the old group. Also returns its place in the new one."""
-    part, is_moving = Part(membership.seat, next(membership.migrations)), membership.seat.rank in moves
+    part, is_moving = Part(membership.member, next(membership.migrations)), membership.member.rank in moves
     participant = Participant(membership.site, part, seconds, lambda: membership.is_aborted)
     with _taking_part(participant) as stack:
         participant.propose(moves)
@@ -61,7 +61,7 @@ def hand_over(
             try:
                 if has_subgroups:
                     raise InputError("it is in a subgroup that is still open")
-                _carry(participant, stack, Parcel(state).send)
+                _carry(participant, stack, SerializedState(state).send)
             except (EpicError, MemoryError) as error:
                 participant.report(Stage.FAILED, f"could not send its state: {str(error) or 'out of memory'}")
         successor = participant.conclude(Stage.CARRYING)

@@ -12,11 +12,11 @@ from typing import Any
 
 import msgspec
 
-from epic import native
-from epic.errors import InputError, ToolError, suggest
-from epic.files import data_directory
 from epic.ir.entries import MulticastGroup, SwitchEntries, TableEntry, fitted, matching_names
 from epic.softswitch.model import ArrayInfo, TableInfo
+from epic.support import native
+from epic.support.errors import InputError, ToolError, suggest
+from epic.support.files import data_directory
 
 NATIVE = Path(__file__).parent / "native"
 _UNUSED_IS_FINE = ("-Wno-unused", "-Wno-unused-parameter", "-Wno-type-limits", "-Wno-missing-braces")

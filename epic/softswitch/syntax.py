@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 from lark import Lark, Token, Tree, UnexpectedInput
 
-from epic.errors import SourceError, Span
-from epic.files import data_directory
+from epic.support.errors import SourceError, Span
+from epic.support.files import data_directory
 
 Node = Tree[Any]
 OUTSIDE_SUBSET = "the embedded switch runs the subset of P4-16 in docs/embedded-switch.md"

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch.distributed as dist
 
-from epic.control.client import Membership
-from epic.errors import InputError
+from epic.control.client.session import Membership
 from epic.runtime.arguments import checked_timeout
 from epic.runtime.communicator import Communicator
+from epic.support.errors import InputError
 from epic.torch.group import NAME, ProcessGroupEpic
 
 __all__ = ["process_group"]

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from epic.errors import InputError
 from epic.runtime.buffers import alias_of, view_of
 from epic.runtime.collectives import Op
+from epic.support.errors import InputError
 
 Tensor = Any
 _OPERATORS: dict[str, Op] = {"SUM": "sum", "AVG": "avg", "MIN": "min", "MAX": "max", "PRODUCT": "prod"}

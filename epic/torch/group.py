@@ -10,8 +10,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from epic.errors import InputError
 from epic.runtime.communicator import Communicator
+from epic.support.errors import InputError
 from epic.torch.arguments import (
     Options,
     Reduction,

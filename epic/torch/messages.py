@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from epic.control.client import DEFAULT_TIMEOUT
-from epic.errors import CollectiveError, InputError
+from epic.control.client.session import DEFAULT_TIMEOUT
 from epic.runtime.arrays import Array
 from epic.runtime.buffers import view_of
 from epic.runtime.communicator import Communicator
+from epic.support.errors import CollectiveError, InputError
 
 COLLECTIVE_TAG = -1
 """Keeps the parts of a collective from matching a program's own messages."""

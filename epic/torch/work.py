@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from epic.errors import CollectiveError, InputError
+from epic.support.errors import CollectiveError, InputError
 from epic.torch.arguments import Tensor, seconds_of
 
 # A callback may wait for a call of its own, as PowerSGD's do, so it cannot run on the thread that makes the calls.

@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 import epic
+from epic.control.client.participant import Participant
 from epic.control.messages import Stage
-from epic.control.participant import Participant
 from epic.runtime.collectives import Collectives
 
 fate, *arguments = sys.argv[1:]

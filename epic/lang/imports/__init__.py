@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from epic.errors import InputError
-from epic.files import read_text
 from epic.ir.fabric import Fabric
 from epic.ir.types import SwitchKind
 from epic.lang.fabrics import own_fabric
 from epic.lang.names import NodeNames
-from epic.lang.syntax import MAX_SPEC_BYTES, Source, parse
+from epic.lang.syntax import parse
+from epic.support.errors import InputError
+from epic.support.files import read_text
+from epic.support.source import MAX_SPEC_BYTES, Source
 
 MAX_FILE_BYTES = 8 << 20
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from epic.errors import SourceError, Span, suggest
+from epic.formats.document import Item
 from epic.ir import units
 from epic.ir.types import SwitchKind
 from epic.lang.fabrics import WIRE_READERS
-from epic.lang.imports.document import Item
 from epic.lang.imports.draft import Draft, End
-from epic.phrases import some
+from epic.support.errors import SourceError, Span, suggest
+from epic.support.phrases import some
 
 LABEL = "epic-kind"
 _ROLES = ("host", *map(str, SwitchKind))

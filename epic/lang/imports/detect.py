@@ -6,14 +6,14 @@ import re
 from collections.abc import Callable
 from pathlib import PurePath
 
-from epic.errors import SourceError
+from epic.formats.json_document import parse_json
 from epic.lang.imports.containerlab import read_containerlab
 from epic.lang.imports.draft import Draft
-from epic.lang.imports.json_document import parse_json
 from epic.lang.imports.p4_tutorial import read_p4_tutorial
 from epic.lang.imports.slurm import read_slurm
 from epic.lang.imports.table import read_table
-from epic.lang.syntax import Source
+from epic.support.errors import SourceError
+from epic.support.source import Source
 
 Reader = Callable[[Source, Draft], None]
 
@@ -24,7 +24,7 @@ def _read_json(source: Source, draft: Draft) -> None:
 
 
 def _read_yaml(source: Source, draft: Draft) -> None:
-    from epic.lang.imports.yaml_document import parse_yaml  # PyYAML is slow to import.
+    from epic.formats.yaml_document import parse_yaml  # PyYAML is slow to import.
 
     read_containerlab(parse_yaml(source), draft)
 

@@ -8,15 +8,15 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from epic.errors import SourceError, Span, suggest
 from epic.ir.fabric import MAX_PORTS, RATE_TOPIC, Fabric, Wire
 from epic.ir.types import SwitchKind
 from epic.ir.units import format_duration, format_rate
 from epic.lang.builder import FabricBuilder
 from epic.lang.imports.renaming import safe_name
 from epic.lang.names import NodeNames
-from epic.lang.syntax import Source
-from epic.phrases import mention, some
+from epic.support.errors import SourceError, Span, suggest
+from epic.support.phrases import mention, some
+from epic.support.source import Source
 
 
 class End(NamedTuple):

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from epic.errors import SourceError
+from epic.formats.document import Item
 from epic.ir import units
 from epic.lang.fabrics import WIRE_READERS
 from epic.lang.hostlist import MAX_WRITTEN_NAME
-from epic.lang.imports.document import Item
 from epic.lang.imports.draft import Draft, End
+from epic.support.errors import SourceError
 
 _SHAPE = "a topology.json has 'hosts', 'switches' and 'links'"
 _BARE_NUMBER = re.compile(r"[-+0-9.eE]+")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 import unicodedata
 
-from epic.errors import SourceError, Span
 from epic.ir.units import NAME
 from epic.lang.hostlist import MAX_WRITTEN_NAME
+from epic.support.errors import SourceError, Span
 
 _MAX_NAME = 64
 # Words with separators between them. Anything else is more likely a mistake, a path or markup than a name.

@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from epic.errors import SourceError, Span, suggest
 from epic.ir.fabric import MAX_PORTS, RATE_TOPIC, Wire
 from epic.ir.units import format_rate
 from epic.lang import hostlist
 from epic.lang.imports.draft import Draft, End
-from epic.lang.syntax import Source
+from epic.support.errors import SourceError, Span, suggest
+from epic.support.source import Source
 
 # `scontrol show topology` prints the same lines, with a Level.
 _KEYS = {key.lower(): key for key in ("SwitchName", "Switches", "Nodes", "LinkSpeed", "Level")}

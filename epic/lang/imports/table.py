@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from itertools import pairwise
 
-from epic.errors import SourceError
-from epic.lang.imports.columns import Cell, Columns, choose_columns
+from epic.formats.columns import Columns, Field, choose_columns
+from epic.formats.rows import MISSING, read_rows
 from epic.lang.imports.draft import Draft, End
 from epic.lang.imports.renaming import safe_name
-from epic.lang.imports.rows import MISSING, read_rows
-from epic.lang.syntax import Source
-from epic.phrases import mention, some
+from epic.support.errors import SourceError
+from epic.support.phrases import mention, some
+from epic.support.source import Source
 
 
 def read_table(source: Source, draft: Draft) -> None:
@@ -32,11 +32,11 @@ def read_table(source: Source, draft: Draft) -> None:
         _name_by_parent(paths, tier, titles, draft)
 
     for tier in range(len(used)):
-        first: dict[str, Cell] = {}
+        first: dict[str, Field] = {}
         for path in paths:
             first.setdefault(path[tier].text, path[tier])
-        for cell in first.values():
-            (draft.add_switch if tier else draft.add_host)(*cell)
+        for field in first.values():
+            (draft.add_switch if tier else draft.add_host)(*field)
     linked = set()
     for lower, upper in pairwise(range(len(used))):
         for path in paths:
@@ -45,19 +45,19 @@ def read_table(source: Source, draft: Draft) -> None:
                 draft.add_link(End(*path[lower]), End(*path[upper]))
 
 
-def _describe(headings: list[Cell], columns: Columns, draft: Draft) -> None:
+def _describe(headings: list[Field], columns: Columns, draft: Draft) -> None:
     tiers = ", ".join(mention(headings[index].text) for index in columns.tiers)
     reason = " (ordered by how many switches each has)" * columns.by_count
     draft.assume(
         "columns", f"hosts in {mention(headings[columns.host].text)}; tiers, from the hosts up, in {tiers}{reason}"
     )
     used = (columns.host, *columns.tiers)
-    if unused := [cell.text for index, cell in enumerate(headings) if cell.text and index not in used]:
+    if unused := [field.text for index, field in enumerate(headings) if field.text and index not in used]:
         draft.assume("columns", f"not used: {some(unused, 12)}")
     draft.assume("links", "one between each pair of neighbours in a row")
 
 
-def _name_by_column(paths: list[list[Cell]], titles: list[str], draft: Draft) -> None:
+def _name_by_column(paths: list[list[Field]], titles: list[str], draft: Draft) -> None:
     """Where switches are only numbered, or two tiers use one name, the heading tells them apart."""
     names = [{path[tier].text for path in paths} for tier in range(1, len(titles))]
     uses = Counter(name for tier in names for name in tier)
@@ -67,13 +67,13 @@ def _name_by_column(paths: list[list[Cell]], titles: list[str], draft: Draft) ->
             before = paths[0][tier].text
             for path in paths:
                 text, span = path[tier]
-                path[tier] = Cell(title + ("" if text.isdigit() and title[-1:].isalpha() else "_") + text, span)
+                path[tier] = Field(title + ("" if text.isdigit() and title[-1:].isalpha() else "_") + text, span)
             draft.assume(
                 "names", f"{mention(titles[tier])} {mention(before)} is {mention(paths[0][tier].text)}, and so on"
             )
 
 
-def _name_by_parent(paths: list[list[Cell]], tier: int, titles: list[str], draft: Draft) -> None:
+def _name_by_parent(paths: list[list[Field]], tier: int, titles: list[str], draft: Draft) -> None:
     """A name under two parents is two switches, unless the rows of one host show a switch with two uplinks."""
     pairs = {(path[tier].text, path[tier + 1].text) for path in paths}
     if len(pairs) == len({name for name, _ in pairs}):
@@ -84,6 +84,6 @@ def _name_by_parent(paths: list[list[Cell]], tier: int, titles: list[str], draft
         draft.assume("switches", f"a name in {lower} is one switch, linked to each {upper} beside it")
         return
     for path in paths:
-        path[tier] = Cell(f"{path[tier + 1].text}.{path[tier].text}", path[tier].span)
+        path[tier] = Field(f"{path[tier + 1].text}.{path[tier].text}", path[tier].span)
     example = mention(paths[0][tier].text)
     draft.assume("switches", f"names in {lower} recur under each {upper}, and are separate switches such as {example}")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from epic.ir.plan import Choice, Circle, GroupPlan, Plan, Tree
+from epic.ir.plan import Choice, GroupPlan, Plan, Ring, Tree
 from epic.ir.program import Collective
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm, Kind
-from epic.lower.cost.circle import CircleCost
+from epic.lower.cost.ring import RingCost
 from epic.lower.cost.tree import TreeCost
 from epic.lower.layouts import Layout
 
@@ -18,14 +18,14 @@ class CostModel:
         self._plan, self._group, self._topology = plan, group, topology
         # By identity, since hashing a large tree takes as long as costing it. The keys are kept alive beside.
         self._trees: dict[int, tuple[Tree, TreeCost]] = {}
-        self._circles: dict[int, tuple[Circle, CircleCost]] = {}
+        self._rings: dict[int, tuple[Ring, RingCost]] = {}
 
     def seconds(self, spec: Collective, length: int, choice: Choice, layout: Layout) -> float:
         algorithm = choice.algorithm
         if algorithm is Algorithm.TREE:
             return self._tree(layout.trees[0]).seconds(spec, length, choice.lane_bits)
         is_ring = algorithm in (Algorithm.RING, Algorithm.HYBRID_RING)
-        on_hosts = self._circle(layout.leaders if algorithm.is_hybrid else self._group.everyone).seconds(
+        on_hosts = self._ring(layout.leaders if algorithm.is_hybrid else self._group.everyone).seconds(
             spec, length, is_ring
         )
         if not algorithm.is_hybrid:
@@ -39,7 +39,7 @@ class CostModel:
             self._trees[id(tree)] = tree, TreeCost(tree, self._topology)
         return self._trees[id(tree)][1]
 
-    def _circle(self, circle: Circle) -> CircleCost:
-        if id(circle) not in self._circles:
-            self._circles[id(circle)] = circle, CircleCost(self._plan, circle, self._topology, self._group.hosts)
-        return self._circles[id(circle)][1]
+    def _ring(self, ring: Ring) -> RingCost:
+        if id(ring) not in self._rings:
+            self._rings[id(ring)] = ring, RingCost(self._plan, ring, self._topology, self._group.hosts)
+        return self._rings[id(ring)][1]

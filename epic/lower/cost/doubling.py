@@ -1,4 +1,4 @@
-"""The time of recursive doubling, from a clock for each seat."""
+"""The time of recursive doubling, from a clock for each position."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from itertools import cycle, pairwise
 from typing import NamedTuple
 
 from epic.ir import ecmp, wire
-from epic.ir.plan import Circle, Plan
+from epic.ir.plan import Plan, Ring
 from epic.ir.timing import Latency, link_seconds, path_latency
 from epic.ir.topology import Topology
 from epic.lower.cost.loss import any_loss, path_loss
 
-_FAR_WINDOW = 16  # As in runtime/core/circle.c.
-_FLOWS_TRACED = 256  # In a larger circle, these stand for the rest.
+_FAR_WINDOW = 16  # As in libepic/core/ring.c.
+_FLOWS_TRACED = 256  # In a larger ring, these stand for the rest.
 
 
 class _Flow(NamedTuple):
@@ -31,24 +31,24 @@ class _Exchange(NamedTuple):
 
 
 class DoublingCost:
-    def __init__(self, plan: Plan, circle: Circle, topology: Topology, timeout: float) -> None:
-        self._plan, self._circle, self._topology, self._timeout = plan, circle, topology, timeout
-        self._hosts = circle.hosts
+    def __init__(self, plan: Plan, ring: Ring, topology: Topology, timeout: float) -> None:
+        self._plan, self._ring, self._topology, self._timeout = plan, ring, topology, timeout
+        self._hosts = ring.hosts
         self._known: dict[int, list[float]] = {}
 
     def seconds(self, size: int) -> float:
-        chunk = min(self._circle.window, _FAR_WINDOW) // 2 * self._circle.payload
+        chunk = min(self._ring.window, _FAR_WINDOW) // 2 * self._ring.payload
         slices, rest = divmod(size, chunk)
         return slices * max(self._clocks(chunk)) + (max(self._clocks(rest)) if rest or not size else 0.0)
 
-    def barrier_seconds(self, seat: int) -> float:
-        return self._clocks(0)[seat]
+    def barrier_seconds(self, position: int) -> float:
+        return self._clocks(0)[position]
 
     def _clocks(self, size: int) -> list[float]:
-        """When each seat has finished a slice of this size."""
+        """When each position has finished a slice of this size."""
         if size not in self._known:
-            first = min(size, self._circle.payload)
-            following = size - first + max(0, (size - 1) // self._circle.payload) * wire.packet_bytes(0)
+            first = min(size, self._ring.payload)
+            following = size - first + max(0, (size - 1) // self._ring.payload) * wire.packet_bytes(0)
             clocks = [0.0] * len(self._hosts)
             for pairs, flows, loss in self._exchanges:
                 times = [
@@ -63,23 +63,24 @@ class DoublingCost:
 
     @cached_property
     def _exchanges(self) -> list[_Exchange]:
-        seats = len(self._hosts)
-        levels = seats.bit_length() - 1
+        positions = len(self._hosts)
+        levels = positions.bit_length() - 1
         core = 1 << levels
         exchanges = [
-            self._exchange(level, [(seat, seat ^ 1 << level) for seat in range(core)]) for level in range(levels)
+            self._exchange(level, [(position, position ^ 1 << level) for position in range(core)])
+            for level in range(levels)
         ]
-        if core == seats:
+        if core == positions:
             return exchanges
-        inward = [(seat, seat - core) for seat in range(core, seats)]
+        inward = [(position, position - core) for position in range(core, positions)]
         return [self._exchange(levels, inward), *exchanges, self._exchange(levels, [(b, a) for a, b in inward])]
 
     def _exchange(self, level: int, pairs: list[tuple[int, int]]) -> _Exchange:
         """These connections are not pinned, so their paths are wherever the hash puts them."""
         topology, paths, flows = self._topology, [], []
-        for seat, peer in pairs[:_FLOWS_TRACED]:
-            source, destination = self._hosts[seat], self._hosts[peer]
-            source_port = self._circle.source_ports[seat] ^ 2 * level + (peer < seat)
+        for position, peer in pairs[:_FLOWS_TRACED]:
+            source, destination = self._hosts[position], self._hosts[peer]
+            source_port = self._ring.source_ports[position] ^ 2 * level + (peer < position)
             flow = ecmp.flow_hash(self._plan.address(source), self._plan.address(destination), source_port)
             paths.append(ecmp.trace(topology, source, destination, flow))
         busy = link_seconds(paths, topology)

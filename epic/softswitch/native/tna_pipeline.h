@@ -4,7 +4,7 @@
 #define TNA_PORTS_PER_PIPE (P4_PORTS / TNA_PIPES)
 #define TNA_NO_PORT 0xFFFF /* Wider than the field, so that no program can write it. */
 #define TNA_MAX_PASSES 64  /* For one frame and all its copies. A program that loops for ever loses the rest. */
-#define TNA_LAP_PS 400000
+#define TNA_PASS_PS 400000
 #define TNA_LOOP_PS_PER_BYTE 80 /* 100 Gbps. */
 #define TNA_FRAMING_BYTES 24
 #define TNA_INGRESS_PREFIX (2 + TNA_PORT_METADATA_BITS / 8)
@@ -16,7 +16,7 @@ typedef struct {
     p4_emit *emit;
     void *context;
     uint32_t passes;
-    uint64_t laps_ps, queued_ps;
+    uint64_t passes_ps, queued_ps;
 } tna_run;
 
 /* The parsers take their intrinsic metadata from in front of the frame. */
@@ -39,7 +39,7 @@ static uint16_t tna_parser_error(const p4_packet *pkt)
     return bits[pkt->error];
 }
 
-/* All laps run at once, and only their time is reckoned. They all queue as of now: booking a port for a later
+/* All passes run at once, and only their time is reckoned. They all queue as of now: booking a port for a later
  * moment would keep earlier frames out of the gap. */
 static void tna_recirculate(tna_run *run, uint32_t port, tna_buffer *buffer, size_t length)
 {
@@ -47,15 +47,15 @@ static void tna_recirculate(tna_run *run, uint32_t port, tna_buffer *buffer, siz
     uint64_t duration = (length + TNA_FRAMING_BYTES) * TNA_LOOP_PS_PER_BYTE;
     *busy_until = larger(*busy_until, now) + duration;
     run->queued_ps = larger(run->queued_ps, *busy_until - duration - now);
-    run->laps_ps += TNA_LAP_PS + duration;
+    run->passes_ps += TNA_PASS_PS + duration;
     tna_ingress(run, port, buffer, length);
-    run->laps_ps -= TNA_LAP_PS + duration;
+    run->passes_ps -= TNA_PASS_PS + duration;
 }
 
 static void tna_transmit(tna_run *run, uint32_t port, tna_buffer *buffer, size_t length)
 {
     const p4_device_port *device_port = &run->sw->device_ports[port];
-    run->sw->delay_ps = run->laps_ps + run->queued_ps;
+    run->sw->delay_ps = run->passes_ps + run->queued_ps;
     if (device_port->state == P4_PORT_LOOPED)
         tna_recirculate(run, port, buffer, length);
     else if (device_port->state == P4_PORT_BOUND)

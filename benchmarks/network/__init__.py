@@ -1,0 +1,1 @@
+"""What collectives get of a network."""

@@ -1,0 +1,1 @@
+"""Wall-clock time and CPU, beside our peers'."""

@@ -1,1 +1,0 @@
-"""Tools for a shared cluster: tracing paths, diagnosing hangs, simulating jobs and moving workers."""

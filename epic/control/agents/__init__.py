@@ -1,0 +1,1 @@
+"""What stands between the manager and a switch."""

@@ -1,0 +1,1 @@
+"""The manager, which shares a fabric's switches among jobs."""

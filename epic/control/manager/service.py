@@ -1,0 +1,337 @@
+"""The manager's service: ranks gather into groups, take turns, migrate, renew their leases and leave."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from epic.control.agents.service import AgentService, fingerprint
+from epic.control.manager.gathering import POLL_SECONDS, Gathering, require_current
+from epic.control.manager.ledger import Ledger, Terms
+from epic.control.manager.migrations import Migrations
+from epic.control.manager.policies import Policy, Refused
+from epic.control.manager.state import GroupRecord, State, StateFile, TurnRecord
+from epic.control.messages import (
+    SERVICE,
+    SWITCHES_FAILED,
+    Fallback,
+    GroupStatus,
+    Join,
+    MemberId,
+    Offer,
+    Progress,
+    Proposal,
+    Report,
+    Standby,
+    Status,
+    SwitchStatus,
+    Turn,
+    Welcome,
+    job_of,
+)
+from epic.control.rpc import Security, serve
+from epic.ir import memory
+from epic.ir.plan import Plan
+from epic.ir.program import MAX_RANKS
+from epic.ir.types import Mode
+from epic.support.complaints import Complaint
+from epic.support.errors import EpicError, InputError, suggest
+
+DEFAULT_LEASE_SECONDS = 30.0
+_GATHERING_KEPT_SECONDS = 600
+"""So that a rank which comes late hears that the others were there."""
+_FALLBACKS_KEPT = 1000
+_HUNGER_SECONDS = 2.0
+_MAX_KEY_LENGTH = 256
+_log = logging.getLogger(__name__)
+
+
+class Manager:
+    def __init__(
+        self,
+        base: Plan,
+        hosts: Sequence[str],
+        terms: Terms,
+        agents: AgentService,
+        state_path: Path | None = None,
+        lease_seconds: float = DEFAULT_LEASE_SECONDS,
+    ) -> None:
+        """`hosts` are for the ranks that name none, by their place in their job."""
+        if terms.policy is Policy.TEMPORAL and terms.mode in (Mode.AUGMENTED, Mode.TERMINATED):
+            raise InputError(f"the temporal policy needs translated mode, not {terms.mode}")
+        self._hosts, self._agents, self._lease = hosts, agents, lease_seconds
+        self._fabric = agents.inventory(None)
+        if self._fabric.fingerprint != fingerprint(base):
+            raise InputError("the agents serve another fabric: give both the same spec and --target")
+        file = state_path and StateFile(state_path)
+        state = file.load(self._fabric.fingerprint) if file else State(self._fabric.fingerprint)
+        self._ledger = Ledger(base, terms, agents, state, file.save if file else lambda _: None)
+        self._ledger.check(str(state_path))
+        self._ledger.reconcile()
+        self._groups = state.groups
+        self._changed = threading.Condition()
+        self._migrations = Migrations(self._ledger, self._host_of, self._welcome, self._changed.notify_all)
+        self._gatherings: dict[str, Gathering] = {}
+        fallen = (Fallback(key, record.reason) for key, record in self._groups.items() if record.has_fallen_back)
+        self._fallbacks = deque(fallen, maxlen=_FALLBACKS_KEPT)
+        self._turn_complaint = Complaint(_log, "a collective runs on the hosts, since the switches could not be set up")
+        self._hungry: dict[str, float] = {}
+        """When each group was last refused a turn, in the order in which they began to wait."""
+        # Leases start afresh, since nobody could renew while there was no manager.
+        self._heard = {
+            process: time.monotonic() for group in self._groups.values() for process in group.members.values()
+        }
+
+    def serve(self, address: str, security: Security) -> tuple[Any, str]:
+        methods = (self.join, self.leave, self.fall_back, self.renew, self.begin_turn, self.end_turn, self.status)
+        server = serve(SERVICE, (*methods, self.propose, self.stand_by, self.report), address, security)
+        threading.Thread(target=self._reap_while_serving, args=(server[0],), daemon=True).start()
+        return server
+
+    def join(self, request: Join) -> Welcome:
+        """Ranks that are not those of a group with this key form a new one, which takes the old one's place."""
+        member = request.member
+        if not 0 <= member.rank < request.ranks <= MAX_RANKS or len(member.group) > _MAX_KEY_LENGTH:
+            raise InputError(f"rank {member.rank} of {request.ranks} is impossible, or its group's name is too long")
+        with self._changed:
+            self._heard[member.process] = time.monotonic()
+            if not self._is_member(member):
+                gathering = self._gather(request)
+                if not self._changed.wait_for(lambda: self._is_member(member), POLL_SECONDS):
+                    gathering.raise_if_refused(member)
+                    return gathering.unfinished(request.ranks)
+            record = self._record(member)
+        return self._welcome(record)
+
+    def leave(self, member: MemberId) -> None:
+        with self._changed:
+            self._drop(member)
+
+    def fall_back(self, member: MemberId) -> None:
+        """The group has given up its switches for good, so it needs no place in them."""
+        with self._changed:
+            if not self._is_member(member):
+                return
+            record = self._groups[member.group]
+            if not record.has_fallen_back:
+                record.has_fallen_back, record.reason = True, SWITCHES_FAILED
+                self._fallbacks.append(Fallback(member.group, record.reason))
+                self._hungry.pop(member.group, None)
+                self._ledger.save()
+            if record.holding:
+                self._ledger.release(record)
+                self._ledger.save()
+
+    def renew(self, process: str) -> None:
+        with self._changed:
+            self._heard[process] = time.monotonic()
+
+    def begin_turn(self, turn: Turn) -> bool:
+        """Whether the group may use the switches for this collective. All its ranks get the same answer."""
+        with self._changed:
+            record = self._record(turn.member)
+            if turn.number - 1 in record.turns:
+                self.end_turn(Turn(turn.member, turn.number - 1))
+            if turn.number not in record.turns:
+                granted = self._grant(turn.member.group, record)
+                record.turns[turn.number] = TurnRecord(granted, set(record.members))
+                record.turns_granted += granted
+                record.turns_refused += not granted
+                self._ledger.save()
+            return record.turns[turn.number].granted
+
+    def end_turn(self, turn: Turn) -> None:
+        with self._changed:
+            record = self._record(turn.member)
+            if turn.number in record.turns:
+                record.turns[turn.number].waiting_for.discard(turn.member.rank)
+                self._settle_turns(record)
+
+    def propose(self, proposal: Proposal) -> None:
+        """A rank has reached a migration."""
+        with self._changed:
+            self._migrations.propose(self._record(proposal.part.member), proposal)
+
+    def stand_by(self, standby: Standby) -> Offer:
+        """Only a request that has just arrived is given a rank, since the sender of an older one may have died."""
+        with self._changed:
+            self._heard[standby.process] = time.monotonic()
+            offer = self._migrations.offer(standby)
+            if not offer.part:
+                self._changed.wait(POLL_SECONDS)
+            return offer
+
+    def report(self, report: Report) -> Progress:
+        with self._changed:
+            if not report.part.is_replacement:
+                self._record(report.part.member)
+            self._migrations.note(report)
+            if report.waits:
+                self._changed.wait_for(lambda: self._migrations.has_news(report), POLL_SECONDS)
+            return self._migrations.progress(report.part)
+
+    def status(self, _: None) -> Status:
+        with self._changed:
+            inventory, groups = self._agents.inventory(None), []
+            used: dict[str, list[int]] = {name: [] for name in self._ledger.topology.switches}
+            for key, record in self._groups.items():
+                trees = record.holding.group.trees if record.holding else ()
+                sizes = {name: need.size for tree in trees for name, need in memory.footprints(tree).items()}
+                for name, size in sizes.items():
+                    used[name].append(size)
+                modes = {name: str(mode) for tree in trees for name, mode in tree.modes.items()}
+                packets = sum(inventory.packets[name].get(trees[0].epoch, 0) for name in modes)
+                turns = record.turns_granted, record.turns_refused
+                groups.append(
+                    GroupStatus(key, record.plan.hosts, modes, sum(sizes.values()), packets, *turns, record.reason)
+                )
+            fallbacks = list(self._fallbacks)
+        switches = {}
+        for name, switch in self._ledger.topology.switches.items():
+            packets = sum(inventory.packets[name].values()) + inventory.past_packets.get(name, 0)
+            switches[name] = SwitchStatus(switch.memory, sum(used[name]), len(used[name]), packets)
+        return Status(str(self._ledger.terms.policy), groups, switches, fallbacks)
+
+    def reap(self) -> None:
+        """Treats each process whose lease has lapsed as having left."""
+        with self._changed:
+            self._migrations.review()
+            self._ledger.clear_strays()
+            lapsed = {process for process, heard in self._heard.items() if time.monotonic() - heard > self._lease}
+            members = [
+                MemberId(key, rank, process)
+                for key, record in self._groups.items()
+                for rank, process in record.members.items()
+            ]
+            members += (join.member for each in self._gatherings.values() for join in each.joins.values())
+            for member in members:
+                if member.process in lapsed:
+                    self._drop(member)
+            for process in lapsed:
+                del self._heard[process]
+            for key, gathering in list(self._gatherings.items()):
+                if time.monotonic() - gathering.touched > _GATHERING_KEPT_SECONDS:
+                    del self._gatherings[key]
+
+    def _reap_while_serving(self, server: Any) -> None:
+        complaint = Complaint(_log, "cannot take back what lapsed leases hold, and will try again")
+        while server.wait_for_termination(self._lease / 4):
+            with complaint.instead_of(EpicError, OSError):
+                self.reap()
+
+    def _is_member(self, member: MemberId) -> bool:
+        return member.group in self._groups and self._groups[member.group].members.get(member.rank) == member.process
+
+    def _record(self, member: MemberId) -> GroupRecord:
+        if not self._is_member(member):
+            raise InputError(
+                f"this process is not rank {member.rank} of '{member.group}': another is, or its lease lapsed"
+            )
+        return self._groups[member.group]
+
+    def _welcome(self, record: GroupRecord) -> Welcome:
+        config = replace(self._ledger.config(record), local_fabric=self._fabric.local_fabric)
+        welcome = Welcome(
+            (), config, record.takes_turns, self._fabric.min_retransmit_ns, self._lease, record.plan.hosts
+        )
+        return replace(welcome, fallback=record.reason) if record.has_fallen_back else welcome
+
+    def _host_of(self, host: str | int) -> str:
+        if isinstance(host, int):
+            if not 0 <= host < len(self._hosts):
+                raise InputError(f"the fabric has {len(self._hosts)} hosts, and none for rank {host}")
+            return self._hosts[host]
+        if host not in self._hosts:
+            raise InputError(f"the fabric has no host '{host}': {suggest(host, self._hosts)}")
+        return host
+
+    def _gather(self, request: Join) -> Gathering:
+        key, host = request.member.group, self._host_of(request.host)
+        self._require_latest_run(request)
+        gathering = self._gatherings.setdefault(key, Gathering())
+        gathering.note(request, host)
+        if gathering.is_complete(request.ranks):
+            try:
+                self._evict_earlier_run(key, {join.member.process for join in gathering.joins.values()})
+                self._ledger.create(key, gathering.joins)
+            except EpicError as error:
+                gathering.fail(error)
+                raise
+            del self._gatherings[key]
+            if self._groups[key].has_fallen_back:
+                self._fallbacks.append(Fallback(key, self._groups[key].reason))
+            self._changed.notify_all()
+        return gathering
+
+    def _require_latest_run(self, request: Join) -> None:
+        if running := self._groups.get(request.member.group):
+            require_current(request.attempt, running.attempt)
+        earlier = request.earlier
+        record = self._groups.get(earlier.group) if earlier else None
+        if earlier and record and record.members.get(earlier.rank, earlier.process) != earlier.process:
+            raise InputError("the job has been started again under this name, and this process is of an earlier run")
+
+    def _evict_earlier_run(self, key: str, processes: set[str]) -> None:
+        """Ends the group that had this key, what migrations made of it, and the other groups of its processes."""
+        namesakes = {name: record for name, record in self._groups.items() if key in (name, record.job)}
+        leftovers = {process for record in namesakes.values() for process in record.members.values()} - processes
+        if leftovers:
+            _log.warning("group %a has been started again, and its earlier run loses its place", key)
+        for name, record in list(self._groups.items()):
+            if name in namesakes or (job_of(name) == job_of(key) and leftovers.intersection(record.members.values())):
+                self._migrations.lose(MemberId(name, *next(iter(record.members.items()))))
+                self._end(name)
+
+    def _end(self, key: str) -> None:
+        if key in self._groups:  # A pair has ended with its migration.
+            self._ledger.destroy(key)
+        self._hungry.pop(key, None)
+
+    def _drop(self, member: MemberId) -> None:
+        if member.group in self._gatherings:
+            self._gatherings[member.group].drop(member)
+        record = self._groups.get(member.group)
+        if record is None or record.members.get(member.rank) != member.process:
+            return
+        self._migrations.lose(member)
+        if member.group not in self._groups or len(record.members) == 1:
+            self._end(member.group)
+            return
+        del record.members[member.rank]
+        for turn in record.turns.values():
+            turn.waiting_for.discard(member.rank)
+        self._settle_turns(record)
+        self._ledger.save()
+
+    def _settle_turns(self, record: GroupRecord) -> None:
+        if any(not turn.waiting_for for turn in record.turns.values()):
+            record.turns = {number: turn for number, turn in record.turns.items() if turn.waiting_for}
+            if not any(turn.granted for turn in record.turns.values()):
+                self._ledger.release(record)
+        self._ledger.save()
+
+    def _grant(self, key: str, record: GroupRecord) -> bool:
+        """Groups that were refused a moment ago go first, so that a busy one cannot keep the memory for ever."""
+        if record.has_fallen_back:
+            return False
+        now, first = time.monotonic(), []
+        for other, refused in self._hungry.items():
+            if other == key:
+                break
+            first += [self._groups[other]] * (now - refused < _HUNGER_SECONDS)
+        with self._turn_complaint.instead_of(EpicError), suppress(Refused):  # The caller counts refusals.
+            if not record.holding:
+                self._ledger.hold(record, first)
+            elif any(record.holding.tree_ids.keys() & tree.modes.keys() for each in first for tree in each.plan.trees):
+                raise Refused("others are waiting", ())
+            self._hungry.pop(key, None)
+            return True
+        self._hungry[key] = now
+        return False

@@ -1,0 +1,1 @@
+"""What ranks and switches record for a diagnosis."""

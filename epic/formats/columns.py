@@ -1,0 +1,93 @@
+"""Which column of a table holds the hosts, and which each tier of switches."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from epic.support.errors import SourceError, Span
+
+MAX_TIERS = 8
+
+_HOSTS = ("host", "node", "server", "machine", "worker", "name", "ip", "address", "hostip", "ipaddress")
+"""The best first."""
+_TIERS = (
+    "tor topofrack leaf asw access edge switch",
+    "agg aggr aggregation psw distribution",
+    "spine",
+    "superspine",
+    "core dsw",
+)
+_LEVELS = {word: level for level, words in enumerate(_TIERS) for word in words.split()}
+_PLACES = {"rack": 0, "pod": 1}
+"""These stand for a switch only where no column names one."""
+_NUMBERED = re.compile(r"(?:tier|level|layer|switch|sw|l|t)([0-9]{1,3})")
+
+
+class Field(NamedTuple):
+    text: str
+    span: Span
+
+
+class Columns(NamedTuple):
+    host: int
+    tiers: list[int]
+    """From the hosts up."""
+    by_count: bool
+    """Whether the data, and not the headings, settled their order."""
+
+
+def _key(heading: str) -> str:
+    """'ToR switch', 'tor_name' and 'ToR (name)' are all 'tor'."""
+    word = re.sub(r"[\W_]", "", heading[:80].lower())
+    return re.sub(r"(?<=.)(switch|sw)?(name|id)?$", "", word) if word not in _LEVELS else word
+
+
+def _level(key: str) -> int | None:
+    return _LEVELS.get(key, _LEVELS.get(key[:-1]) if key[-1:] in "0123456789ab" and not _NUMBERED.match(key) else None)
+
+
+def heading_score(row: list[Field]) -> int:
+    """2 for a row with headings of both hosts and switches, 1 for either, 0 for neither."""
+    keys = [_key(field.text) for field in row if field.text]
+    has_host = any(key in _HOSTS for key in keys)
+    has_tier = any(key in _LEVELS or key in _PLACES for key in keys)
+    return (has_host + (has_tier or (has_host and any(map(_NUMBERED.fullmatch, keys))))) * (len(keys) > 1)
+
+
+def choose_columns(headings: list[Field], rows: list[list[Field]]) -> Columns:
+    distinct = [len({row[index].text for row in rows} - {""}) for index in range(len(headings))]
+    keys = {index: _key(field.text) for index, field in enumerate(headings) if field.text and distinct[index]}
+    named = _named_tiers(headings, keys)
+    numbered = {index: int(match[1]) for index, key in keys.items() if (match := _NUMBERED.fullmatch(key))}
+    others = [index for index in keys if index not in named and index not in numbered]
+    hosts = sorted((index for index in others if keys[index] in _HOSTS), key=lambda index: _HOSTS.index(keys[index]))
+    if not others or len(keys) < 2:
+        hint = "fill in a column 'host', and one for each tier, such as 'leaf' and 'spine'"
+        raise SourceError(headings[0].span, "this table needs a column of hosts and one of switches", hint)
+    host = hosts[0] if hosts else max(others, key=distinct.__getitem__)
+    if named and not numbered:
+        return Columns(host, named, False)
+    # Tier 1 is the top to some and the bottom to others, but every tree narrows on the way up.
+    tiers = [*named, *sorted(numbered, key=numbered.__getitem__)] or [
+        each for each in others if each not in (host, *hosts)
+    ]
+    if not 1 <= len(tiers) <= MAX_TIERS:
+        message = f"{len(tiers)} columns could be tiers, and there must be 1 to {MAX_TIERS}"
+        raise SourceError(headings[0].span, message, "head the tiers 'leaf', 'spine' and 'core'")
+    return Columns(host, sorted(tiers, key=lambda index: -distinct[index]), len(tiers) > 1)
+
+
+def _named_tiers(headings: list[Field], keys: dict[int, str]) -> list[int]:
+    levels: dict[int, int] = {}
+    for index, key in keys.items():
+        level = _level(key)
+        if level is not None and levels.setdefault(level, index) != index:
+            notes = ((headings[levels[level]].span, "the other is here"),)
+            hint = "keep one; for a second link, repeat the host on another row"
+            raise SourceError(headings[index].span, "two columns name the same tier", hint, notes)
+    if not any(map(_NUMBERED.fullmatch, keys.values())):
+        for index, key in keys.items():
+            if key in _PLACES and not (key == "pod" and _LEVELS["spine"] in levels):
+                levels.setdefault(_PLACES[key], index)
+    return [levels[level] for level in sorted(levels)]

@@ -1,0 +1,1 @@
+"""The local fabric: emulated switches on the real clock, without root."""

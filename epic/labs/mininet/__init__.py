@@ -1,0 +1,1 @@
+"""Mininet: a network namespace for each node, with real sockets and links."""

@@ -1,0 +1,126 @@
+"""Real BMv2: compiling with p4c, and starting and programming simple_switch_grpc."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from importlib.util import find_spec
+from multiprocessing.connection import wait
+from pathlib import Path
+
+from epic.emit.bundle import Bundle
+from epic.ir import tofino, wire
+from epic.ir.entries import SwitchEntries
+from epic.labs.mininet.network import Network
+from epic.labs.mininet.processes import START_SECONDS, Remote
+from epic.support import native
+from epic.support.errors import ToolError
+
+TOOLS = {
+    "p4c-bm2-ss": "install p4c as https://github.com/p4lang/p4c describes, or use --on mininet",
+    "simple_switch_grpc": "install BMv2 as https://github.com/p4lang/behavioral-model describes, or use --on mininet",
+}
+_GRPC_ADDRESS = "127.0.0.1:9559"  # In the switch's own namespace.
+_DEVICE = 1
+# A tree has up to two multicast groups, and each replica id in each takes an entry of both levels.
+_MULTICAST_LIMITS = {
+    "--max-mc-groups": 2 * wire.MAX_TREES,
+    "--max-l1-entries": 3 * wire.ACK_REPLICA,
+    "--max-l2-entries": 3 * wire.ACK_REPLICA,
+}
+
+
+def require_client() -> None:
+    if not find_spec("p4runtime_sh"):
+        raise ToolError("the Python module p4runtime_sh is missing: install epicc with its 'bmv2' extra")
+
+
+def compile_program(text: str) -> Path:
+    """The directory that holds program.json, p4info.txtpb and, in messages.txt, whatever p4c said."""
+
+    def build(directory: Path) -> None:
+        source = directory / "program.p4"
+        source.write_text(text, encoding="utf-8")
+        outputs = ["--p4runtime-files", str(directory / "p4info.txtpb"), "-o", str(directory / "program.json")]
+        (directory / "messages.txt").write_text(native.run_tool(["p4c-bm2-ss", *outputs, str(source)]))
+
+    compiler = os.stat(shutil.which("p4c-bm2-ss") or "")
+    return native.cached("bmv2", [text, f"{compiler.st_size} {compiler.st_mtime_ns}"], build)
+
+
+def compile_programs(bundle: Bundle) -> dict[str, Path]:
+    """BMv2 cannot run a Tofino's program."""
+    names = (switch.name for switch in bundle.plan.fabric.switches if switch.kind not in tofino.CHIPS)
+    return {name: compile_program(bundle.program(name)) for name in names}
+
+
+@cache
+def _multicast_options() -> list[str]:
+    """By default BMv2 holds 4,096 groups and as many replicas. Not every release can be told otherwise."""
+    usage = subprocess.run(["simple_switch_grpc", "--help"], capture_output=True, text=True, timeout=START_SECONDS)
+    known = usage.stdout + usage.stderr
+    return [word for option, limit in _MULTICAST_LIMITS.items() if option in known for word in (option, str(limit))]
+
+
+class Bmv2Switch:
+    """Starts on the interfaces of the calling process's namespace."""
+
+    def __init__(self, name: str, ports: list[int], compiled: Path, entries: SwitchEntries) -> None:
+        from epic.control.agents.p4runtime import (
+            P4RuntimeSwitch,
+        )  # gRPC does not survive a fork, so it is loaded after.
+
+        self._name = name
+        self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+        interfaces = [argument for port in ports for argument in ("-i", f"{port}@eth{port}")]
+        command = ["simple_switch_grpc", "--no-p4", "--device-id", str(_DEVICE), *interfaces]
+        command += ["--", "--grpc-server-addr", _GRPC_ADDRESS, *_multicast_options()]
+        self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log)
+        try:
+            self._client = P4RuntimeSwitch(_GRPC_ADDRESS, _DEVICE, lambda: self._process.poll() is None)
+            self._client.load(compiled / "p4info.txtpb", compiled / "program.json")
+            self._client.install(entries)
+        except ToolError as error:
+            raise self._failure(str(error)) from None
+
+    def install(self, entries: SwitchEntries) -> None:
+        self._client.install(entries)
+
+    def remove(self, entries: SwitchEntries) -> None:
+        self._client.remove(entries)
+
+    def counts(self, wanted: Mapping[str, Sequence[int]]) -> dict[str, dict[int, int]]:
+        return self._client.counts(wanted)
+
+    def hits(self, entries: SwitchEntries) -> int:
+        """Of entries for children. BMv2 counts their contributions, but not their ACKs."""
+        edges = [int(entry.parameters["edge"]) for entry in entries.tables]
+        counts = self.counts(dict.fromkeys(("edge_accepted", "edge_repeated"), edges))
+        return sum(sum(each.values()) for each in counts.values())
+
+    def work_until(self, control: int) -> None:
+        while not wait([control], 1):  # Not select(), which takes only descriptors below 1024.
+            if self._process.poll() is not None:
+                raise self._failure(f"it ended with status {self._process.returncode}")
+
+    def _failure(self, what: str) -> ToolError:
+        self._log.seek(0)
+        return ToolError(f"BMv2 failed on {self._name}: {what}\n{self._log.read()[-2000:]}".strip())
+
+
+def start_switches(network: Network, bundle: Bundle) -> list[int]:
+    """Returns the process ids of the switches."""
+    remotes = []
+    _multicast_options()  # Asked once, before the forks.
+    for name, compiled in compile_programs(bundle).items():
+        # With offloads on, libpcap sizes its buffer for 64 KiB frames and holds only a few.
+        network.disable_offloads(name)
+        ports = [port.number for port in network.topology.ports[name]]
+        make = partial(Bmv2Switch, name, ports, compiled, bundle.entries(name))
+        remotes.append(Remote.fork(f"switch {name}", network.pid(name), make))
+    network.start_services(remotes)
+    return [int(Path(f"/proc/{remote.pid}/task/{remote.pid}/children").read_text().split()[0]) for remote in remotes]

@@ -1,0 +1,146 @@
+"""A bundle at work in Mininet: its P4 on every switch, on the embedded switch or on BMv2."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import socket
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from epic.control.telemetry.poller import CounterPoller
+from epic.emit.bundle import Bundle
+from epic.ir import wire
+from epic.ir.host import NEVER, Options, group_config
+from epic.ir.processor import IDLE, ProcessorConfig, processor_configs
+from epic.ir.topology import Topology
+from epic.labs.library import library
+from epic.labs.mininet import bmv2
+from epic.labs.mininet.network import Network, open_ports, require_mininet
+from epic.labs.mininet.processes import Remote, cpu_seconds, gather, visiting_network
+from epic.labs.processors import Processors
+from epic.labs.settings import Settings
+from epic.labs.switches import build_programs
+from epic.labs.wiring import processor_of
+from epic.runtime.binding import to_c
+from epic.runtime.comm import Comm
+from epic.softswitch.switch import EmbeddedSwitch, Program
+
+_BMV2_MIN_RETRANSMIT_NS = 250_000_000  # BMv2 can take this long to work through every rank's window.
+_UDP_GRO = 104  # Spares the kernel cutting up GSO batches that nobody reads.
+_MANAGED_SLOTS = 1024  # For a bundle without groups, to which a manager will add some.
+
+
+def min_retransmit_ns(on: str) -> int:
+    return _BMV2_MIN_RETRANSMIT_NS if on == "bmv2" else 0
+
+
+def prepare(bundle: Bundle, on: str) -> None:
+    """Names what is missing and builds what is needed, before a lab starts."""
+    require_mininet(bundle.plan, bmv2.TOOLS if on == "bmv2" else {})
+    library()
+    if on == "bmv2":
+        bmv2.require_client()
+        bmv2.compile_programs(bundle)
+    build_programs(bundle, on)
+
+
+def _ring_slots(bundle: Bundle) -> int:
+    """Enough for what the children of one switch may have in flight, since they can all share a port."""
+    trees = (tree for group in bundle.plan.groups for tree in group.trees)
+    return max(
+        (tree.window * (2 + len(edges)) for tree in trees for edges in tree.children().values()), default=_MANAGED_SLOTS
+    )
+
+
+def _roce_sink(host_pid: int) -> socket.socket:
+    """Holds RoCE's port as a NIC would, so that a host whose rank has not started sends no ICMP errors."""
+    with visiting_network(host_pid):
+        sink = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    sink.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    sink.setsockopt(socket.SOL_UDP, _UDP_GRO, 1)
+    sink.bind(("", wire.ROCE_PORT))
+    return sink
+
+
+class _ProcessorNode(Processors):
+    def __init__(self, config: ProcessorConfig, slots: int, min_timeout_ns: int, gso_batches: bool) -> None:
+        self._idle = to_c(IDLE)
+        super().__init__(library().processor_create(ctypes.byref(self._idle), 0), min_timeout_ns)
+        self.attach(0, config)
+        self._ports = open_ports([1], wire.packet_bytes(max(wire.PATH_MTUS)), slots, gso_batches=gso_batches)
+
+    def work_until(self, control: int) -> None:
+        library().serve_processor(self._ports, self.first, control)
+
+
+class _Embedded(EmbeddedSwitch):
+    def __init__(self, network: Network, bundle: Bundle, name: str, program: Program, gso_batches: bool) -> None:
+        super().__init__(program)
+        self.install(bundle.entries(name))
+        ports = network.topology.ports[name]
+        mtu = max((port.wire.mtu for port in ports), default=0)
+        self._ports = open_ports([port.number for port in ports], mtu, _ring_slots(bundle), gso_batches=gso_batches)
+
+    def work_until(self, control: int) -> None:
+        library().serve_switch(self._ports, self.handle, control)
+
+
+class Emulation:
+    """Make one only under `isolated`, after `prepare`."""
+
+    def __init__(self, bundle: Bundle, on: str, settings: Settings, idle_processors: Iterable[str] = ()) -> None:
+        processors = dict.fromkeys(idle_processors, IDLE) | processor_configs(bundle.plan, Topology(bundle.plan.fabric))
+        self.network = network = Network(bundle.plan, settings, processors)
+        # Without falling back, which would hide a switch that does not work.
+        self._options = Options(round(settings.timeout * 1e9), min_retransmit_ns(on), fallback_ns=NEVER)
+        self._bundle = bundle
+        self._sinks: list[socket.socket] = []
+        gso_batches = (
+            on != "bmv2" and not network.has_wires
+        )  # BMv2 cannot cut them up, and faults strike single frames.
+        for host in bundle.plan.fabric.hosts:
+            home = network.topology.home(host)
+            gateway = bundle.plan.addresses[home]
+            neighbour = f"neighbour add {gateway} lladdr {network.mac(home)} dev eth1 nud permanent"
+            network.configure(host, "ip", [neighbour, f"route add default via {gateway} dev eth1 onlink"])
+            network.disable_offloads(host, keep_gso_batches=gso_batches)
+            self._sinks.append(_roce_sink(network.pid(host)))
+        self._switch_pids = bmv2.start_switches(network, bundle) if on == "bmv2" else []
+        remotes = [
+            Remote.fork(
+                f"switch {name}", network.pid(name), partial(_Embedded, network, bundle, name, program, gso_batches)
+            )
+            for name, program in build_programs(bundle, on).items()
+        ]
+        network.start_services(remotes)
+        self._switch_pids += [remote.pid for remote in remotes]
+        for switch, config in processors.items():
+            make = partial(_ProcessorNode, config, _ring_slots(bundle), self._options.min_retransmit_ns, gso_batches)
+            network.start_services([Remote.fork(f"the processor of {switch}", network.pid(processor_of(switch)), make)])
+            self._switch_pids.append(network.services[-1].pid)
+
+    def open_comm(self, group: str, rank: int) -> Comm:
+        """Call this in the rank's own process."""
+        plan = self.network.plan
+        return Comm(group_config(plan, plan.group(group), self.network.topology), rank, self._options)
+
+    def record(self, directory: Path) -> CounterPoller:
+        """Ranks that start from now on keep their records there. The counter poller must not sample during `gather`."""
+        os.environ["EPIC_RECORDS"] = str(directory)
+        switches = {each.name: self.switch(each.name) for each in self.network.plan.fabric.switches}
+        return CounterPoller.of_bundle(self._bundle, switches, directory)
+
+    def switch(self, name: str) -> Remote:
+        return next(remote for remote in self.network.services if remote.name == f"switch {name}")
+
+    def processor(self, switch: str) -> Remote:
+        return next(remote for remote in self.network.services if remote.name == f"the processor of {switch}")
+
+    def gather(self, remotes: list[Remote], seconds: float | None = None) -> list[Any]:
+        return gather(remotes, seconds, self.network.services)
+
+    def switch_cpu_seconds(self) -> float:
+        return sum(map(cpu_seconds, self._switch_pids))

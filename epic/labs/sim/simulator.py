@@ -1,0 +1,227 @@
+"""The deterministic simulator: the real host core and the emitted P4, on a virtual clock."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from epic.emit.bundle import Bundle
+from epic.ir import timing
+from epic.ir.host import U32, U64, Call, Counters, Options, group_config
+from epic.ir.processor import IDLE, processor_configs
+from epic.ir.topology import Topology
+from epic.labs.library import library
+from epic.labs.settings import Faults, Marking, Settings
+from epic.labs.switches import start_switches
+from epic.labs.wiring import is_internal, processor_of, with_processors
+from epic.runtime.arrays import Array, address_of
+from epic.runtime.binding import as_dict, struct_of, to_c
+from epic.support.errors import CollectiveError, ToolError
+
+T = TypeVar("T")
+_EVENTS_PER_TURN = 50_000  # Between turns, Python sees Ctrl-C.
+_FINISHED, _RUNNING, _OUT_OF_MEMORY = range(3)
+_c_call = lru_cache(maxsize=1024)(to_c)
+
+
+@dataclass(frozen=True)
+class _SimSettings:
+    faults: Faults
+    buffer_bytes: U64
+    switch_latency_ps: U64
+    marking: Marking
+    pause_bytes: U64
+
+
+@dataclass(frozen=True)
+class QueueCounters:
+    """Of all switches together."""
+
+    overflows: U64
+    marks: U64
+    pauses: U64
+    longest_bytes: U64
+
+
+@dataclass(frozen=True)
+class _SimLink:
+    node: U32
+    port: U32
+    peer: U32
+    peer_port: U32
+    mtu: U32
+    internal: U32
+    rate: float
+    delay: float
+    loss: float
+
+
+@dataclass(frozen=True)
+class _SimOperation:
+    call: Call
+    input: U64
+    output: U64
+    pause_ps: U64
+    started_ps: U64 = 0
+    finished_ps: U64 = 0
+    status: U32 = 0
+    next: U64 = 0
+    after: U64 = 0
+    is_done: U32 = 0
+
+
+class Operation:
+    """One call of one rank. Its properties hold once the simulator has run."""
+
+    def __init__(self, struct: Any, rank: int, kept_alive: tuple[object, ...]) -> None:
+        self._struct, self._rank, self._kept_alive = struct, rank, kept_alive
+        self.error = ""
+
+    @property
+    def started(self) -> float:
+        return float(self._struct.started_ps) / 1e12
+
+    @property
+    def finished(self) -> float:
+        return float(self._struct.finished_ps) / 1e12
+
+    @property
+    def is_done(self) -> bool:
+        return bool(self._struct.is_done)
+
+    def _collect(self) -> None:
+        if self._struct.status:
+            self.error = library().sim_rank_error(self._rank).decode()
+
+
+def _allocated(result: T) -> T:
+    if not result:
+        raise ToolError("the simulator ran out of memory")
+    return result
+
+
+class Simulator:
+    def __init__(self, bundle: Bundle, settings: Settings | None = None, idle_processors: Iterable[str] = ()) -> None:
+        self._plan, self._settings, self._lab = bundle.plan, settings or Settings(), library()
+        self._topology = Topology(bundle.plan.fabric)
+        processors = dict.fromkeys(idle_processors, IDLE) | processor_configs(bundle.plan, self._topology)
+        wiring = Topology(with_processors(self._topology, processors))
+        self._nodes = {name: index for index, name in enumerate(wiring.ports)}
+        self._processors = {switch: to_c(config) for switch, config in processors.items()}
+        self._groups: dict[str, Any] = {}
+        self._links = [
+            to_c(_SimLink(*ends, wire.mtu, is_internal(name, peer), wire.rate, wire.delay, wire.loss))
+            for name, ports in wiring.ports.items()
+            for number, peer, peer_port, wire in ports
+            for ends in [(self._nodes[name], number, self._nodes[peer], peer_port)]
+        ]
+        self.switches = start_switches(bundle)
+        self._start()
+
+    def restart(self, settings: Settings) -> None:
+        """Goes back to time zero, with new ranks and blank registers. Much quicker than a new simulator."""
+        self._destroy()
+        self._settings = settings
+        for name in self.switches:
+            self.wipe(name)
+        self._start()
+
+    def wipe(self, switch: str) -> None:
+        """Blanks a switch's registers, as a reboot would. It keeps its entries."""
+        self._lab.sim_clear_switch(self.switches[switch].handle)
+
+    def set_loss(self, node: str, peer: str, loss: float) -> None:
+        """From now on, of the frames from one node to its neighbour. 1 cuts that direction."""
+        self._lab.sim_set_loss(self._handle, self._nodes[node], self._topology.port(node, peer).number, loss)
+
+    def native_node(self, name: str) -> tuple[int, int]:
+        """The simulator's address and a node's index, for C code that stands in for a host."""
+        return self._handle, self._nodes[name]
+
+    def _start(self) -> None:
+        self._ranks: dict[tuple[str, int], int] = {}
+        self._operations: list[Operation] = []
+        settings, latency = self._settings, round(timing.SWITCH_LATENCY * 1e12)
+        chosen = _SimSettings(settings.faults, settings.buffer, latency, settings.marking, settings.pfc)
+        pcap = self._settings.pcap and os.fsencode(self._settings.pcap)
+        self._handle = self._lab.sim_create(ctypes.byref(to_c(chosen)), len(self._nodes), pcap)
+        if not self._handle:
+            raise ToolError(f"cannot start the simulator: {os.strerror(ctypes.get_errno())}")
+        self._destroy = weakref.finalize(self, self._lab.sim_destroy, self._handle)
+        for name, switch in self.switches.items():
+            self._lab.sim_set_switch(self._handle, self._nodes[name], switch.handle)
+        for name, config in self._processors.items():
+            nodes = self._nodes[processor_of(name)], self._nodes[name]
+            _allocated(self._lab.sim_add_processor(self._handle, *nodes, ctypes.byref(config)))
+        for link in self._links:
+            _allocated(self._lab.sim_connect(self._handle, ctypes.byref(link)))
+
+    def call(
+        self,
+        group: str,
+        rank: int,
+        call: Call,
+        input: Array,
+        output: Array,
+        pause: float = 0.0,
+        after: Operation | None = None,
+    ) -> Operation:
+        """Queues a call, which the rank makes `pause` seconds after its previous one.
+
+        It also waits for `after`, a call of the same host in any group, and is not made if that fails.
+        """
+        handle = self._rank(group, rank)
+        struct = struct_of(_SimOperation)(_c_call(call), address_of(input), address_of(output), round(pause * 1e12))
+        struct.after = ctypes.addressof(after._struct) if after else 0
+        self._operations.append(Operation(struct, handle, (input, output, after and after._struct)))
+        self._lab.sim_enqueue(self._handle, handle, ctypes.byref(struct))
+        return self._operations[-1]
+
+    def run(self) -> None:
+        """Runs until every queued call has returned."""
+        while (state := self._lab.sim_run(self._handle, _EVENTS_PER_TURN)) == _RUNNING:
+            if self._lab.sim_is_idle(self._handle):
+                waiting = sum(not operation.is_done for operation in self._operations)
+                raise CollectiveError(f"the simulation came to a standstill with {waiting} of its calls unfinished")
+        _allocated(state != _OUT_OF_MEMORY)
+        if state != _FINISHED:
+            raise ToolError(f"cannot write the capture: {os.strerror(ctypes.get_errno())}")
+        while self._operations:
+            self._operations.pop()._collect()
+
+    def run_events(self, count: int) -> None:
+        """Runs a little, so that something can be done to the fabric in mid-call."""
+        self._lab.sim_run(self._handle, count)
+
+    def counters(self, group: str, rank: int) -> Counters:
+        return Counters(
+            **as_dict(struct_of(Counters).from_address(self._lab.sim_rank_counters(self._rank(group, rank))))
+        )
+
+    @property
+    def overflows(self) -> int:
+        """Frames that full switch buffers have dropped."""
+        return self.queues.overflows
+
+    @property
+    def queues(self) -> QueueCounters:
+        return QueueCounters(**as_dict(struct_of(QueueCounters).from_address(self._lab.sim_queues(self._handle))))
+
+    def _rank(self, name: str, rank: int) -> int:
+        """A rank's process starts when it is first used."""
+        if (name, rank) not in self._ranks:
+            group = self._plan.group(name)
+            if name not in self._groups:
+                self._groups[name] = to_c(group_config(self._plan, group, self._topology))
+            timeout, fallback = round(self._settings.timeout * 1e9), round(self._settings.fallback * 1e9)
+            floor = round(self._settings.min_retransmit * 1e9)
+            options = to_c(Options(timeout, floor, fresh_switches=1, fallback_ns=fallback))
+            node, config = self._nodes[group.hosts[rank]], ctypes.byref(self._groups[name])
+            handle = self._lab.sim_add_rank(self._handle, node, config, rank, ctypes.byref(options))
+            self._ranks[name, rank] = _allocated(handle)
+        return self._ranks[name, rank]

@@ -1,0 +1,1 @@
+"""The data of a run, and the verdict on its results."""

@@ -1,0 +1,148 @@
+"""The data of a run: from an .npz file or a seed, and back to a file."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+
+from epic.ir.host import Call, call_for
+from epic.ir.plan import Choice, CollectivePlan, Plan
+from epic.ir.program import Collective
+from epic.ir.types import DType, Kind, Operator
+from epic.ir.units import format_size
+from epic.labs.workload.floats import from_real
+from epic.runtime.arrays import Array, numpy_type
+from epic.support.errors import InputError, suggest
+
+_SCALE_AS_LONG = 256  # As in libepic/core/call.h.
+
+
+@dataclass(frozen=True)
+class Job:
+    """One collective with every rank's input, a row each."""
+
+    collective: CollectivePlan
+    inputs: Array
+    stands_for_long: bool = False
+    """The model checker's calls are all short. This has one scaled by blocks all the same."""
+
+    @property
+    def spec(self) -> Collective:
+        return self.collective.spec
+
+    @property
+    def choice(self) -> Choice:
+        return self.collective.choice(self.inputs.shape[1])
+
+    @property
+    def call(self) -> Call:
+        call = call_for(self.collective, self.inputs.shape[1])
+        return replace(call, lane_bits=call.lane_bits | _SCALE_AS_LONG) if self.stands_for_long else call
+
+    @property
+    def scales_each_element(self) -> bool:
+        return self.spec.scales_each_element(self.inputs.shape[1], self.choice.lane_bits) and not self.stands_for_long
+
+    @property
+    def output_shape(self) -> tuple[int, int]:
+        ranks, length = self.inputs.shape
+        return ranks, self.spec.kind.output_length(length, ranks)
+
+
+def make_jobs(plan: Plan, given: Mapping[str, Array], seed: int) -> list[Job]:
+    names = [each.spec.name for each in plan.collectives]
+    for name in given.keys() - set(names):
+        raise InputError(f"the input has an array '{name}', but there is no such collective: {suggest(name, names)}")
+    ranks = {group.name: len(group.hosts) for group in plan.groups}
+    shapes = {}
+    for spec in (each.spec for each in plan.collectives):
+        length = spec.nominal_length(ranks[spec.group])
+        shapes[spec] = (
+            _checked(spec, ranks[spec.group], given[spec.name]).shape
+            if spec.name in given
+            else (ranks[spec.group], length)
+        )
+    require_memory(sum(n * (m + spec.kind.output_length(m, n)) * spec.dtype.size for spec, (n, m) in shapes.items()))
+    jobs = []
+    for collective in plan.collectives:
+        spec = collective.spec
+        if spec.name in given:
+            jobs.append(Job(collective, np.ascontiguousarray(given[spec.name], numpy_type(spec.dtype))))
+        else:
+            jobs.append(Job(collective, random_inputs(spec, shapes[spec], seed)))
+    return jobs
+
+
+def require_memory(data_bytes: int) -> None:
+    """Checking results and passing them between processes takes a few copies."""
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if 3 * data_bytes > installed:
+        sizes = f"{format_size(data_bytes)}, too much for the {format_size(installed)} of this machine"
+        raise InputError(f"the ranks' inputs and outputs take {sizes}: use shorter arrays or fewer ranks")
+
+
+def _checked(spec: Collective, ranks: int, array: Array) -> Array:
+    wanted = numpy_type(spec.dtype)
+    if array.dtype.newbyteorder("=") != wanted:
+        note = " (bfloat16 is stored as its bit patterns)" if spec.dtype is DType.BFLOAT16 else ""
+        raise InputError(f"the input '{spec.name}' holds {array.dtype}, but the collective needs {wanted}{note}")
+    if array.ndim != 2 or array.shape[0] != ranks or spec.length not in (None, array.shape[1]):
+        shape = f"({ranks}, {'any' if spec.length is None else spec.length})"
+        raise InputError(f"the input '{spec.name}' has shape {array.shape}, but needs {shape}: one row for each rank")
+    if spec.kind is Kind.REDUCE_SCATTER and array.shape[1] % ranks:
+        raise InputError(f"the rows of '{spec.name}' have {array.shape[1]} elements, not a multiple of {ranks} ranks")
+    return array
+
+
+def random_inputs(spec: Collective, shape: tuple[int, ...], seed: int) -> Array:
+    generator = np.random.default_rng([seed, zlib.crc32(spec.name.encode())])
+    if spec.dtype.is_float:
+        values = generator.standard_normal(shape, np.float64 if spec.dtype is DType.FLOAT64 else np.float32)
+        # Near 1, so that a product over many ranks neither overflows nor vanishes.
+        return from_real(1 + values / 16 if spec.operator is Operator.PROD else values, spec.dtype)
+    limits = np.iinfo(numpy_type(spec.dtype))
+    integers: Array = generator.integers(limits.min, limits.max, shape, numpy_type(spec.dtype), endpoint=True)
+    return integers
+
+
+def read_arrays(path: Path) -> dict[str, Array]:
+    try:
+        with path.open("rb") as file:
+            if not zipfile.is_zipfile(file):
+                raise InputError(f"{path} is not an .npz file: write it with numpy.savez(path, NAME=array)")
+            with zipfile.ZipFile(file) as archive:
+                require_memory(sum(member.file_size for member in archive.infolist()))
+                return _read_members(archive, path)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+    except (ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+
+
+def _read_members(archive: zipfile.ZipFile, path: Path) -> dict[str, Array]:
+    arrays = {}
+    for member in archive.infolist():
+        name = member.filename.removesuffix(".npy")
+        if name in arrays:
+            raise InputError(f"{path} has two arrays named {name!a}")
+        try:
+            with archive.open(member) as file:
+                arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
+        except (ValueError, TokenError) as error:  # NumPy tokenizes a header that it cannot parse.
+            raise InputError(f"{member.filename!a} in {path} is not an array of numbers: {error}") from None
+    return arrays
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """Not numpy.savez, which takes the names 'file' and 'allow_pickle' for its own and stamps the time."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)

@@ -1,0 +1,134 @@
+"""Judges a collective's outputs with NumPy alone."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from epic.ir.capabilities import short_sum_bound
+from epic.ir.plan import Plan
+from epic.ir.types import DType, Kind, Operator
+from epic.labs.workload.floats import from_real, to_real
+from epic.labs.workload.jobs import Job
+from epic.runtime.arrays import Array
+
+_UFUNCS: dict[Operator, Any] = {
+    Operator.SUM: np.add,
+    Operator.AVG: np.add,
+    Operator.MIN: np.minimum,
+    Operator.MAX: np.maximum,
+    Operator.PROD: np.multiply,
+    Operator.AND: np.bitwise_and,
+    Operator.OR: np.bitwise_or,
+    Operator.XOR: np.bitwise_xor,
+}
+_ELEMENTS_AT_ONCE = 1 << 22
+
+
+def count_wrong(plan: Plan, job: Job, outputs: Array) -> int:
+    """The output elements, over all ranks, that are wrong or that differ between ranks that must agree."""
+    spec, inputs = job.spec, job.inputs
+    if not inputs.size:
+        return 0
+    if not spec.kind.reduces:
+        return _differing(outputs, inputs[spec.root] if spec.kind is Kind.BROADCAST else inputs.reshape(-1))
+    if spec.kind is Kind.REDUCE_SCATTER:
+        parts = np.split(inputs, len(inputs), axis=1)
+        return sum(_wrong_in_row(plan, job, part, row) for part, row in zip(parts, outputs, strict=True))
+    if spec.kind is Kind.REDUCE:
+        return _wrong_in_row(plan, job, inputs, outputs[spec.root])
+    unequal = [row for row in outputs if _differing(row, outputs[0])]
+    alike = len(outputs) - len(unequal)
+    return alike * _wrong_in_row(plan, job, inputs, outputs[0]) + sum(_differing(row, outputs[0]) for row in unequal)
+
+
+def count_wrong_on_rank(plan: Plan, job: Job, rank: int, output: Array) -> int:
+    """The same for one rank's output, when the others are not known."""
+    spec, inputs = job.spec, job.inputs
+    if not inputs.size or (spec.kind is Kind.REDUCE and rank != spec.root):
+        return 0
+    if not spec.kind.reduces:
+        return count_wrong(plan, job, output)
+    part = np.split(inputs, len(inputs), axis=1)[rank] if spec.kind is Kind.REDUCE_SCATTER else inputs
+    return _wrong_in_row(plan, job, part, output)
+
+
+def _differing(found: Array, expected: Array) -> int:
+    bits = f"u{found.itemsize}"
+    return int(np.count_nonzero(found.view(bits) != expected.view(bits)))
+
+
+def _wrong_in_row(plan: Plan, job: Job, inputs: Array, found: Array) -> int:
+    spec = job.spec
+    if not spec.dtype.is_float:
+        total = _UFUNCS[spec.operator].reduce(inputs, axis=0, dtype=inputs.dtype)
+        if spec.operator is Operator.AVG:
+            wide = np.int64 if inputs.dtype.kind == "i" else np.uint64
+            total = (total.astype(wide) // wide(len(inputs))).astype(inputs.dtype)
+        return _differing(found, total)
+    block = _block_length(plan, job)
+    stride = max(1, _ELEMENTS_AT_ONCE // len(inputs) // block) * block
+    chunks = (slice(start, start + stride) for start in range(0, len(found), stride))
+    return sum(_wrong_floats(job, block, inputs[:, chunk], found[chunk]) for chunk in chunks)
+
+
+def _block_length(plan: Plan, job: Job) -> int:
+    """How many elements share an exponent."""
+    trees = plan.group(job.spec.group).trees if job.choice.lane_bits and not job.scales_each_element else ()
+    return math.lcm(*(tree.payload * 8 // job.choice.lane_bits for tree in trees))
+
+
+def _wrong_floats(job: Job, block: int, inputs: Array, found: Array) -> int:
+    spec = job.spec
+    values, result = to_real(inputs, spec.dtype), to_real(found, spec.dtype)
+    with np.errstate(all="ignore"):
+        exact, slack = _UFUNCS[spec.operator].reduce(values, axis=0), _slack(job, block, values)
+        divisor = len(values) if spec.operator is Operator.AVG else 1
+        # Rounding keeps order, so rounding both ends of the allowed range grants the last half ulp, and overflow.
+        low, high = (to_real(from_real((exact + each) / divisor, spec.dtype), spec.dtype) for each in (-slack, slack))
+        right = np.where(np.isnan(exact), np.isnan(result), (low <= result) & (result <= high))
+        return int(np.count_nonzero(~right & ~(_may_overflow(job, values) & ~np.isfinite(result))))
+
+
+def _accumulator(job: Job) -> np.finfo[Any] | None:
+    """The format in which partial results are rounded, if any are."""
+    in_fixed_point_alone = job.choice.lane_bits and not job.choice.algorithm.is_hybrid
+    if not job.spec.rounds_floats or in_fixed_point_alone:
+        return None
+    return np.finfo(np.float64 if job.spec.dtype is DType.FLOAT64 else np.float32)
+
+
+def _magnitudes(values: Array) -> Array:
+    return np.where(np.isfinite(values), np.abs(values), 0)
+
+
+def _slack(job: Job, block: int, values: Array) -> Array:
+    """How far each element may be from the exact result, before the final rounding."""
+    magnitudes, accumulator, length = _magnitudes(values), _accumulator(job), values.shape[1]
+    in_block = np.maximum.reduceat(magnitudes.max(axis=0), np.arange(0, length, block))
+    bound = short_sum_bound(job.spec.dtype, len(values)) if job.scales_each_element else job.choice.error_bound
+    slack: Array = bound * np.repeat(in_block, block)[:length]
+    if accumulator is None:
+        return slack
+    roundings = len(values) * accumulator.eps / 2
+    if job.spec.operator is not Operator.PROD:
+        slack += roundings * magnitudes.sum(axis=0)
+        return slack
+    # A partial product may underflow, and what it loses is then multiplied by the remaining factors.
+    underflow = len(values) * np.maximum(magnitudes, 1).prod(axis=0) * accumulator.smallest_subnormal
+    slack += roundings * magnitudes.prod(axis=0) + underflow
+    return slack
+
+
+def _may_overflow(job: Job, values: Array) -> Array:
+    """Where some order of floating-point operations passes through infinity, whatever the exact result."""
+    accumulator = _accumulator(job)
+    if accumulator is None:
+        return np.zeros(values.shape[1], bool)
+    magnitudes = _magnitudes(values)
+    worst: Array = (
+        np.maximum(magnitudes, 1).prod(axis=0) if job.spec.operator is Operator.PROD else magnitudes.sum(axis=0)
+    )
+    return np.asarray(worst > accumulator.max)

@@ -1,0 +1,59 @@
+"""Orders each group's hosts in a ring, for the algorithms that need no switch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from zlib import crc32
+
+from epic.ir import ecmp, timing, wire
+from epic.ir.plan import Plan, Ring
+from epic.ir.topology import Topology
+from epic.lower.context import Context
+from epic.lower.paths import LinkLoad
+from epic.support.errors import SourceError
+
+
+def order_rings(plan: Plan, context: Context) -> Plan:
+    topology = context.topology
+    for group in plan.groups:
+        reachable = topology.distances(topology.home(group.hosts[0]))
+        for host in (host for host in group.hosts if topology.home(host) not in reachable):
+            span = context.program.group_spans[group.name]
+            raise SourceError(span, f"no path joins '{group.hosts[0]}' and '{host}'", "link their switches")
+    groups = (replace(group, everyone=order_ring(plan, topology, group.hosts)) for group in plan.groups)
+    return replace(plan, groups=tuple(groups))
+
+
+def order_ring(plan: Plan, topology: Topology, hosts: Sequence[str]) -> Ring:
+    order, load = _by_proximity(topology, hosts), LinkLoad(topology)
+    paths, ports = [], []
+    for host, following in zip(order, [*order[1:], order[0]], strict=True):
+        ends = plan.address(host), plan.address(following)
+        wanted = load.lightest_path(host, following, partial(_turn, topology, host, following))[1]
+        ports.append(ecmp.pin(topology, wanted, *ends))
+        # The hash cannot reach every path, and the plan holds the one that is taken.
+        paths.append(ecmp.trace(topology, host, following, ecmp.flow_hash(*ends, ports[-1])))
+        load.add(paths[-1])
+    ring = Ring(tuple(paths), wire.payload_for_mtu(topology.smallest_mtu(hosts)), source_ports=tuple(ports))
+    pace = timing.RingTiming(ring, topology)
+    # A ring keeps half of its window in flight.
+    return replace(ring, window=timing.window_for(2 * pace.round_trip, pace.step))
+
+
+def _turn(topology: Topology, source: str, destination: str, switch: str) -> int:
+    """Keeps apart rings that are planned apart, as a manager's are: each host of a rack is reached by its own spine."""
+    if switch != topology.home(source):
+        return crc32(f"{switch} {destination}".encode())
+    return crc32(topology.home(destination).encode()) + topology.uplink(destination).peer_port
+
+
+def _by_proximity(topology: Topology, hosts: Sequence[str]) -> list[str]:
+    """Rack by rack, each time on to the nearest that is left, so that a ring enters each rack and pod once."""
+    racks, order, rack = topology.racks(hosts), [], topology.home(hosts[0])
+    while True:
+        order += racks.pop(rack)
+        if not racks:
+            return order
+        rack = min(racks, key=topology.distances(rack).__getitem__)

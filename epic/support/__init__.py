@@ -1,0 +1,1 @@
+"""What every part needs: errors, text, files, stored formats and building C."""

@@ -1,0 +1,74 @@
+"""Finding the package's data, reading users' text, and writing without leaving halves behind."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from epic.support.errors import InputError
+
+PACKAGE = Path(__file__).parent.parent
+MAX_TEXT_BYTES = 16 << 20
+
+
+def data_directory(name: str) -> Path:
+    """`grammar`, `templates` or `libepic`: inside the package in a wheel, beside it in a checkout."""
+    return PACKAGE / name if (PACKAGE / name).is_dir() else PACKAGE.parent / name
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    """The text of a file as editors save it: with or without a byte-order mark, with any line ending."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > limit:
+        raise InputError(f"{path} is larger than the limit of {limit >> 20} MiB")
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        # Names are ASCII in every format, so a legacy code page can only differ in comments.
+        text = data.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file: it holds NUL bytes (save it as UTF-8)")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _scratch_beside(path: Path) -> tuple[Path, Path]:
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise InputError(f"cannot write {path}: it is not a regular file")
+    scratch = target.with_name(f".{target.name}.{os.urandom(4).hex()}")
+    try:
+        scratch.touch(exist_ok=False)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    return scratch, target
+
+
+def require_writable(path: Path) -> None:
+    """Fails now rather than after the work whose result is to go there."""
+    _scratch_beside(path)[0].unlink()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch file that takes the place of `path` only if the block succeeds."""
+    scratch, target = _scratch_beside(path)
+    try:
+        yield scratch
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def allow_all_open_files() -> None:
+    """For a server, which holds one for each rank of each group. Programs that it has started keep their limit."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -1,0 +1,110 @@
+"""Builds C with the system compiler, once: results are cached by the hash of everything that went in."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+from epic.support.errors import ToolError
+from epic.support.files import data_directory
+
+LIBEPIC = data_directory("libepic")
+INCLUDE, CORE, PROCESSOR = LIBEPIC / "include", LIBEPIC / "core", LIBEPIC / "processor"
+RUNTIME = [INCLUDE, CORE, LIBEPIC / "io", LIBEPIC / "transports", LIBEPIC / "comm"]
+"""What libepic.so is made of."""
+VERBS, MPI = LIBEPIC / "transports" / "verbs", LIBEPIC / "mpi"
+_BUILD_SECONDS = 600
+
+
+def compiler() -> list[str]:
+    """The compiler and its flags. EPICC_CFLAGS adds to them, to build with sanitizers for instance."""
+    command = shlex.split(os.environ.get("CC") or "cc")
+    if not shutil.which(command[0]):
+        raise ToolError(f"the C compiler '{command[0]}' is missing: install one (apt install gcc), or set CC")
+    tuning = ["-march=native"] if platform.machine() == "x86_64" else []
+    extra = shlex.split(os.environ.get("EPICC_CFLAGS", ""))
+    # Not -O3, at which GCC 12's loop distribution moves a struct's copy past a store to one of its fields.
+    return [*command, "-std=gnu11", "-O2", "-ftree-vectorize", *tuning, "-Wall", "-Wextra", "-fPIC", "-pthread", *extra]
+
+
+@cache
+def _processor() -> str:
+    """A home directory may be shared by machines that cannot run each other's code."""
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    return next((line for line in lines if line.startswith("flags")), platform.machine())
+
+
+def cache_root() -> Path:
+    chosen = os.environ.get("EPICC_CACHE")
+    root = Path(chosen) if chosen else Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "epicc"
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ToolError(f"cannot create the cache {root}: {error.strerror}; set EPICC_CACHE") from None
+    return root.absolute()
+
+
+def cached(kind: str, inputs: Iterable[str | Path], build: Callable[[Path], None]) -> Path:
+    """The directory that `build` filled for these texts and files. Concurrent callers build it once."""
+    digest = hashlib.sha256()
+    for each in inputs:
+        digest.update(hashlib.sha256(each.read_bytes() if isinstance(each, Path) else each.encode()).digest())
+    directory = cache_root() / f"{kind}-{digest.hexdigest()[:24]}"
+    if directory.is_dir():
+        return directory
+    try:
+        with (directory.parent / f".{kind}.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not directory.is_dir():
+                with tempfile.TemporaryDirectory(dir=directory.parent, prefix=".build-") as scratch:
+                    (Path(scratch) / "out").mkdir()
+                    build(Path(scratch) / "out")
+                    (Path(scratch) / "out").rename(directory)
+    except OSError as error:
+        raise ToolError(f"cannot build in the cache {directory.parent}: {error.strerror}; set EPICC_CACHE") from None
+    return directory
+
+
+def toolchain_inputs(directories: Sequence[Path]) -> list[str | Path]:
+    """What a build from these directories depends on."""
+    return [*compiler(), _processor(), *(path for each in directories for path in sorted(each.glob("*.[ch]")))]
+
+
+def c_sources(directories: Sequence[Path]) -> list[Path]:
+    return [path for each in directories for path in sorted(each.glob("*.c"))]
+
+
+def link_library(output: Path, sources: Sequence[Path], includes: Sequence[Path], flags: Sequence[str] = ()) -> None:
+    # Binding symbols inside the library lets several switch programs share one process.
+    command = [*compiler(), *flags, "-shared", "-fno-semantic-interposition", "-Wl,-Bsymbolic"]
+    run_tool([*command, *(f"-I{each}" for each in includes), "-o", str(output), *map(str, sources), "-lm"])
+
+
+def run_tool(command: Sequence[str], seconds: float = _BUILD_SECONDS) -> str:
+    """Runs a tool to its end, and returns what it printed."""
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=seconds
+        )
+    except subprocess.TimeoutExpired:
+        raise ToolError(f"{command[0]} did not finish within {seconds:g} s") from None
+    if done.returncode:
+        raise ToolError(f"{command[0]} failed:\n{(done.stdout + done.stderr).strip()[-4000:]}")
+    return done.stdout + done.stderr
+
+
+def require_tools(hints: dict[str, str]) -> None:
+    """Names every missing program at once, each with how to get it."""
+    missing = [f"{tool} is not on PATH: {hint}" for tool, hint in hints.items() if not shutil.which(tool)]
+    if missing:
+        raise ToolError("\n".join(missing))

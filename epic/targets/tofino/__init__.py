@@ -1,0 +1,1 @@
+"""Intel's Tofino 1 and 2."""

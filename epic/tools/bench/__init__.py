@@ -1,0 +1,1 @@
+"""Timing our allreduce beside Gloo's and Open MPI's."""

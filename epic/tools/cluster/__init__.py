@@ -1,0 +1,1 @@
+"""What the tools for a shared cluster have in common."""

@@ -1,0 +1,52 @@
+"""Laying segments end to end, which leaves at most two fragments a rack: one at each of its ends."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+
+from epic.tools.defrag.problem import Problem, Spread
+
+
+def end_to_end(problem: Problem) -> list[Spread]:
+    """Any order of racks and segments would do. Those tried here leave many workers where they are."""
+    taken: Counter[str] = Counter()
+    for spread in problem.spreads:
+        taken.update(spread)
+    orders = [rack for rack in problem.room if taken[rack]], _by_sharing(problem)
+    rooms = ({rack: hosts[rack] for rack in racks} for racks in orders for hosts in (taken, problem.room))
+    return min((_lay(problem, room) for room in rooms), key=problem.cost)
+
+
+def _by_sharing(problem: Problem) -> list[str]:
+    """Racks that share a segment come close together."""
+    neighbours: dict[str, list[Spread]] = {}
+    for spread in problem.spreads:
+        for rack in spread:
+            neighbours.setdefault(rack, []).append(spread)
+    order: dict[str, None] = {}
+    waiting = sorted(neighbours, key=lambda rack: -len(neighbours[rack]))
+    while waiting:
+        if (rack := waiting.pop()) not in order:
+            order[rack] = None
+            waiting += (other for spread in neighbours[rack] for other in spread if other not in order)
+    return list(order)
+
+
+def _lay(problem: Problem, room: Mapping[str, int]) -> list[Spread]:
+    """Fills the racks in order, each with the segments that have most of their hosts there or behind it."""
+    laid: list[Spread] = [{} for _ in problem.spreads]
+    sizes = [sum(spread.values()) for spread in problem.spreads]
+    waiting, behind = dict.fromkeys(range(len(laid))), [0] * len(laid)
+    current = left = 0
+    for rack, free in room.items():
+        here = [spread.get(rack, 0) for spread in problem.spreads]
+        behind = [before + now for before, now in zip(behind, here, strict=True)]
+        while free and (left or waiting):
+            if not left:
+                current = max(waiting, key=lambda each: (min(here[each], free), behind[each] / sizes[each]))
+                left = sizes[current]
+                del waiting[current]
+            laid[current][rack] = hosts = min(free, left)
+            free, left = free - hosts, left - hosts
+    return laid

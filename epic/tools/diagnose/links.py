@@ -1,0 +1,154 @@
+"""What the switches' counters say of each link: packets that one end has sent and the other has not received."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+
+import numpy as np
+
+from epic.control.telemetry.samples import UNCOUNTED, CounterSamples, Hop, Sample
+from epic.support.errors import InputError
+from epic.support.phrases import name_ranks
+from epic.tools.diagnose.findings import Finding, Verdict
+
+_FEWEST_LOST, _LEAST_LOSS, _LOSS_OVER_OTHERS = 10, 0.01, 5
+_FEWEST_SAMPLES = 3
+_SHORTEST_QUEUE, _SMALLEST_BYTES_IN_FLIGHT = 4, 1024
+_FAIR_SHARE, _LAGGING_SHARE, _STANDS_OUT = 0.2, 0.6, 2
+_SLOTS_SHOWN = 3
+
+
+class Links:
+    def __init__(self, counter_samples: CounterSamples, ranks: Mapping[int, int]) -> None:
+        """`ranks` is by address."""
+        self._hosts, self._hops, self._samples = counter_samples.hosts, counter_samples.hops, counter_samples.samples
+        self.ranks = {host: ranks[address] for host, address in counter_samples.hosts.items() if address in ranks}
+        shape, still = (len(self._samples), len(self._hops)), [0] * len(self._hops)
+        self._sent, self._received, moved = (
+            np.array([getattr(each, name) or still for each in self._samples], float).reshape(shape)
+            for name in ("sent", "received", "moved")
+        )
+        self._is_counted = (self._sent[-1:] != UNCOUNTED).any(0) & (self._received[-1:] != UNCOUNTED).any(0)
+        # What was sent to a worker that has left, or to a spare that died, is no loss of the job's.
+        outsiders = self._hosts.keys() - self.ranks.keys()
+        self._is_counted &= np.array([outsiders.isdisjoint((hop.source, hop.target)) for hop in self._hops], bool)
+        gap = np.maximum(self._sent, 0) - np.maximum(self._received, 0)
+        # What never arrives is lost. The rest of the gap was on its way.
+        self._lost = np.maximum(0, np.minimum.accumulate((gap + moved)[::-1])[::-1])
+        self._queued = gap - self._lost
+
+    def during(self, communicator: str, first: int, last: int) -> Links:
+        """The samples that were taken in these calls."""
+        kept = [n for n, each in enumerate(self._samples) if first <= each.calls.get(communicator, -1) <= last]
+        part = copy(self)
+        part._samples = [self._samples[n] for n in kept]
+        part._sent, part._received = self._sent[kept], self._received[kept]
+        part._lost, part._queued = self._lost[kept], self._queued[kept]
+        return part
+
+    def uplink(self, rank: int) -> Hop | None:
+        return next((hop for hop in self._hops if self.ranks.get(hop.source) == rank), None)
+
+    def counts_for(self, rank: int) -> bool:
+        """Whether a queue on the way from this rank would have been seen."""
+        hop = self.uplink(rank)
+        return len(self._samples) >= _FEWEST_SAMPLES and hop is not None and self._is_counted[self._hops.index(hop)]
+
+    def blame(self, verdict: Verdict, hop: Hop, evidence: str) -> Finding:
+        ranks = tuple(self.ranks[node] for node in (hop.source, hop.target) if node in self.ranks)
+        return Finding(verdict, ranks, (evidence,), ((hop.source, hop.target),))
+
+    def dead(self) -> Iterator[tuple[Hop, str]]:
+        """Those on which packets have kept leaving since the last one arrived."""
+        for index, hop in self._counted():
+            sent = self._sent[self._received[:, index] == self._received[-1, index], index]
+            if np.count_nonzero(np.diff(sent)) >= 2:
+                yield hop, f"none of the last {sent[-1] - sent[0]:.0f} packets from {self._ends(hop)} arrived"
+
+    def lossy(self) -> Iterator[tuple[Hop, str]]:
+        """Those that keep losing more than the fabric says they do, and far more than the others."""
+        if len(self._samples) <= _FEWEST_SAMPLES:
+            return
+        # Packets that are still on their way in the latest samples would count as lost.
+        lost, sent = self._lost[: 1 - _FEWEST_SAMPLES], self._sent[: 1 - _FEWEST_SAMPLES]
+        totals, offered = lost[-1] - lost[0], sent[-1] - sent[0]
+        shares, is_used = totals / np.maximum(offered, 1), self._is_counted & (offered >= _FEWEST_LOST)
+        usual = float(np.quantile(shares[is_used], 0.75, method="lower")) if is_used.any() else 0.0
+        for index, hop in self._counted():
+            is_steady = totals[index] >= _FEWEST_LOST and np.count_nonzero(np.diff(lost[:, index])) >= _FEWEST_SAMPLES
+            if is_steady and shares[index] >= max(_LEAST_LOSS, _LOSS_OVER_OTHERS * max(usual, hop.loss)):
+                yield hop, f"{totals[index]:.0f} of {offered[index]:.0f} packets from {self._ends(hop)} were lost"
+
+    def congested(self) -> Iterator[tuple[Hop, str]]:
+        """The one on which packets queue in a fair share of the samples, and far more than on any other."""
+        inside, queues = [set(each.inside) for each in self._samples], [(0, 0.0, 0)] * 2
+        for index, hop in self._counted():
+            in_flight = hop.rate * hop.delay / 8 / _SMALLEST_BYTES_IN_FLIGHT
+            is_queued = self._queued[:, index] >= _SHORTEST_QUEUE + in_flight
+            if hop.target in self._hosts:  # Between calls, a rank leaves packets in its socket for a while.
+                is_queued &= np.array([hop.target in each for each in inside], bool)
+            queues.append((int(is_queued.sum()), float(self._queued[is_queued, index].sum()), index))
+        *others, (times, packets, index) = sorted(queues)
+        stands_out = times >= _STANDS_OUT * others[-1][0] or packets >= _STANDS_OUT * max(each[1] for each in others)
+        if stands_out and times >= self._fair_share:
+            where = f"{packets / times:.0f} packets were queued from {self._ends(self._hops[index])}"
+            yield self._hops[index], f"about {where} in {times} of {len(self._samples)} samples"
+
+    def laggards(self) -> Iterator[tuple[Hop, str]]:
+        """The host whose contributions trail all the others' although it is in the call."""
+        votes = Counter(vote for sample in self._samples for vote in self._trailing(sample))
+        for (switch, host), times in votes.most_common(1):
+            hop = self.uplink(self.ranks[host])
+            if hop and times >= max(self._fair_share, _LAGGING_SHARE * votes.total()):
+                who = name_ranks([self.ranks[host]])
+                waiting = f"{switch} was waiting for {who} alone in {times} of {len(self._samples)} samples"
+                yield hop, waiting + self._came_last(switch, host)
+
+    def missing(self) -> tuple[set[int], list[str]]:
+        """The ranks that are absent from a switch's oldest open slot now, and what each switch says."""
+        trees = [tree for sample in self._samples[-1:] for tree in sample.trees if tree.missing()]
+        ranks = {self.ranks[child] for tree in trees for child in tree.missing() if child in self.ranks}
+        lines = []
+        for tree in trees[:_SLOTS_SHOWN]:
+            own = [self.ranks[child] for child in tree.missing() if child in self.ranks]
+            names = [name_ranks(own)] * bool(own) + [child for child in tree.missing() if child not in self.ranks]
+            lines.append(f"the oldest open slot of {tree.switch} lacks {', '.join(names)}")
+        return ranks, lines
+
+    @property
+    def _fair_share(self) -> float:
+        return max(_FEWEST_SAMPLES, _FAIR_SHARE * len(self._samples))
+
+    def _came_last(self, switch: str, host: str) -> str:
+        own, filled = 0, 0
+        for sign, sample in ((-1, self._samples[0]), (1, self._samples[-1])):
+            for tree in (tree for tree in sample.trees if tree.switch == switch and host in tree.children):
+                own, filled = own + sign * tree.last[tree.children.index(host)], filled + sign * sum(tree.last)
+        return f", and it came last to {own} of {filled} slots" if 0 < own <= filled else ""
+
+    def _trailing(self, sample: Sample) -> Iterator[tuple[str, str]]:
+        for tree in (tree for tree in sample.trees if len(tree.children) > 1):
+            (fewest, child), (next_fewest, _) = sorted(zip(tree.accepted, tree.children, strict=True))[:2]
+            if next_fewest - fewest >= 2 and child in self.ranks and child in sample.inside:
+                yield tree.switch, child
+
+    def _counted(self) -> Iterator[tuple[int, Hop]]:
+        return ((int(index), self._hops[index]) for index in np.flatnonzero(self._is_counted))
+
+    def _ends(self, hop: Hop) -> str:
+        names = (
+            f"{node} (rank {self.ranks[node]})" if node in self.ranks else node for node in (hop.source, hop.target)
+        )
+        return " to ".join(names)
+
+
+def check_samples(counter_samples: CounterSamples) -> CounterSamples:
+    lists: list[Sequence[object]]
+    for sample in counter_samples.samples:
+        lists = [sample.sent, sample.received, sample.moved or sample.sent]
+        is_even = all(len(each) == len(counter_samples.hops) for each in lists)
+        if not is_even or any({len(tree.accepted), len(tree.last)} != {len(tree.children)} for tree in sample.trees):
+            raise InputError("is damaged: a sample does not fit the fabric")
+    return counter_samples

@@ -1,0 +1,1 @@
+"""Running a user's program on an emulated fabric."""

@@ -1,0 +1,155 @@
+"""Our switches. Each question is a frame given to a private copy of the emitted P4, with the bundle's entries."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache
+
+import msgspec
+
+from epic.emit.bundle import Bundle
+from epic.ir import tofino, wire
+from epic.ir.entries import SwitchEntries, TableEntry, Value, fitted, matching_names
+from epic.ir.topology import Topology
+from epic.ir.types import SwitchKind
+from epic.lower.links import Links
+from epic.softswitch.switch import EmbeddedSwitch, Program, load_program
+from epic.support.errors import InputError
+from epic.support.phrases import some
+from epic.tools.trace.flows import TCP, UDP, FiveTuple, Place, dotted
+from epic.tools.trace.network import Answer, Arrival, Questions, StaticRoute
+
+_ETHERNET = bytes.fromhex("020000000001 020000000002 0800")
+_BODY = 64
+"""Bytes after the IP header. As RoCE they name queue pair 0, which no tree has."""
+
+
+@lru_cache(maxsize=1 << 16)
+def _frame(key: FiveTuple) -> bytes:
+    words = [0x4500, 20 + _BODY, 0, 0x4000, 64 << 8 | key.protocol, 0]
+    words += (*divmod(key.source, 1 << 16), *divmod(key.destination, 1 << 16))
+    words[5] = -sum(words) % 0xFFFF
+    rest = {UDP: struct.pack("!H", _BODY), TCP: bytes(8) + b"\x50\x10"}.get(key.protocol, b"")
+    body = struct.pack("!HH", key.source_port, key.destination_port) + rest
+    return _ETHERNET + struct.pack("!10H", *words) + body.ljust(_BODY, b"\0")
+
+
+def _of_table(entries: SwitchEntries, table: str) -> Iterator[TableEntry]:
+    return (entry for entry in entries.tables if matching_names(table, [entry.table]))
+
+
+def _number(values: dict[str, Value], name: str) -> int:
+    return fitted(values.get(name, 0), 64, name)[0]
+
+
+class P4Network:
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle, self.links = bundle, Links(Topology(bundle.plan.fabric))
+        self._kinds = {switch.name: switch.kind for switch in bundle.plan.fabric.switches}
+        self._programs: dict[str, Program] = {}
+        self._running: dict[str, EmbeddedSwitch] = {}
+        self._edges: dict[str, dict[int, tuple[int, int, int]]] = {}
+
+    def ask(self, questions: Questions) -> dict[str, list[Answer]]:
+        return {name: [self._answer(name, each) for each in arrivals] for name, arrivals in questions.items()}
+
+    def _answer(self, name: str, arrival: Arrival) -> Answer:
+        sent = self._switch(name).process(arrival.port or wire.PROCESSOR_PORT, _frame(arrival.key))
+        if len(sent) > 1:
+            raise InputError(f"{name} sends {len(sent)} copies of {arrival.key}, so that flow has no single path")
+        return sent[0][0] if sent else "the switch drops it"
+
+    def _switch(self, name: str) -> EmbeddedSwitch:
+        if name not in self._running:
+            text = self.bundle.program(name)
+            if text not in self._programs:
+                self._programs[text] = load_program(f"switch/{name}.p4", text)
+            switch, entries = EmbeddedSwitch(self._programs[text]), self.bundle.entries(name)
+            try:
+                switch.install(entries)
+            except InputError as error:
+                raise InputError(f"switch/{name}.entries.json: {error}") from None
+            self._running[name] = switch
+        return self._running[name]
+
+    @cached_property
+    def _places(self) -> dict[int, Place]:
+        topology = self.links.topology
+        places = (Place(node, 0 if node in self._kinds else topology.uplink(node).number) for node in topology.ports)
+        return {self.address(place.node): place for place in places}
+
+    def locate(self, addresses: Collection[int]) -> dict[int, Place]:
+        return {address: self._places[address] for address in addresses if address in self._places}
+
+    def address(self, node: str) -> int:
+        return self.bundle.plan.address(node)
+
+    def origin(self, key: FiveTuple, place: Place) -> Place:
+        if place.port or (key.protocol, key.destination_port) != (UDP, wire.ROCE_PORT):
+            return place
+        ports = {(peer, source_port): port for peer, source_port, port in self.edges(place.node).values()}
+        return Place(place.node, ports.get((key.destination, key.source_port), 0))
+
+    def edges(self, switch: str) -> dict[int, tuple[int, int, int]]:
+        """For each tree edge that a switch's P4 sends on: the peer's address, the UDP source port and the port."""
+        if switch not in self._edges:
+            entries = self.bundle.entries(switch)
+            named = (
+                *((entry.parameters, entry.parameters) for entry in _of_table(entries, "lookup.endpoints")),
+                *((entry.match, entry.parameters) for entry in _of_table(entries, "send.ports")),
+            )
+            ports = {_number(edge, "edge"): _number(values, "port") for edge, values in named}
+            ports |= {replica.instance: replica.port for group in entries.multicast for replica in group.replicas}
+            outside = {binding.device_port: binding.number for binding in entries.ports}
+            self._edges[switch] = {}
+            for entry in _of_table(entries, "translation.edges"):
+                edge, values = _number(entry.match, "edge"), entry.parameters
+                port = outside.get(ports.get(edge, 0), ports.get(edge, 0))
+                self._edges[switch][edge] = _number(values, "peer"), _number(values, "source_port"), port
+        return self._edges[switch]
+
+    def can_route(self, route: StaticRoute) -> bool:
+        return True
+
+    def commands(self, routes: Sequence[StaticRoute]) -> list[str]:
+        return [""] * len(routes)
+
+    def with_routes(self, routes: Sequence[StaticRoute]) -> P4Network:
+        files = dict(self.bundle.files)
+        for switch in dict.fromkeys(route.switch for route in routes):
+            entries = self._routed(switch, [route for route in routes if route.switch == switch])
+            files[f"switch/{switch}.entries.json"] = msgspec.json.format(msgspec.json.encode(entries)).decode() + "\n"
+        return P4Network(replace(self.bundle, files=files))
+
+    def _routed(self, switch: str, routes: list[StaticRoute]) -> SwitchEntries:
+        entries = self.bundle.entries(switch)
+        matches: list[dict[str, Value]] = [{"destination": f"{dotted(route.destination)}/32"} for route in routes]
+        replaced = {match["destination"] for match in matches}
+        tables = [
+            entry
+            for entry in entries.tables
+            if not (matching_names("routing.routes", [entry.table]) and entry.match.get("destination") in replaced)
+        ]
+        if self._kinds[switch] in tofino.CHIPS:
+            inside = {binding.number: binding.device_port for binding in entries.ports}
+            for match, route in zip(matches, routes, strict=True):
+                tables.append(TableEntry("routing.routes", match, "forward", {"port": inside.get(route.port, 0)}))
+            room = tofino.TABLE_SIZES["routing.routes"]
+            if sum(entry.table == "routing.routes" for entry in tables) > room:
+                raise InputError(f"{switch} would need more than its {room} routes: pin with source ports")
+            return replace(entries, tables=tables)
+        last = max((_number(entry.match, "next_hop") for entry in _of_table(entries, "routing.next_hops")), default=0)
+        hops = {port: index for index, port in enumerate(sorted({route.port for route in routes}), start=last + 1)}
+        tables += (
+            TableEntry("routing.next_hops", {"next_hop": hops[port]}, "forward", {"port": port}) for port in hops
+        )
+        for match, route in zip(matches, routes, strict=True):
+            spread: dict[str, Value] = {"first_hop": hops[route.port], "hops": 1, "salt": 1}
+            tables.append(TableEntry("routing.routes", match, "spread", spread))
+        return replace(entries, tables=tables)
+
+    def caveats(self, crossed: Collection[str]) -> list[str]:
+        plain = [name for name in crossed if self._kinds[name] is SwitchKind.PLAIN]
+        return [f"{some(plain)}: a plain switch takes these paths only if it runs the emitted P4"] * bool(plain)

@@ -1,0 +1,78 @@
+"""`epicc trace`, end to end."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from epic.ir.plan import Plan
+from epic.ir.units import format_size
+from epic.support.errors import InputError
+from epic.tools.trace.capture import captured_flows
+from epic.tools.trace.flows import Workload
+from epic.tools.trace.imbalance import Load
+from epic.tools.trace.network import Network, StaticRoute
+from epic.tools.trace.packets import is_capture
+from epic.tools.trace.pin_ports import pin_ports
+from epic.tools.trace.pin_routes import pin_routes
+from epic.tools.trace.planned import planned_flows
+from epic.tools.trace.table import table_flows
+from epic.tools.trace.walk import Trace, walk
+
+PIN_METHODS = ("ports", "routes")
+
+
+@dataclass(frozen=True)
+class Request:
+    flows: Path | None = None
+    """A capture or a CSV; without one, the flows are the plan's."""
+    collectives: tuple[str, ...] = ()
+    min_bytes: int = 0
+    pin: str | None = None
+
+
+@dataclass(frozen=True)
+class Study:
+    before: Load
+    notes: list[str]
+    pin: str | None = None
+    after: Load | None = None
+    routes: dict[StaticRoute, str] = field(default_factory=dict)
+    """Each with the command that installs it, if one does."""
+
+    @property
+    def changed_ports(self) -> list[tuple[Trace, Trace]]:
+        pairs = zip(self.before.traces, self.after.traces, strict=True) if self.after else ()
+        return [(old, new) for old, new in pairs if old.flow.key != new.flow.key]
+
+
+def study(plan: Plan, network: Network, request: Request) -> Study:
+    flows, notes = _workload(plan, network, request)
+    large = [flow for flow in flows if flow.size >= request.min_bytes]
+    if not large:
+        reason = f"none has {format_size(request.min_bytes)}" if flows else "no collective leaves its host"
+        raise InputError(f"there are no flows to trace: {reason}")
+    if len(large) < len(flows):
+        notes.append(f"left out {len(flows) - len(large)} flows of less than {format_size(request.min_bytes)}")
+    before = Load(walk(large, network, network.links), network.links)
+    choosers = {node for pool in before.pools for node, _ in pool}
+    notes += network.caveats([name for name in network.links.topology.switches if name in choosers])
+    if request.pin == "routes":
+        after, routes = pin_routes(before, network)
+        if after.collisions:
+            notes.append("a route moves all flows to one address together, so source ports may balance them better")
+        return Study(before, notes, request.pin, after, dict(zip(routes, network.commands(routes), strict=True)))
+    return Study(before, notes, request.pin, pin_ports(before, network) if request.pin else None)
+
+
+def _workload(plan: Plan, network: Network, request: Request) -> Workload:
+    if request.flows is None:
+        return planned_flows(plan, network, request.collectives)
+    if request.flows.exists() and not request.flows.is_file():
+        raise InputError(f"cannot read {request.flows}: it is not a regular file")
+    try:
+        with request.flows.open("rb") as file:
+            read = captured_flows if is_capture(file.read(4)) else table_flows
+    except OSError as error:
+        raise InputError(f"cannot read {request.flows}: {error.strerror}") from None
+    return read(request.flows, network)

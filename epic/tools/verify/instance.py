@@ -1,0 +1,120 @@
+"""Cuts a bundle down to one case. The P4 stays as it is, since it does not depend on the groups."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from epic.emit.bundle import Bundle
+from epic.emit.entries import switch_entries
+from epic.ir import wire
+from epic.ir.capabilities import element_bits
+from epic.ir.plan import CollectivePlan, GroupPlan, Plan, Ring, Tree
+from epic.ir.program import MAX_LENGTH
+from epic.ir.topology import Topology
+from epic.ir.types import Algorithm, Kind
+from epic.labs.workload.jobs import Job, random_inputs
+from epic.lower.lanes import fixed_point_bound
+from epic.lower.rings import order_ring
+from epic.support.errors import InputError
+from epic.tools.verify.cases import Case
+
+MAX_STEPS = 128
+"""As in native/node.h."""
+
+
+@dataclass(frozen=True)
+class Instance:
+    case: Case
+    bundle: Bundle
+    jobs: tuple[Job, ...]
+
+    @property
+    def group(self) -> GroupPlan:
+        return self.bundle.plan.groups[0]
+
+
+def make_instance(bundle: Bundle, case: Case) -> Instance:
+    _require_match(bundle.plan, case)
+    group = _shrink_group(bundle.plan, case)
+    jobs = tuple(_job(bundle.plan, group, case, index) for index in range(len(case.calls)))
+    plan = replace(bundle.plan, groups=(group,), collectives=tuple(job.collective for job in jobs))
+    files, planned = dict(bundle.files), switch_entries(bundle.plan)
+    for switch, entries in switch_entries(plan).items():
+        name = f"switch/{switch}.entries.json"
+        if msgspec.json.encode(bundle.entries(switch)) != msgspec.json.encode(planned[switch]):
+            raise InputError(f"{name} is not what the plan gives, and a smaller instance could not have its edits")
+        files[name] = msgspec.json.encode(entries).decode()
+    return Instance(case, Bundle(plan, files), jobs)
+
+
+def _require_match(plan: Plan, case: Case) -> None:
+    """A case may come from a file."""
+    hosts = next((group.hosts for group in plan.groups if group.name == case.group), ())
+    ours = (each for each in plan.collectives if each.spec.group == case.group)
+    calls = {(each.spec.name, choice.algorithm) for each in ours for choice in each.choices}
+    if len(set(case.hosts) & set(hosts)) != len(case.hosts) or not calls.issuperset(case.calls):
+        raise InputError("the trace is of hosts or calls that this plan does not have: give the same spec and options")
+    if case.window.bit_count() != 1 or case.payload not in wire.PAYLOAD_SIZES:
+        raise InputError("the window must be a power of two, and the payload a size that a step can have")
+    # A block of floats may take a second step for its scale, and each rank's part is rounded up to whole packets.
+    if len(case.calls) * 2 * (case.packets + len(case.hosts)) > MAX_STEPS:
+        raise InputError(f"the calls may take more than {MAX_STEPS} steps: check fewer packets or collectives")
+
+
+def _shrink_group(plan: Plan, case: Case) -> GroupPlan:
+    group, topology = plan.group(case.group), Topology(plan.fabric)
+    is_used = any(algorithm.uses_switches for _, algorithm in case.calls)
+    trees = tuple(_prune(tree, case) for tree in group.trees if is_used and set(tree.hosts) & set(case.hosts))
+    led = {host for tree in trees for host in tree.hosts[1:]}
+
+    def shrink(ring: Ring, hosts: list[str]) -> Ring:
+        if not ring.paths:
+            return ring
+        sizes = min(ring.payload, case.payload), max(2, case.window)
+        return replace(order_ring(plan, topology, hosts), payload=sizes[0], window=sizes[1], first_qpn=ring.first_qpn)
+
+    return replace(
+        group,
+        hosts=case.hosts,
+        first_psn=wire.PSN_MODULUS - case.window,  # So the first slots change hands across the wrap.
+        trees=trees,
+        traffic=replace(group.traffic, paths=1, cell=0),  # Flowcells need a clock, and the checker has none.
+        everyone=shrink(group.everyone, list(case.hosts)),
+        leaders=shrink(group.leaders, [host for host in case.hosts if host not in led]),
+    )
+
+
+def _prune(tree: Tree, case: Case) -> Tree:
+    parents, kept = {edge.child: edge.parent for edge in tree.edges}, set()
+    for node in case.hosts:
+        while node in parents:
+            kept |= {node, parents[node]}
+            node = parents[node]
+    return replace(
+        tree,
+        aggregators=tuple(node for node in tree.aggregators if node.switch in kept),
+        edges=tuple(edge for edge in tree.edges if edge.child in kept),
+        payload=min(tree.payload, case.payload),
+        window=min(tree.window, case.window),
+    )
+
+
+def _job(plan: Plan, group: GroupPlan, case: Case, index: int) -> Job:
+    name, algorithm = case.calls[index]
+    planned = next(each for each in plan.collectives if each.spec.name == name)
+    choice = next(each for each in planned.choices if each.algorithm is algorithm)
+    choice = replace(choice, up_to=None, error_bound=fixed_point_bound(group.trees, choice.lane_bits))
+    spec, ranks = planned.spec, len(group.hosts)
+    on_hosts = algorithm in (Algorithm.RING, Algorithm.DOUBLING)
+    payload = group.everyone.payload if on_hosts else min(tree.payload for tree in group.trees)
+    real_length = MAX_LENGTH if spec.length is None else spec.length
+    lanes = max(1, 8 * payload // element_bits(spec, real_length, choice.lane_bits))
+    packets = -(-case.packets // ranks) if spec.kind in (Kind.REDUCE_SCATTER, Kind.ALLGATHER) else case.packets
+    length = packets * lanes - (lanes > 1)  # The last packet is not full.
+    length *= {Kind.REDUCE_SCATTER: ranks, Kind.BARRIER: 0}.get(spec.kind, 1)
+    root = plan.group(case.group).hosts[spec.root]
+    spec = replace(spec, length=length, root=group.hosts.index(root) if root in group.hosts else spec.root % ranks)
+    stands_for_long = choice.lane_bits == 32 and not spec.scales_each_element(real_length, 32)
+    return Job(CollectivePlan(spec, (choice,)), random_inputs(spec, (ranks, length), index), stands_for_long)

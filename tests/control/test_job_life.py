@@ -1,0 +1,188 @@
+"""Jobs that start again or fall back, and managers that meet."""
+
+import logging
+import os
+import shlex
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+import epic
+from epic.control.manager.policies import Policy
+from epic.control.messages import Attempt, Fallback, Join, MemberId
+from tests.support.common import EPICC, epicc
+from tests.support.managed import add_rightly, job, join_all, on_ranks, status_of
+
+OLD_RANK = """import epic, numpy, sys
+comm = epic.connect(timeout=60)
+subgroup = comm.subgroup(range(3))
+print(flush=True)
+sys.stdin.readline()
+data = numpy.ones(20000, "i")
+for attempt in (lambda: comm.subgroup(range(3)), epic.connect, lambda: comm.allreduce(data, timeout=1)):
+    try:
+        attempt()
+    except epic.EpicError as error:
+        print(error)
+"""
+
+
+def start_rank(stack, address, rank, *command):
+    environment = os.environ | {"EPIC_MANAGER": address, "EPIC_JOB": "a", "RANK": str(rank), "WORLD_SIZE": "3"}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    environment["EPIC_JOIN"] = shlex.join([*EPICC, "join"])
+    process = stack.enter_context(subprocess.Popen(command, env=environment, text=True, **pipes))
+    stack.callback(process.kill)
+    return process
+
+
+@pytest.mark.parametrize("policy", [Policy.DISJOINT, Policy.SPATIAL])
+def test_a_crashed_job_starts_again_at_once_and_its_survivor_cannot_disturb_it(cluster, policy):
+    site = cluster(policy=policy, lease=3600)
+    with ExitStack() as stack:
+        survivor, *others = (start_rank(stack, site.address, r, sys.executable, "-c", OLD_RANK) for r in range(3))
+        assert [each.stdout.readline() for each in (survivor, *others)] == ["\n"] * 3
+        for process in others:
+            process.kill()
+        with job(site.address, "a/0") as comms, ThreadPoolExecutor() as pool:
+            said = pool.submit(survivor.communicate, "\n")
+            while not said.done():
+                add_rightly(comms, 0)
+            assert said.result()[0].count("is of an earlier run") == 2 and "timed out" in said.result()[0]
+            add_rightly(comms, 1)
+            assert [group.key for group in site.manager.status(None).groups] == ["a/0"]
+            assert all(comm.uses_switches for comm in comms)
+
+
+def test_no_group_forms_with_a_rank_that_died_while_joining(cluster):
+    site = cluster(lease=3600)
+    dead = [Join(MemberId("a", 0, "old"), 3, 0), Join(MemberId("a", 3, "older"), 4, 1)]
+    for join, pause in zip(reversed(dead), (1.1, 0.3), strict=True):
+        assert not site.manager.join(join).config
+        time.sleep(pause)
+
+    def connect(rank):
+        time.sleep(rank == 0)
+        return epic.connect(rank=rank, size=3, group="a", manager=site.address, timeout=60)
+
+    comms = on_ranks(connect)
+    add_rightly(comms, 0)
+    on_ranks(lambda comm: comm.close(), comms)
+
+
+def test_slurm_tells_runs_apart(cluster):
+    manager = cluster().manager
+
+    def join(rank, restarts):
+        return Join(MemberId("a", rank, f"{rank} of {restarts}"), 2, rank, attempt=Attempt("7", restarts))
+
+    with ThreadPoolExecutor() as pool:
+        assert not manager.join(join(0, 0)).config
+        assert manager.join(join(1, 1)).missing == (0,)
+        with pytest.raises(epic.InputError, match="taken the place of rank 0"):
+            pool.submit(manager.join, join(0, 0)).result()
+    join_all(manager, [join(0, 1), join(1, 1)])
+    with pytest.raises(epic.InputError, match="belongs to an earlier run"):
+        manager.join(join(1, 0))
+
+
+def test_one_process_cannot_open_a_rank_twice(cluster):
+    site = cluster()
+    with job(site.address, "a") as comms:
+        with pytest.raises(epic.InputError, match="is rank 1 of 'a' already"):
+            epic.connect(rank=1, size=3, group="a", manager=site.address)
+        add_rightly(comms, 0)
+    with job(site.address, "a") as comms:
+        add_rightly(comms, 1)
+
+
+def test_a_second_manager_is_refused_and_wipes_nothing(manage, tmp_path):
+    with manage("127.0.0.1:0") as (first, address), job(address, "a") as comms:
+        second = [str(each).replace("state", "other") if "/" in str(each) else each for each in first.args]
+        done = epicc(*second[len(EPICC) :], status=2)
+        assert "another manager is running this fabric" in done.stderr
+        add_rightly(comms, 0)
+        assert status_of(address)["groups"][0]["packets"] > 0 and all(comm.uses_switches for comm in comms)
+
+
+def warnings(caplog):
+    return [each.message for each in caplog.records if each.levelno >= logging.WARNING and "falls back" in each.message]
+
+
+def test_a_group_whose_switch_fails_says_so_once_and_frees_its_memory(cluster, caplog):
+    site = cluster()
+    with job(site.address, "a") as comms:
+        add_rightly(comms, 0)
+        site.silence_switch()
+        add_rightly(comms, 1, rounds=3)
+        status = site.manager.status(None)
+        assert (status.switches["s"].used, status.groups[0].reason) == (0, "its switches stopped answering")
+        assert "its switches stopped answering" in epicc("manager", "status", "--manager", site.address).stdout
+    assert warnings(caplog) == ["group 'a' falls back to the hosts: its switches stopped answering"]
+    assert site.manager.status(None).fallbacks == [Fallback("a", "its switches stopped answering")]
+
+
+def test_a_group_that_takes_turns_is_refused_them_after_a_failure(cluster, monkeypatch):
+    site = cluster(policy=Policy.TEMPORAL)
+    monkeypatch.setattr(site.fabric.agents, "install", lambda share: None)
+    with job(site.address, "a") as comms:
+        add_rightly(comms, 0, rounds=4)
+        status = site.manager.status(None)
+    assert (status.groups[0].turns_granted, status.switches["s"].used, len(status.fallbacks)) == (1, 0, 1)
+
+
+def test_a_c_program_says_so_too(cluster, tmp_path):
+    site, source = cluster(), tmp_path / "ranks.c"
+    source.write_text("""#include <stdio.h>
+#include <stdlib.h>
+#include "epic.h"
+int main(void) {
+    epic_comm *comm;
+    if (epic_connect(atoi(getenv("RANK")), 3, NULL, &comm)) return 1;
+    for (int one; one = 1, !epic_allreduce(&one, &one, 1, EPIC_INT32, EPIC_SUM, comm); fflush(stdout)) {
+        printf("%d\\n", one);
+        fflush(stdout);
+        if (getchar() == EOF) break;
+    }
+    epic_close(comm);
+}""")
+    subprocess.run(["cc", source, *shlex.split(epicc("flags").stdout), "-o", tmp_path / "ranks"], check=True)
+    with ExitStack() as stack:
+        ranks = [start_rank(stack, site.address, rank, tmp_path / "ranks") for rank in range(3)]
+        assert [each.stdout.readline() for each in ranks] == ["3\n"] * 3
+        site.silence_switch()
+        printed, logged = zip(*on_ranks(lambda each: each.communicate("\n"), ranks), strict=True)
+    assert printed == ("3\n",) * 3 and "".join(logged).count("falls back to the hosts") == 1
+    assert [each.group for each in site.manager.status(None).fallbacks] == ["a/c0"]
+
+
+def test_a_group_that_is_refused_the_switches_says_so(cluster, caplog):
+    site = cluster()
+    with job(site.address, "a"), job(site.address, "b"), job(site.address, "c") as comms:
+        assert on_ranks(lambda comm: comm.subgroup(range(3), use_switches=False).close(), comms)
+    assert warnings(caplog) == ["group 'c' falls back to the hosts: s has no room"]
+
+
+def test_the_report_lists_groups_that_fell_back(tmp_path):
+    script = "import epic; epic.connect().barrier()"
+    report = tmp_path / "report.json"
+    done = epicc(
+        "launch",
+        "--ranks",
+        8,
+        "--target",
+        "tofino",
+        "--rate",
+        "1Gbps",
+        "--report",
+        report,
+        "--",
+        sys.executable,
+        "-c",
+        script,
+    )
+    assert done.stderr.count("only routes under a manager") == 1 and "only routes" in report.read_text()

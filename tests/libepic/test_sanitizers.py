@@ -1,0 +1,37 @@
+"""The C core, the simulator and the translated P4, rebuilt with ASan and UBSan and put through the other tests."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.common import ROOT, need
+
+LIBRARY = ["transport", "floats", "short_floats", "modes", "flowcells", "congestion", "gso_batches"]
+SUITES = [f"tests/libepic/test_{name}.py" for name in LIBRARY]
+SUITES += ["tests/labs/test_simulator.py", "tests/targets/bmv2/test_program.py", "tests/targets/tofino/test_program.py"]
+
+
+@pytest.mark.slow
+def test_the_c_is_clean_under_sanitizers():
+    need(tools=["gcc"])
+    runtime = subprocess.run(["gcc", "-print-file-name=libasan.so"], capture_output=True, text=True).stdout.strip()
+    need(tools=[] if os.path.isabs(runtime) else ["libasan.so"])
+    environment = os.environ | {
+        "CC": "env -u LD_PRELOAD gcc",
+        "EPICC_CFLAGS": "-O1 -g -Werror -fsanitize=address,undefined -fno-sanitize-recover=all",
+        "LD_PRELOAD": runtime,
+        "ASAN_OPTIONS": "detect_leaks=0",  # Python itself leaks.
+    }
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-xqs",
+        "-k",
+        "not tshark and not mininet and not share_a_link and not explain_shows",
+        *SUITES,
+    ]
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]

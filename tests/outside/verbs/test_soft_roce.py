@@ -1,0 +1,160 @@
+"""Two guests on Linux Soft-RoCE, ranks 0 and 2, in a group with a rank on the software transport."""
+
+from dataclasses import replace
+
+import pytest
+from scapy.utils import RawPcapReader
+
+from epic.emit.bundle import Bundle
+from epic.ir import wire
+from epic.ir.host import group_config
+from epic.ir.topology import Topology
+from epic.labs.mininet.emulation import prepare
+from epic.labs.mininet.isolation import isolated
+from epic.labs.settings import Faults, Settings
+from tests.outside.verbs.cluster import GUEST_OPTIONS, SOFT_RANK, Cluster
+from tests.outside.verbs.image import kernel, root_file_system
+from tests.support.common import FORCED, compile_text, need, need_mininet
+
+SPEC = """
+group workers = 3 ranks
+collective total   = allreduce(sum)      of int32[40009]   over workers
+collective mean    = allreduce(avg)      of float32[9001]  over workers
+collective lowest  = reduce(min)         of int32[20011]   over workers to 2
+collective weights = broadcast           of uint8[70001]   over workers from 0
+collective shards  = reduce_scatter(sum) of int64[9003]    over workers
+collective joined  = allgather           of float16[7777]  over workers
+collective step    = barrier over workers
+"""
+ALL_RIGHT = dict.fromkeys(("total", "mean", "lowest", "weights", "shards", "joined", "step"), 0)
+LATENESS, GUESTS = 60, (0, 2)
+ROCE_PORT, ACKNOWLEDGE, SEQUENCE_NAK = wire.ROCE_PORT.to_bytes(2, "big"), 0x11, 0x60
+
+
+@pytest.fixture(scope="module")
+def image():
+    need_mininet()
+    need(tools=("qemu-system-x86_64", "busybox", "rdma", "apt-get", "make"))
+    return kernel() / "vmlinux", root_file_system()
+
+
+def planned(spec=SPEC, **choices):
+    """With PSNs that wrap in the first round."""
+    plan = compile_text(spec, **choices).plan
+    plan = replace(plan, groups=(replace(plan.groups[0], first_psn=wire.PSN_MODULUS - 20),))
+    prepare(Bundle.from_plan(plan), "mininet")
+    return plan
+
+
+def sent_by(plan, rank, pcap):
+    """Each RoCE frame's UDP source port, and its BTH onwards."""
+    address = plan.address(plan.groups[0].hosts[rank]).to_bytes(4, "big")
+    with RawPcapReader(str(pcap)) as reader:
+        frames = [frame for frame, _ in reader if frame[26:30] == address and frame[36:38] == ROCE_PORT]
+    return [(int.from_bytes(frame[34:36], "big"), frame[42:]) for frame in frames]
+
+
+def on_time_then_late(image, plan, pcap):
+    cluster = Cluster(image, plan, Settings(Faults(loss=0.01, seed=1), pcap))
+    cluster.open()
+    rounds = cluster.run(seed=1), cluster.run(seed=2, lateness=LATENESS)
+    cluster.close()
+    return rounds
+
+
+@pytest.mark.parametrize("choices", FORCED, ids=lambda choices: choices["mode"])
+def test_six_collectives_under_loss_and_with_a_late_rank(image, choices, tmp_path):
+    plan, pcap = planned(**choices), tmp_path / "links.pcap"
+    on_time, late = isolated(on_time_then_late, image, plan, pcap)
+    print(on_time, late, sep="\n")
+    assert on_time.faults == late.faults == ALL_RIGHT
+    assert late.counters[SOFT_RANK].bad_icrcs == 0
+    # A switch that is an RC peer acknowledges at once, so nobody has to give up there.
+    given_up = sum(late.counters[rank].timeouts - on_time.counters[rank].timeouts for rank in GUESTS)
+    assert (given_up > 0) == (choices["mode"] in ("translated", "host"))
+
+    sent = {rank: sent_by(plan, rank, pcap) for rank in GUESTS}
+    assert any(bth[0] == ACKNOWLEDGE and bth[12] == SEQUENCE_NAK for rank in GUESTS for _, bth in sent[rank])
+    for tree in plan.groups[0].trees:
+        for rank in GUESTS:
+            (edge,) = (edge for edge in tree.edges if edge.child == plan.groups[0].hosts[rank])
+            ports = {port for port, bth in sent[rank] if bth[5:8] == edge.parent_qpn.to_bytes(3, "big")}
+            assert ports == {edge.child_source_port}
+
+
+def one_round(image, plan):
+    cluster = Cluster(image, plan, Settings())
+    cluster.open()
+    return cluster.run(seed=1)
+
+
+def test_a_window_longer_than_the_nics_queues(image):
+    spec = """
+    group workers = 3 ranks { payload = 16, window = 2048 }
+    collective total = allreduce(sum) of int32[12000] over workers
+    """
+    plan = planned(spec, mode="augmented")
+    assert plan.groups[0].trees[0].window == 2048
+    assert isolated(one_round, image, plan).faults == {"total": 0}
+
+
+def wrong_groups_then_a_useless_switch(image, plan):
+    cluster = Cluster(image, plan, Settings(), tell_switch=False)
+    guest, config = cluster.guests[0], cluster.config
+    unnumbered = group_config(plan, plan.groups[0], Topology(plan.fabric))
+    refusals = [guest.open(unnumbered, 0, GUEST_OPTIONS), guest.open(config, 2, GUEST_OPTIONS)]
+    cluster.open(fallback_ns=10**9)
+    done = cluster.run(seed=1, judged_by=compile_text(SPEC, mode="host").plan)  # Hosts round floats differently.
+    return [*refusals, guest.open(config, 0, GUEST_OPTIONS)], done
+
+
+def test_refusals_and_falling_back_from_a_switch_that_has_the_wrong_numbers(image):
+    refusals, done = isolated(wrong_groups_then_a_useless_switch, image, planned(mode="translated"))
+    assert refusals == [
+        "the group was not made with this address and these queue pairs for rank 0",
+        "the group was not made with this address and these queue pairs for rank 2",
+        "these queue pairs could not be made, or have been used",
+    ]
+    assert done.faults == ALL_RIGHT
+
+
+def one_round_after_an_outage(image, plan):
+    cluster = Cluster(image, plan, Settings())
+    cluster.open(min_retransmit_ns=2 * 10**8)
+    cluster.guests[0].shell("arp -i eth0 -d $GATEWAY || exit; (sleep 15; arp -i eth0 -s $GATEWAY $GATEWAY_MAC) &")
+    return cluster.run(seed=1)
+
+
+def test_a_call_outlasts_a_gateway_that_cannot_be_found(image):
+    """The guest gives up meanwhile, and its kernel refuses to connect the queue pair again."""
+    spec = "group workers = 3 ranks\ncollective total = allreduce(sum) of int32[4009] over workers"
+    done = isolated(one_round_after_an_outage, image, planned(spec, mode="translated"))
+    assert done.faults == {"total": 0} and done.counters[0].timeouts > 0
+
+
+def test_six_collectives_through_a_tofino(image):
+    """Its ICRC holds only by way of unusual identifications and source ports, which a real peer must accept."""
+    plan = planned(SPEC.replace("int64", "int32"), target="tofino", mode="translated")
+    assert isolated(one_round, image, plan).faults == ALL_RIGHT
+
+
+def before_and_after_a_cut(image, plan, pcap):
+    cluster = Cluster(image, plan, Settings(pcap=pcap))
+    cluster.open()
+    before = cluster.run(seed=1)
+    cluster.cut(*plan.groups[0].everyone.paths[0][1:3])
+    return before, cluster.run(seed=2)
+
+
+def test_flowcells_carry_the_dscp_and_leave_a_link_that_is_cut(image, tmp_path):
+    spec = """
+    fabric racks = clos(leaves = 3, hosts = 1, spines = 4)
+    group workers = host[*] { multipath = cells, paths = 8, dscp = 26 }
+    collective total = allreduce(sum) of int32[400009] over workers
+    """
+    plan, pcap = planned(spec, mode="host"), tmp_path / "links.pcap"
+    before, after = isolated(before_and_after_a_cut, image, plan, pcap)
+    assert before.faults == after.faults == {"total": 0}
+    assert len({port for port, bth in sent_by(plan, 0, pcap) if len(bth) > 1024}) > 1
+    with RawPcapReader(str(pcap)) as reader:
+        assert {frame[15] >> 2 for frame, _ in reader if len(frame) > 1024} == {26}

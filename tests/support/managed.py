@@ -1,0 +1,116 @@
+"""A fabric and its manager, in this process or as commands, and jobs whose ranks are threads."""
+
+import json
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+
+import numpy as np
+import pytest
+
+import epic
+from epic.control.manager.ledger import Terms
+from epic.control.manager.policies import Policy
+from epic.control.manager.service import Manager
+from epic.control.rpc import Security
+from epic.labs.local.fabric import LocalFabric
+from epic.labs.managed import Managed
+from epic.labs.settings import Settings
+from tests.support.common import EPICC, compile_text, epicc, need
+
+# A group's slots take 512 KiB, and 53/64 of the memory holds slots.
+ROOM_FOR_TWO = """fabric f { switch s { memory = 1300KiB } host h[3] link h[*] -- s }
+group g = h[*]
+collective c = barrier over g"""
+
+
+class Cluster:
+    def __init__(self, stack, directory, policy=Policy.SPATIAL, mode="translated", lease=30):
+        managed = Managed.of(compile_text(ROOM_FOR_TWO, mode=mode), Terms(policy))
+        self.fabric = stack.enter_context(closing(LocalFabric(managed, Settings(), directory / "f")))
+        self.manager = Manager(managed.bundle.plan, managed.hosts, managed.terms, self.fabric.agents, None, lease)
+        server, self.address = self.manager.serve("127.0.0.1:0", Security())
+        stack.callback(server.stop, None)
+
+    def silence_switch(self):
+        """It stops aggregating, and its agent does not know."""
+        (share,) = self.fabric.agents._shares["s"].values()
+        self.fabric.between_packets(self.fabric.switches["s"].remove, share.entries)
+
+    def entry_count(self):
+        return self.fabric.between_packets(self.fabric.switches["s"].entry_count)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with ExitStack() as stack:
+        yield lambda **choices: Cluster(stack, tmp_path, **choices)
+
+
+def on_ranks(function, items=range(3)):
+    with ThreadPoolExecutor(len(items)) as pool:
+        return list(pool.map(function, items))
+
+
+@contextmanager
+def job(address, name):
+    comms = on_ranks(lambda rank: epic.connect(rank=rank, size=3, group=name, manager=address, timeout=60))
+    try:
+        yield comms
+    finally:
+        on_ranks(lambda comm: comm.close(), comms)
+
+
+def add_rightly(comms, seed, rounds=1, length=20000):
+    rows = np.random.default_rng(seed).integers(0, 1000, (rounds, 3, length), np.int32)
+    sums = on_ranks(lambda comm: [comm.allreduce(each[comm.rank].copy()) for each in rows], comms)
+    assert (np.array(sums) == rows.sum(axis=1)).all()
+
+
+@contextmanager
+def service(*arguments, **options):
+    """Yields the process, and the address that it announces."""
+    with subprocess.Popen([*EPICC, *map(str, arguments)], stdout=subprocess.PIPE, text=True, **options) as process:
+        try:
+            yield process, process.stdout.readline().split()[-1]
+        finally:
+            process.terminate()
+
+
+@pytest.fixture
+def manage(tmp_path):
+    (tmp_path / "f.epic").write_text(ROOM_FOR_TWO)
+    with service("fabric", tmp_path / "f.epic") as (_, agents):
+        common = [
+            "manager",
+            tmp_path / "f.epic",
+            "--mode",
+            "translated",
+            "--agents",
+            agents,
+            "--state",
+            tmp_path / "state",
+        ]
+        yield lambda listen, *more: service(*common, "--listen", listen, *more)
+
+
+def status_of(address, **environment):
+    return json.loads(epicc("manager", "status", "--manager", address, "--json", env=os.environ | environment).stdout)
+
+
+def join_all(manager, joins):
+    def join(request):
+        while not manager.join(request).config:
+            pass
+
+    on_ranks(join, joins)
+
+
+def certify(directory, name="own"):
+    """A key, and a certificate for loopback that vouches for itself."""
+    need(tools=["openssl"])
+    key, certificate = directory / f"{name}.key", directory / f"{name}.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    return key, certificate

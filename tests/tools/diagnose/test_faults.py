@@ -1,0 +1,195 @@
+"""Faults in simulated and emulated runs, and what the diagnosis makes of their records."""
+
+import json
+import random
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks.cluster.diagnosis_labs import emulate, simulate
+from benchmarks.cluster.diagnosis_scenarios import Fault, Layout, Planned, Scenario
+from epic.control.telemetry import records
+from epic.ir.host import Call, call_for
+from epic.ir.types import Algorithm, DType, Kind, Operator
+from epic.labs.settings import Settings
+from epic.labs.sim.recorded import RecordedSimulator
+from epic.support.errors import InputError
+from epic.tools.diagnose.evidence import Thresholds, diagnose, read_evidence
+from epic.tools.diagnose.timeline import timeline_page
+from tests.support.common import EXAMPLES, compile_text, epicc, need_mininet
+
+UP, DOWN, TRUNK = 0.501, 0.502, 0.1
+"""Places of a fault that pick a rank's link in each direction, and one between switches."""
+
+
+def scenario(mode, *faults, rate=10e9):
+    """Two racks of four. A step is a large allreduce of everyone, and a small one in each rack."""
+    algorithm = Algorithm.RING if mode == "host" else Algorithm.TREE
+    calls = [Call(Kind.ALLREDUCE, DType.INT32, Operator.SUM, 0, algorithm, 0, count) for count in (50000, 1000)]
+    step = Planned(False, calls[0], 1.0), Planned(True, calls[1], 0.2)
+    chosen = tuple(Fault(kind, rank, 5, place, 0.5) for kind, rank, place in faults)
+    return Scenario(1, Layout(8, 2, True, mode, rate), step, chosen, 1e-9, times_out=True)
+
+
+def diagnosis_of(directory, **changes):
+    return diagnose(replace(read_evidence(directory), **changes))
+
+
+@pytest.mark.parametrize("mode", ["translated", "host"])
+@pytest.mark.parametrize(
+    ("faults", "verdict", "ranks"),
+    [
+        ([], "healthy", []),
+        ([("absent", 5, 0.9)], "hang_not_entered", [5]),
+        ([("skip", 5, 0.9)], "hang_not_entered", [5]),
+        ([("other call", 6, 0.1)], "hang_inconsistent", [6]),
+        ([("cut", 3, UP)], "hang_hardware", [3]),
+        ([("cut", 3, DOWN)], "hang_hardware", [3]),
+        ([("cut", 3, TRUNK)], "hang_hardware", []),
+        ([("compute", 4, 0.9)], "slow_computation", [4]),
+        ([("lossy", 2, DOWN)], "slow_communication", [2]),
+        ([("slow link", 2, UP)], "slow_communication", [2]),
+        ([("slow link", 2, TRUNK)], "slow_communication", []),
+        ([("compute", 1, 0.1), ("slow link", 6, DOWN)], "slow_mixed", [1, 6]),
+        ([("absent", 1, 0.1), ("cut", 6, DOWN)], "hang_hardware", [1, 6]),
+    ],
+)
+def test_faults_are_named(mode, faults, verdict, ranks, tmp_path):
+    truth, diagnosis = simulate(scenario(mode, *faults), tmp_path), diagnosis_of(tmp_path)
+    assert (diagnosis.verdict, diagnosis.ranks, diagnosis.problems) == (verdict, ranks, ()), diagnosis.lines()
+    assert {frozenset(link) for link in diagnosis.links} == truth.links.keys()
+
+
+@pytest.mark.parametrize(("place", "link"), [(UP, ("h3", "leaf0")), (DOWN, ("leaf0", "h3"))])
+def test_a_cut_has_a_direction_and_needs_no_switch_to_name_its_rank(place, link, tmp_path):
+    simulate(scenario("augmented", ("cut", 3, place)), tmp_path)
+    assert diagnosis_of(tmp_path).links == [link]
+    alone = diagnosis_of(tmp_path, counter_samples=None)
+    assert (alone.verdict, alone.ranks) == ("hang_hardware", [3])
+
+
+def test_a_fault_that_nothing_locates_blames_nobody(tmp_path):
+    simulate(scenario("translated", ("slow link", 2, TRUNK)), tmp_path)
+    alone = diagnosis_of(tmp_path, counter_samples=None)
+    assert (alone.verdict, alone.ranks) == ("undecided", [])
+
+
+def test_clocks_need_not_agree(tmp_path):
+    simulate(scenario("host", ("compute", 4, 0.9), ("lossy", 1, UP)), tmp_path)
+    before = diagnosis_of(tmp_path)
+    evidence = read_evidence(tmp_path)
+    for log in (log for each in evidence.communicators for log in each.logs):
+        log.records["entered"] += log.rank * 10**12
+        log.records["finished"] += log.rank * 10**12
+    assert before.ranks == [1, 4] and diagnose(evidence) == before
+
+
+STAR = "group g = 4 ranks collective c = allreduce(sum) of int32[*] over g"
+
+
+def allreduce(simulator, bundle, ranks, length=5000):
+    data = np.ones(length, np.int32)
+    return [simulator.call("g", r, call_for(bundle.plan.collectives[0], length), data, data.copy()) for r in ranks]
+
+
+@pytest.mark.parametrize("mode", ["translated", "augmented"])
+def test_the_switch_counts_contributions_and_knows_who_is_missing(mode, tmp_path):
+    bundle = compile_text(STAR, mode=mode)
+    simulator, steps = RecordedSimulator(bundle, Settings(timeout=1), tmp_path), 5
+    allreduce(simulator, bundle, range(4))
+    simulator.run()
+    stuck = allreduce(simulator, bundle, (0, 1, 3))
+    simulator.run()
+    simulator.advance(1e-3)
+    simulator.close()
+    evidence = read_evidence(tmp_path)
+    (tree,) = evidence.counter_samples.samples[-1].trees
+    assert (tree.accepted, sum(tree.last)) == ([2 * steps, 2 * steps, steps, 2 * steps], steps)
+    assert tree.missing() == [bundle.plan.groups[0].hosts[2]]
+    assert (tree.repeated[0] > 0, tree.repeated[2]) == (mode == "translated", 0)
+    assert evidence.counter_samples.samples[-1].sent == evidence.counter_samples.samples[-1].received
+    assert stuck[0].error.endswith("rank 2 has not entered the call (diagnosis: hang, not entered)")
+    assert any(line.endswith("lacks rank 2") for line in diagnose(evidence).lines())
+
+
+def test_a_rank_that_stops_inside_a_call_and_patience(tmp_path):
+    bundle = compile_text(STAR)
+    simulator = RecordedSimulator(bundle, Settings(), tmp_path)
+    allreduce(simulator, bundle, range(4), 1 << 20)
+    simulator.advance(50e-6)
+    simulator.stop(bundle.plan.groups[0].hosts[1])
+    simulator.advance(4.9)
+    assert diagnosis_of(tmp_path).verdict == "undecided"
+    diagnosis = diagnose(read_evidence(tmp_path), Thresholds(patience=2))
+    assert (diagnosis.verdict, diagnosis.ranks) == ("hang_hardware", [1])
+
+
+def test_a_tofino_leaves_no_counts_and_no_error(tmp_path):
+    bundle = compile_text(STAR, target="tofino")
+    simulator = RecordedSimulator(bundle, Settings(timeout=1), tmp_path)
+    allreduce(simulator, bundle, (0, 1, 3), 100)
+    simulator.run()
+    simulator.close()
+    assert read_evidence(tmp_path).counter_samples.samples[-1].trees == []
+    assert diagnosis_of(tmp_path).ranks == [2]
+
+
+@pytest.fixture(scope="module")
+def hung(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("hung")
+    simulate(scenario("translated", ("absent", 5, 0.1)), directory)
+    return directory
+
+
+def test_bad_files_are_reported_and_the_rest_analysed(hung, tmp_path):
+    shutil.copytree(hung, tmp_path, dirs_exist_ok=True)
+    world = [log.path for log in read_evidence(tmp_path).communicators[0].logs]
+    world[0].write_bytes(world[0].read_bytes()[:2000])
+    world[1].write_bytes(records.MAGIC + b"\2" + world[1].read_bytes()[9:])
+    world[2].unlink()
+    (tmp_path / "switches.json").write_text('{"version": 1, "hos')
+    done = epicc("diagnose", tmp_path, "--html", tmp_path / "page.html", status=1)
+    assert done.stdout.startswith("hang, not entered: rank 5\n")
+    for problem in ("is truncated", "has format version 2", "no records of ranks 0-2", "switches.json is damaged"):
+        assert problem in done.stderr
+    page = (tmp_path / "page.html").read_text()
+    assert (page.count('class="guilty"'), page.count('class="open"')) == (1, 4)
+
+
+def test_damaged_records_never_crash(hung, tmp_path):
+    shutil.copytree(hung, tmp_path, dirs_exist_ok=True)
+    dice, paths, reported = random.Random(0), sorted(tmp_path.glob("*.probe")), 0
+    for _ in range(80):
+        path = dice.choice(paths)
+        data = bytearray(original := path.read_bytes())
+        for _ in range(4):
+            data[dice.choice((dice.randrange(192), dice.randrange(576, 1200)))] = dice.choice((0, 1, 255))
+        path.write_bytes(data)
+        evidence = read_evidence(tmp_path)
+        assert "<table>" in timeline_page(evidence, diagnose(evidence))
+        reported += bool(evidence.problems)
+        path.write_bytes(original)
+    assert reported > 15
+    with pytest.raises(InputError, match="there is no directory"):
+        read_evidence(tmp_path / "nowhere")
+
+
+@pytest.mark.parametrize(
+    ("absent", "verdict", "ranks"), [((), "healthy", []), (("--absent", 5), "hang_not_entered", [5])]
+)
+def test_run_keeps_records(absent, verdict, ranks, tmp_path):
+    epicc("run", EXAMPLES / "pod.epic", *absent, "--timeout", 2, "--records", tmp_path / "new", status=len(ranks))
+    said = json.loads(epicc("diagnose", tmp_path / "new", "--json", status=len(ranks)).stdout)
+    assert (said["verdict"], said["ranks"]) == (verdict, ranks)
+    if not absent:
+        min((tmp_path / "new").glob("*.probe")).unlink()
+        assert diagnosis_of(tmp_path / "new").verdict == "undecided"
+
+
+def test_a_cut_in_mininet(tmp_path):
+    need_mininet()
+    emulate(scenario("translated", ("cut", 3, DOWN), rate=200e6), tmp_path)
+    hangs = [each for each in diagnosis_of(tmp_path).findings if each.verdict.startswith("hang")]
+    assert [(each.verdict, each.ranks, each.links) for each in hangs] == [("hang_hardware", (3,), (("leaf0", "h3"),))]
