@@ -1,4 +1,4 @@
-/* One rank of allreduce.epic or pod.epic, on the generated shim. docs/deployment.md builds and runs it. */
+/* One rank of allreduce.epic or pod.epic, on the generated shim. docs/how-to/deploy.md builds and runs it. */
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-"""Loads a switch's program and entries into simple_switch_grpc, with p4runtime-shell. See docs/deployment.md."""
+"""Loads a switch's program and entries into simple_switch_grpc, with p4runtime-shell. See docs/how-to/deploy.md."""
 
 import argparse
 import json

@@ -1,1 +1,1 @@
-"""Fuzz targets for everything that the product parses. See docs/campaigns.md."""
+"""Fuzz targets for everything that the product parses. See docs/design/campaigns.md."""

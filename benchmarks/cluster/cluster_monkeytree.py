@@ -1,4 +1,4 @@
-"""Simulated: MonkeyTree's experiment at full load. Draws docs/monkeytree.svg; needs highspy and matplotlib."""
+"""Simulated: MonkeyTree's experiment at full load. Draws docs/results/monkeytree.svg; needs highspy and matplotlib."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def main() -> None:
         figures = "{routing:9} defrag {defrag!s:5} mean {mean_slowdown:.3f}, p99 {p99_slowdown:.3f}, {migrations} moves"
         solves = " in {defragmentations} solves, {unproven} unproven"
         print((figures + solves).format(**row), f"(paper: {paper}) {time.process_time() - start:.0f} s of CPU")
-    plot(Path(__file__).parents[2] / "docs" / "monkeytree.svg", results)
+    plot(Path(__file__).parents[2] / "docs" / "results" / "monkeytree.svg", results)
     conclude(
         Figure("mean slowdown with defragmentation", row["mean_slowdown"], 1.02, at_most=True),
         Figure("p99 slowdown with defragmentation", row["p99_slowdown"], 1.10, at_most=True),

@@ -1,4 +1,4 @@
-"""Simulated: goodput against loss for every mode, on a two-level tree. Draws docs/loss.svg; needs matplotlib."""
+"""Simulated: goodput against loss for every mode, on two levels. Draws docs/results/loss.svg; needs matplotlib."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def main() -> None:
     curves = {mode: [goodput(mode, percent) for percent in PERCENTAGES] for mode in TARGETS}
     for mode, values in curves.items():
         print(f"{mode:11}", *(f"{value:6.1f}" for value in values))
-    plot(curves, Path(__file__).parents[2] / "docs" / "loss.svg")
+    plot(curves, Path(__file__).parents[2] / "docs" / "results" / "loss.svg")
     conclude(Figure("augmented over translated at 1%", curves["augmented"][-1] / curves["translated"][-1], 1))
 
 

@@ -1,4 +1,4 @@
-"""Emulated: 8 ranks on links that are not shaped, so that the CPU sets the pace. Draws docs/sizes.svg."""
+"""Emulated: 8 ranks on links that are not shaped, so that the CPU sets the pace. Draws docs/results/sizes.svg."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def plot(timings: list[Timing], path: Path) -> None:
 def main() -> None:
     _, small = measure(DType.INT32, (0, 4096))
     timings, floats = measure(DType.FLOAT32, SIZES)
-    plot(timings, Path(__file__).parents[2] / "docs" / "sizes.svg")
+    plot(timings, Path(__file__).parents[2] / "docs" / "results" / "sizes.svg")
     conclude(
         Figure("barrier, speed-up over the faster peer", small[0], 2),
         Figure("4 KiB of int32", small[4096], 2),

@@ -1,4 +1,4 @@
-"""What a Tofino offers the program in templates/p4/tna. See docs/targets.md."""
+"""What a Tofino offers the program in templates/p4/tna. See docs/reference/tofino.md."""
 
 from __future__ import annotations
 

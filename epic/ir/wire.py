@@ -1,4 +1,4 @@
-"""Sizes on the wire that the compiler, the P4 and the C runtime share. See docs/protocol.md."""
+"""Sizes on the wire that the compiler, the P4 and the C runtime share. See docs/design/protocol.md."""
 
 from __future__ import annotations
 

@@ -47,7 +47,7 @@ def value(source: Source, token: Token, read: Callable[[str], T], what: str) -> 
 
 def integer(source: Source, token: Token) -> int:
     if len(token) > 24:
-        raise source.error(token, "this number is too large", "see the limits in docs/language.md")
+        raise source.error(token, "this number is too large", "see the limits in docs/reference/language.md")
     return int(token.replace("_", ""))
 
 

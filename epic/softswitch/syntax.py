@@ -13,7 +13,7 @@ from epic.support.errors import SourceError, Span
 from epic.support.files import data_directory
 
 Node = Tree[Any]
-OUTSIDE_SUBSET = "the embedded switch runs the subset of P4-16 in docs/embedded-switch.md"
+OUTSIDE_SUBSET = "the embedded switch runs the subset of P4-16 in docs/reference/embedded-switch.md"
 
 _COMMENT = re.compile(r'"[^"\n]*"|(//[^\n]*|/\*.*?(?:\*/|\Z))', re.S)
 _DIRECTIVE = re.compile(r"^[ \t]*#[^\n]*", re.M)

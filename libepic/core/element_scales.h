@@ -1,4 +1,4 @@
-/* Short float sums as integer sums, with a scale for each element. See "Floats" in docs/protocol.md. */
+/* Short float sums as integer sums, with a scale for each element. See "Floats" in docs/design/protocol.md. */
 #ifndef EPIC_ELEMENT_SCALES_H
 #define EPIC_ELEMENT_SCALES_H
 

@@ -1,4 +1,4 @@
-/* Finishing a tree's calls when its switches have failed. See "When a switch fails" in docs/protocol.md.
+/* Finishing a tree's calls when its switches have failed. See "When a switch fails" in docs/design/protocol.md.
  *
  * The tree's ranks form a chain that stands in for the switches: steps are combined on their way to its end, and
  * results come back. A rank's send buffers still hold every step that any other rank can be missing, so it does not

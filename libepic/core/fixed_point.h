@@ -1,4 +1,4 @@
-/* Float sums as integer sums, one block at a time. See "Floats" in docs/protocol.md. */
+/* Float sums as integer sums, one block at a time. See "Floats" in docs/design/protocol.md. */
 #ifndef EPIC_FIXED_POINT_H
 #define EPIC_FIXED_POINT_H
 

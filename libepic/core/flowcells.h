@@ -1,4 +1,4 @@
-/* Flowcells: one channel over several queue pairs, each on its own path. See "Flowcells" in docs/traffic.md.
+/* Flowcells: one channel over several queue pairs, each on its own path. See "Flowcells" in docs/design/traffic.md.
  *
  * To its channel this is a transport. Messages are numbered from 0, and each run of `length` is a flowcell. A flowcell takes
  * one path, so no queue pair sees reordering. What arrives is copied from that path's buffers to its place in the

@@ -1,4 +1,5 @@
-/* The host algorithms, as what each position of a ring does in each round. See "On the hosts" in docs/protocol.md. */
+/* The host algorithms, as what each position of a ring does in each round.
+ * See "On the hosts" in docs/design/protocol.md. */
 #ifndef EPIC_ROUNDS_H
 #define EPIC_ROUNDS_H
 

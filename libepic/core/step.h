@@ -1,4 +1,4 @@
-/* The immediate that describes a lock step to the switches. See "Steps" in docs/protocol.md. */
+/* The immediate that describes a lock step to the switches. See "Steps" in docs/design/protocol.md. */
 #ifndef EPIC_STEP_H
 #define EPIC_STEP_H
 

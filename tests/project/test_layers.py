@@ -1,4 +1,4 @@
-"""Imports and includes flow one way, in the order that docs/architecture.md draws."""
+"""Imports and includes flow one way, in the order that docs/design/architecture.md draws."""
 
 import re
 from pathlib import Path
@@ -15,7 +15,7 @@ SYSTEM_SERVICES = r"(pthread|threads|time|unistd|poll|fcntl|signal|netdb|sys/(so
 
 def levels(heading):
     """Each name's row, from the top."""
-    page = (ROOT / "docs" / "architecture.md").read_text()
+    page = (ROOT / "docs" / "design" / "architecture.md").read_text()
     rows = re.search(rf"^### {heading}\n.*?```\n(.*?)```", page, re.M | re.S)[1].splitlines()
     return {name: level for level, row in enumerate(rows) for name in row.split()}
 

@@ -22,7 +22,9 @@ from tests.support.manual import Command, Page, make_checkout, run, shows
 WHOLE = os.environ.get("MANUAL") == "whole"
 SECONDS = 4 * 3600 if WHOLE else 500
 COMPILER_SECONDS = 3600
-PAGES = {path: Page(path) for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+DOCS = ROOT / "docs"
+PAGES = {path: Page(path) for path in [ROOT / "README.md", *ROOT.glob("CONTRIBUTING.md"), *sorted(DOCS.rglob("*.md"))]}
+SOURCE_SUFFIXES = (".py", ".c", ".h", ".j2")
 AS_WRITTEN, NOT_RUN = r"\g<0>", None
 
 
@@ -155,9 +157,17 @@ def test_links_resolve():
     assert [link for page in PAGES.values() for link in broken_links(page, PAGES)] == []
 
 
-def test_the_readme_lists_every_page():
-    readme, *others = PAGES.values()
-    assert [page.name for page in others if f"docs/{page.name}" not in readme.links] == []
+def test_the_index_lists_every_page():
+    index = PAGES[DOCS / "README.md"]
+    listed = {index.path, *(DOCS / link for link in index.links)}
+    assert [page.name for path, page in PAGES.items() if path.is_relative_to(DOCS) and path not in listed] == []
+
+
+def test_the_pages_that_the_source_cites_exist():
+    folders = ("epic", "libepic", "templates", "examples", "benchmarks", "fuzz")
+    sources = [path for name in folders for path in (ROOT / name).rglob("*") if path.suffix in SOURCE_SUFFIXES]
+    cited = {name for path in sources for name in re.findall(r"\bdocs/[\w/-]+\.(?:md|svg)", path.read_text())}
+    assert cited and [name for name in sorted(cited) if not (ROOT / name).exists()] == []
 
 
 def options_of(command):
@@ -169,7 +179,7 @@ def unknown_names(page):
     """Commands, options, extras and files of the source, also in samples that are not run."""
     context = click.Context(epicc)
     options = {name: options_of(epicc.get_command(context, name)) for name in epicc.list_commands(context)}
-    scripts = [*ROOT.glob("benchmarks/*.py"), *ROOT.glob("fuzz/*.py"), *ROOT.glob("epic/verify/**/*.py")]
+    scripts = [*ROOT.glob("benchmarks/**/*.py"), *ROOT.glob("fuzz/*.py"), *ROOT.glob("epic/tools/campaign/*.py")]
     anywhere = set(re.findall(r'"(--[\w-]+)"', "".join(map(Path.read_text, scripts)))).union(*options.values())
     extras = re.findall(r"^(\w+) = \[", (ROOT / "pyproject.toml").read_text(), flags=re.M)
     for text in [*page.spans, *(command.text for sample in page.samples for command in sample.commands)]:
@@ -182,7 +192,8 @@ def unknown_names(page):
         for listed in re.findall(r"'\.\[([\w,]+)\]'", text):
             yield from (f"{page.name}: the extra {name}" for name in listed.split(",") if name not in extras)
         for module in re.findall(r"-m (benchmarks\.\w+)", text):
-            yield from [f"{page.name}: {module}"] * (not find_spec(module))
+            if not find_spec(module):
+                yield f"{page.name}: {module}"
         path = re.fullmatch(r"([\w.]+)/[\w./-]*", text)
         if path and path[1] not in ("build", ".venv", ".") and (ROOT / path[1]).is_dir() and not (ROOT / text).exists():
             yield f"{page.name}: {text}"

@@ -1,8 +1,7 @@
-"""Reads the samples out of README.md and docs/*.md, and runs them.
+"""Reads the samples out of README.md, CONTRIBUTING.md and the pages under docs/, and runs them.
 
 A page is written for a reader in a checkout, with `.venv` made and activated. Each sample runs by itself in a scratch
 directory that looks like one, so a block may not depend on an earlier block's results.
-
 
 - A block whose first line is a comment with only a file's name, such as `# job.py` or `/* rank.c */`, is that file in
   all the page's samples. One of their commands must lead to it.
@@ -74,7 +73,8 @@ class Sample(NamedTuple):
 
 class Page:
     def __init__(self, path):
-        self.path, self.name = path, path.name
+        self.path = path
+        self.name = path.relative_to(ROOT).as_posix() if path.is_relative_to(ROOT) else path.name
         self.files, self.faults, self.spans, self.links, self.anchors, self.samples = {}, [], [], [], set(), []
         tokens, line = MarkdownIt().enable("table").parse(path.read_text()), 0
         blocks = [token for token in tokens if token.type in ("fence", "code_block")]
@@ -97,7 +97,7 @@ class Page:
         elif language in _UNNAMED:
             name, lines = _UNNAMED["fabric" if language == "epic" and "collective" not in text else language]
             self.samples.append(Sample(place, list(map(Command, lines)), self.files | {name: text}))
-        elif language or self.name != "architecture.md":
+        elif language or self.path.name != "architecture.md":
             self.faults.append(f"{place}: nothing runs this block; see tests/support/manual.py")
 
     def _add_inline(self, place, tokens, is_heading):

@@ -36,7 +36,7 @@ def manager_client(address: str) -> Client:
 def setting(name: str, given: Any = None) -> Any:
     value = os.environ.get(name) if given is None else given
     if value is None or (isinstance(value, str) and not value):
-        raise InputError(f"{name} is not set: start this with `epicc launch`, or see docs/manager.md")
+        raise InputError(f"{name} is not set: start this with `epicc launch`, or see docs/reference/manager.md")
     return value
 
 

@@ -1,4 +1,4 @@
-"""Predicts how long a collective takes, as the simulator would run it. See "The cost model" in docs/choosing.md."""
+"""Predicts how long a collective takes in the simulator. See "The cost model" in docs/design/choosing.md."""
 
 from __future__ import annotations
 

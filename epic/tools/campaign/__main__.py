@@ -1,4 +1,4 @@
-"""Seeded fault campaigns in the simulator: `python -m epic.verify.campaign`. See docs/campaigns.md."""
+"""Seeded fault campaigns in the simulator: `python -m epic.tools.campaign`. See docs/design/campaigns.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Seeded workloads. docs/planning.md says where their figures come from."""
+"""Seeded workloads. docs/reference/simulate.md says where their figures come from."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Following flows through a fabric without sending probes, and balancing them. See docs/paths.md."""
+"""Following flows through a fabric without sending probes, and balancing them. See docs/reference/trace.md."""

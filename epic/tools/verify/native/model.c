@@ -26,7 +26,7 @@ static uint32_t about_to_call(const model *self, const uint32_t *state) { return
 
 /* Moves of different actors commute, unless one sends what the other takes. So take an actor that has to move sooner
  * or later, and add whoever could fill an empty channel into the set. Whatever the others do first, the first move
- * within the set is possible already, and can be made first. See docs/verification.md. */
+ * within the set is possible already, and can be made first. See docs/design/verification.md. */
 uint32_t model_sufficient_actors(const model *self, const uint32_t *state)
 {
     uint32_t count = self->config->actor_count, waits_for[MAX_ACTORS], duties[MAX_ACTORS];
