@@ -3,8 +3,7 @@ import pytest
 import epic
 from epic.labs.mininet.bmv2 import compile_programs
 from epic.labs.settings import Faults
-from tests.support.common import EXAMPLES, GOLDEN, compile_text, need, need_mininet, run_right
-from tests.targets.tofino.test_compiling import RACKS
+from tests.support.common import EXAMPLES, GOLDEN, MIXED_RACKS, compile_text, need, need_mininet, run_right
 
 
 @pytest.mark.parametrize("spec", [EXAMPLES / "allreduce.epic", EXAMPLES / "pod.epic", GOLDEN / "ir" / "two_racks.epic"])
@@ -26,7 +25,7 @@ def test_bmv2_gives_the_simulators_bits(spec, loss, mode):
 def test_bmv2_shares_a_tree_with_an_embedded_tofino():
     need_mininet()
     need(modules=["p4runtime_sh"])
-    text = RACKS.format("tofino", "bmv2", "tofino") + "collective c = reduce_scatter(sum) of int32[6000] over g"
+    text = MIXED_RACKS.format("tofino", "bmv2", "tofino") + "collective c = reduce_scatter(sum) of int32[6000] over g"
     bundle = compile_text(text.replace("window = 4", "payload = 256"), mode="translated")
     assert len(bundle.plan.groups[0].trees[0].aggregators) == 3
     run_right(bundle, on="bmv2")

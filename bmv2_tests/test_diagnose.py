@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from benchmarks.cluster.diagnosis_labs import emulate
 from epic.tools.diagnose.evidence import diagnose, read_evidence
 from tests.support.common import EXAMPLES, epicc, need_mininet
-from tests.tools.diagnose.test_faults import TRUNK, scenario
+from tests.support.incidents import TRUNK, scenario
+from tests.support.scenarios.diagnosis_labs import emulate
 
 
 def test_it_knows_who_is_missing_as_the_embedded_switch_does(tmp_path):

@@ -8,7 +8,6 @@ from dataclasses import replace
 import pytest
 from scapy.layers.inet import IP, UDP
 
-from bmv2_tests.traffic import arrivals
 from epic.emit.bundle import Bundle
 from epic.ir.plan import Route
 from epic.ir.topology import Topology
@@ -18,6 +17,7 @@ from epic.labs.mininet.isolation import isolated
 from epic.labs.switches import start_switches
 from tests.support.common import EXAMPLES, compile_text, need
 from tests.support.frames import ethernet
+from tests.support.traffic import arrivals
 
 ETH_P_IP = 0x0800
 MARK = b"all before this has been processed"

@@ -1,5 +1,5 @@
 from tests.support.common import need, need_mininet
-from tests.tools.trace.test_mininet import check_our_switches
+from tests.support.taps import check_our_switches
 
 
 def test_traced_paths_are_those_that_bmv2_takes():

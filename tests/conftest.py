@@ -1,3 +1,4 @@
 from tests.support.managed import cluster, manage
+from tests.support.migrating import start
 
-__all__ = ["cluster", "manage"]
+__all__ = ["cluster", "manage", "start"]

@@ -11,12 +11,12 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from benchmarks.cluster.diagnosis_labs import emulate, simulate
-from benchmarks.cluster.diagnosis_scenarios import SLOWING, Scenario, Truth, draw
 from benchmarks.report import Figure, conclude
 from epic.cli.output import print_table
 from epic.tools.diagnose.evidence import diagnose, read_evidence
 from epic.tools.diagnose.findings import Diagnosis, Verdict
+from tests.support.scenarios.diagnosis_labs import emulate, simulate
+from tests.support.scenarios.diagnosis_scenarios import SLOWING, Scenario, Truth, draw
 
 HELD_OUT = 100_000
 """Thresholds were chosen on lower seeds."""

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-from benchmarks.network.predictions import simulate
 from benchmarks.report import Figure, conclude, save_plot
 from epic.compiler import plan_source
 from epic.emit.bundle import Bundle
 from epic.support.source import Source
+from tests.support.scenarios.predictions import simulate
 
 BYTES, SEEDS = 16 << 20, 3
 PERCENTAGES = (0, 0.01, 0.03, 0.1, 0.3, 1)

@@ -1,10 +1,8 @@
 import json
-import os
 import subprocess
 import sys
 import time
 from itertools import product
-from pathlib import Path
 
 import pytest
 import yaml
@@ -17,11 +15,10 @@ from epic.lang.imports import read_fabric_file
 from epic.lang.spec import read_program
 from epic.support.errors import InputError, SourceError
 from epic.support.source import Source
-from tests.support.common import DATA, EXAMPLES, ROOT, epicc, run_right
+from tests.support.common import DATA, EXAMPLES, SAMPLES, epicc, run_right
 
 FABRICS = DATA / "fabrics"
 FILES = ["racks.clab.yml", "racks.json", "racks.conf", "racks.csv"]
-SAMPLES = Path(os.environ.get("EPIC_SHARED", ROOT.parent / "shared")) / "data" / "fabrics"
 SPEC = EXAMPLES / "allreduce.epic"
 LAB = "topology:\n  defaults: {kind: linux}\n  nodes: {s: {kind: ceos}, a: , b: }\n  links:\n"
 P4 = '{"hosts": ["h1"], "switches": ["s1"],\n"links": [%s]}'

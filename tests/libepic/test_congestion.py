@@ -8,12 +8,12 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 from scapy.utils import RawPcapReader
 
-from benchmarks.network.sharing import share
 from epic.labs.settings import Faults, Marking, Settings
 from epic.labs.switches import start_switches
 from epic.support.errors import SourceError
 from tests.support.common import EXAMPLES, FORCED, compile_text, epicc, run_right
 from tests.support.frames import ACKNOWLEDGE, ethernet, has_valid_icrc, peers_of
+from tests.support.scenarios.sharing import share
 from tests.support.softrc import End
 
 A, B = "10.0.0.1", "10.0.0.2"

@@ -9,9 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.network import flow_times
-from benchmarks.network.collisions import crossing_ring, seconds, unpinned
-from benchmarks.network.flow_sizes import FlowSizes
 from epic.control.manager.ledger import Terms
 from epic.emit.bundle import Bundle
 from epic.ir.topology import Topology
@@ -25,6 +22,9 @@ from epic.labs.workload.jobs import make_jobs
 from epic.labs.workload.oracle import count_wrong
 from epic.support.errors import InputError
 from tests.support.common import ROUGH, compile_text, epicc, need_mininet, run_right
+from tests.support.scenarios import flow_times
+from tests.support.scenarios.collisions import crossing_ring, seconds, unpinned
+from tests.support.scenarios.flow_sizes import FlowSizes
 
 RACKS = """
 fabric racks = clos(leaves = 3, hosts = 1, spines = 3)

@@ -1,13 +1,11 @@
 import json
 from dataclasses import replace
-from html.parser import HTMLParser
 from itertools import pairwise
 
 import pytest
 from scapy.layers.inet import IP, UDP
 
 import epic
-from benchmarks.network.predictions import COLLECTIVES, FABRICS, measure
 from epic.ir.check import InvalidPlan, check_complete
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm, Mode
@@ -15,6 +13,8 @@ from epic.labs.switches import start_switches
 from epic.support.errors import SourceError
 from tests.support.common import EXAMPLES, ROUGH, compile_text, epicc, run_right
 from tests.support.frames import ethernet
+from tests.support.pages import Tags
+from tests.support.scenarios.predictions import COLLECTIVES, FABRICS, measure
 
 SUM = "collective c = allreduce(sum) of int32[1Mi] over g\n"
 RACKS = """fabric f {
@@ -132,16 +132,6 @@ def test_the_p4_sends_a_ring_along_the_planned_paths():
         )
         taken = [switches[node].process(1, frame)[0][0] for node in path[1:-1]]
         assert taken == [topology.port(*hop).number for hop in pairwise(path[1:])]
-
-
-class Tags(HTMLParser):
-    def __init__(self, text):
-        super().__init__()
-        self.found = []
-        self.feed(text)
-
-    def handle_starttag(self, tag, attrs):
-        self.found.append((tag, dict(attrs)))
 
 
 def test_explain(tmp_path):

@@ -60,6 +60,26 @@ def test_no_modules_import_each_other(imports):
     assert imports.has_edge("epic.emit.p4", "epic.emit.tofino_p4") and cycles(imports) == []
 
 
+def test_tests_share_code_only_through_tests_support():
+    def is_allowed(importer, imported):
+        if imported.startswith("benchmarks"):
+            return importer.startswith("benchmarks")
+        if importer.startswith(("benchmarks", "tests.support.scenarios")):
+            return imported.startswith("tests.support.scenarios")
+        return imported.startswith("tests.support") or imported == "tests.surface"
+
+    found = grimp.build_graph("tests", "bmv2_tests", "benchmarks", cache_dir=None)
+    edges = [(module, each) for module in found.modules for each in found.find_modules_directly_imported_by(module)]
+    assert ("tests.project.test_layers", "tests.support.common") in edges
+    assert [edge for edge in edges if not is_allowed(*edge)] == []
+
+
+def test_the_benchmarks_scenarios_need_no_pytest():
+    found = grimp.build_graph("tests", include_external_packages=True, cache_dir=None)
+    users = found.find_modules_that_directly_import("pytest")
+    assert users and [module for module in users if module.startswith("tests.support.scenarios")] == []
+
+
 def test_a_directory_of_c_includes_only_from_the_rows_below_it(includes):
     def part_of(path):
         return path.parent.relative_to(ROOT).as_posix()

@@ -21,9 +21,14 @@ from epic.tools.run import run
 ROOT = Path(__file__).parents[2]
 EXAMPLES, DATA = ROOT / "examples", ROOT / "tests" / "data"
 GOLDEN = ROOT / "tests" / "golden"
+SAMPLES = Path(os.environ.get("EPIC_SHARED", ROOT.parent / "shared")) / "data" / "fabrics"
 EPICC = [sys.executable, "-m", "epic"]
 FORCED = [{"mode": "translated"}, {"mode": "augmented"}, {"mode": "terminated", "target": "engine"}, {"mode": "host"}]
 ROUGH = Faults(loss=0.05, reorder=0.05, duplicate=0.05, seed=1)
+MIXED_RACKS = """fabric f {{ switch top : {0}  switch left : {1}  switch right : {2}  host h[6]
+    link h[0:3] -- left  link h[3:6] -- right  link left, right -- top {{ rate = 10Gbps }} }}
+group g = h[*] {{ first_psn = 16777210, window = 4 }}
+"""
 
 
 def need(*, tools=(), modules=(), root=False):

@@ -6,7 +6,16 @@ import struct
 import pytest
 
 import epic
-from benchmarks.verification.verify_matrix import (
+from epic.ir.types import Mode
+from epic.labs.sim.trace import Action, Step, read_trace, write_trace
+from epic.support.errors import InputError
+from epic.tools.verify.cases import Case, Size, list_cases
+from epic.tools.verify.checker import Budget, check
+from epic.tools.verify.instance import make_instance
+from epic.tools.verify.listing import format_counterexample
+from epic.tools.verify.sweeps import plan_sweeps
+from tests.support.common import EXAMPLES, epicc
+from tests.support.scenarios.verify_matrix import (
     ALLREDUCE,
     ANY_ONE,
     FLOATS,
@@ -19,15 +28,6 @@ from benchmarks.verification.verify_matrix import (
     TREES,
     Row,
 )
-from epic.ir.types import Mode
-from epic.labs.sim.trace import Action, Step, read_trace, write_trace
-from epic.support.errors import InputError
-from epic.tools.verify.cases import Case, Size, list_cases
-from epic.tools.verify.checker import Budget, check
-from epic.tools.verify.instance import make_instance
-from epic.tools.verify.listing import format_counterexample
-from epic.tools.verify.sweeps import plan_sweeps
-from tests.support.common import EXAMPLES, epicc
 
 ALLREDUCE_SPEC = EXAMPLES / "allreduce.epic"
 ROWS = [

@@ -4,7 +4,6 @@ import shutil
 
 import pytest
 
-from benchmarks.verification.verify_matrix import ALLREDUCE, LAYOUTS
 from epic.emit.bundle import Bundle
 from epic.labs.sim.replay import replay
 from epic.support import native
@@ -13,6 +12,7 @@ from epic.tools.verify.checker import Budget, check
 from epic.tools.verify.findings import Flaw
 from epic.tools.verify.instance import make_instance
 from epic.tools.verify.listing import format_counterexample
+from tests.support.scenarios.verify_matrix import ALLREDUCE, LAYOUTS
 
 NARROW, WIDE = Size(2, 1), Size(2, 2)
 # The layout, the size, the right text, the wrong text, and what the checker must say.

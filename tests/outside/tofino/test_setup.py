@@ -16,8 +16,8 @@ from epic.labs.settings import Faults
 from epic.labs.sim import simulator
 from epic.labs.switches import build_programs
 from epic.softswitch.switch import EmbeddedSwitch
-from tests.outside.tofino.driver import Board
 from tests.support.common import EXAMPLES, compile_text, run_right
+from tests.support.tofino_driver import Board
 
 
 def installed(board, bindings):

@@ -12,9 +12,9 @@ from epic.ir.topology import Topology
 from epic.labs.mininet.emulation import prepare
 from epic.labs.mininet.isolation import isolated
 from epic.labs.settings import Faults, Settings
-from tests.outside.verbs.cluster import GUEST_OPTIONS, SOFT_RANK, Cluster
-from tests.outside.verbs.image import kernel, root_file_system
 from tests.support.common import FORCED, compile_text, need, need_mininet
+from tests.support.verbs.cluster import GUEST_OPTIONS, SOFT_RANK, Cluster
+from tests.support.verbs.image import kernel, root_file_system
 
 SPEC = """
 group workers = 3 ranks

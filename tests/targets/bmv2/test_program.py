@@ -12,22 +12,9 @@ from scapy.layers.l2 import Ether
 import epic
 from epic.emit.entries import switch_entries
 from epic.labs.switches import start_switches
+from tests.support.bench import ONE, THREE, TWO, Bench
 from tests.support.common import EXAMPLES, compile_text
-from tests.support.frames import ADD, MAX, OR, XOR, Peer, ethernet, has_valid_icrc, payload_of, peers_of
-
-ONE, TWO, THREE = (number.to_bytes(4, "big") for number in (1, 2, 3))
-
-
-class Bench:
-    def __init__(self, bundle, name):
-        self.bundle, self.switch = bundle, start_switches(bundle)[name]
-        self.children, self.parent = peers_of(bundle.plan, name)
-
-    def __call__(self, arrival):
-        """The port and payload of each frame that comes out."""
-        frames = self.switch.process(*arrival)
-        assert all(has_valid_icrc(frame) for _, frame in frames)
-        return [(port, payload_of(frame)) for port, frame in frames]
+from tests.support.frames import ADD, MAX, OR, XOR, Peer, ethernet, has_valid_icrc
 
 
 @pytest.fixture

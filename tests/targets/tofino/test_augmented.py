@@ -13,10 +13,9 @@ from epic.ir.tofino import PAYLOAD_SIZES
 from epic.ir.wire import PROCESSOR_PORT
 from epic.labs.settings import Faults
 from epic.support.errors import SourceError
+from tests.support.bench import CAPABLE, MARKED, ONE, PAIR, THREE, TWO, Bench, with_class
 from tests.support.common import EXAMPLES, compile_text, run_right
 from tests.support.frames import MAX, generator_for, has_valid_icrc, immediate, payload_of
-from tests.targets.bmv2.test_program import ONE, THREE, TWO, Bench
-from tests.targets.tofino.test_program import CAPABLE, MARKED, PAIR, with_class
 
 ACK, NAK, GENERATOR = 0x1F, 0x60, PROCESSOR_PORT
 FIRST, LAST = 1, 2

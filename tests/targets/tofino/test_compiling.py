@@ -13,7 +13,7 @@ from epic.labs.settings import Faults
 from epic.labs.switches import start_switches
 from epic.support.errors import SourceError
 from epic.tools import run as running
-from tests.support.common import EXAMPLES, ROUGH, compile_text, epicc, example_on, need, run_right
+from tests.support.common import EXAMPLES, MIXED_RACKS, ROUGH, compile_text, epicc, example_on, need, run_right
 from tests.support.frames import has_valid_icrc
 
 TARGETS = pytest.mark.parametrize("target", ["tofino", "tofino2"])
@@ -32,10 +32,6 @@ SIX = {
     "barrier over g": 1,
 }
 """With the steps that each takes on six ranks."""
-RACKS = """fabric f {{ switch top : {0}  switch left : {1}  switch right : {2}  host h[6]
-    link h[0:3] -- left  link h[3:6] -- right  link left, right -- top {{ rate = 10Gbps }} }}
-group g = h[*] {{ first_psn = 16777210, window = 4 }}
-"""
 
 
 @pytest.fixture
@@ -72,7 +68,7 @@ def test_resends_do_not_swamp_the_recirculation_port():
 @MODES
 @pytest.mark.parametrize("collective", SIX)
 def test_the_switches_do_each_collective_once_whatever_is_lost(collective, target, mode, switches):
-    text = RACKS.format(*[target] * 3) + f"collective c = {collective}"
+    text = MIXED_RACKS.format(*[target] * 3) + f"collective c = {collective}"
     bundle = compile_text(text, mode=mode)
     run_right(bundle, faults=ROUGH)
     (tree,) = bundle.plan.groups[0].trees
@@ -95,7 +91,7 @@ def test_the_model_checker_passes_each_collective(target, mode, tmp_path):
 @MODES
 def test_the_model_checker_passes_a_reduce_below_bmv2(target, mode, tmp_path):
     """There the parent sends only a header, and a resend must be the same."""
-    text = RACKS.format("bmv2", target, target).replace("window = 4", "payload = 256")
+    text = MIXED_RACKS.format("bmv2", target, target).replace("window = 4", "payload = 256")
     (tmp_path / "racks.epic").write_text(text + "collective c = reduce(sum) of int32[640] over g to 5")
     bounds = "--ranks", 2, "--window", 1, "--faults", 1
     (case,) = json.loads(epicc("verify", tmp_path / "racks.epic", "--mode", mode, *bounds, "--json").stdout)["cases"]
@@ -113,7 +109,7 @@ def test_the_model_checker_passes_a_reduce_below_bmv2(target, mode, tmp_path):
 )
 def test_tofino_and_bmv2_share_a_tree(kinds, mode):
     collectives = "\n".join(f"collective c{index} = {each}" for index, each in enumerate(SIX))
-    bundle = compile_text(RACKS.format(*kinds).replace("window = 4", "payload = 256") + collectives, mode=mode)
+    bundle = compile_text(MIXED_RACKS.format(*kinds).replace("window = 4", "payload = 256") + collectives, mode=mode)
     assert len(bundle.plan.groups[0].trees[0].aggregators) == 3
     run_right(bundle, faults=ROUGH)
 

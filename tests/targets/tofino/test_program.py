@@ -16,15 +16,9 @@ from epic.emit.tofino_p4 import Event
 from epic.ir import ecmp
 from epic.ir.topology import Topology
 from epic.labs.switches import start_switches
+from tests.support.bench import CAPABLE, MARKED, ONE, PAIR, THREE, TWO, Bench, with_class
 from tests.support.common import EXAMPLES, compile_text
 from tests.support.frames import ADD, MAX, XOR, ethernet, has_valid_icrc
-from tests.targets.bmv2.test_program import ONE, THREE, TWO, Bench
-
-CAPABLE, MARKED = 2, 3
-# On either chip, ports 1 and 32 of the front panel are in different pipes.
-PAIR = """fabric f { switch s host a, b  link a -- s  link b -- s { right_port = 32 } }
-group g = a, b { window = 1 }
-collective c = allreduce(sum) of int32[*] over g"""
 
 
 @pytest.fixture(params=["tofino", "tofino2"])
@@ -137,13 +131,6 @@ def test_a_leaf_sends_its_sum_up_and_keeps_the_result(leaf, lanes):
     assert leaf(leaf.parent.step(0, THREE * lanes)) == [(child.port, THREE * lanes) for child in leaf.children]
     assert leaf(leaf.parent.step(0, THREE * lanes)) == []
     assert leaf(leaf.children[2].step(0, ONE * lanes)) == [(leaf.children[2].port, THREE * lanes)]
-
-
-def with_class(arrival, ecn):
-    port, frame = arrival
-    packet = Ether(frame)
-    packet[IP].tos, packet[IP].chksum = 26 << 2 | ecn, None
-    return port, bytes(packet)
 
 
 def marks(bench, arrival, ecn=CAPABLE):

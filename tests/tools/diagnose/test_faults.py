@@ -8,29 +8,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.cluster.diagnosis_labs import emulate, simulate
-from benchmarks.cluster.diagnosis_scenarios import Fault, Layout, Planned, Scenario
 from epic.control.telemetry import records
-from epic.ir.host import Call, call_for
-from epic.ir.types import Algorithm, DType, Kind, Operator
+from epic.ir.host import call_for
 from epic.labs.settings import Settings
 from epic.labs.sim.recorded import RecordedSimulator
 from epic.support.errors import InputError
 from epic.tools.diagnose.evidence import Thresholds, diagnose, read_evidence
 from epic.tools.diagnose.timeline import timeline_page
 from tests.support.common import EXAMPLES, compile_text, epicc, need_mininet
-
-UP, DOWN, TRUNK = 0.501, 0.502, 0.1
-"""Places of a fault that pick a rank's link in each direction, and one between switches."""
-
-
-def scenario(mode, *faults, rate=10e9):
-    """Two racks of four. A step is a large allreduce of everyone, and a small one in each rack."""
-    algorithm = Algorithm.RING if mode == "host" else Algorithm.TREE
-    calls = [Call(Kind.ALLREDUCE, DType.INT32, Operator.SUM, 0, algorithm, 0, count) for count in (50000, 1000)]
-    step = Planned(False, calls[0], 1.0), Planned(True, calls[1], 0.2)
-    chosen = tuple(Fault(kind, rank, 5, place, 0.5) for kind, rank, place in faults)
-    return Scenario(1, Layout(8, 2, True, mode, rate), step, chosen, 1e-9, times_out=True)
+from tests.support.incidents import DOWN, TRUNK, UP, scenario
+from tests.support.scenarios.diagnosis_labs import emulate, simulate
 
 
 def diagnosis_of(directory, **changes):

@@ -8,7 +8,6 @@ import pytest
 
 import epic
 from epic.tools.diagnose.evidence import Thresholds, diagnose, read_evidence
-from tests.runtime.test_migration import start  # noqa: F401
 from tests.support.common import ROOT, epicc
 from tests.support.managed import ROOM_FOR_TWO, add_rightly, job, on_ranks, service
 
@@ -27,7 +26,7 @@ def hang_without(absent, comms):
     on_ranks(wait, [comm for comm in comms if comm.rank != absent])
 
 
-def test_ranks_keep_their_numbers_through_moves_and_swaps(records, start):  # noqa: F811
+def test_ranks_keep_their_numbers_through_moves_and_swaps(records, start):
     moved = start()
     moved.move({1: "h4"})
     moved.move({0: "h2", 2: "h0"})
@@ -54,7 +53,7 @@ else:
     assert "rank 1 has not entered the call" in done.stdout and "diagnosis: hang, not entered: rank 1\n" in done.stderr
 
 
-def test_an_abandoned_transfer_is_no_hang_and_hides_none(records, start):  # noqa: F811
+def test_an_abandoned_transfer_is_no_hang_and_hides_none(records, start):
     survivor = start()
     environment = os.environ | {"EPIC_MANAGER": survivor.address, "EPIC_HOST": "h4", "PYTHONPATH": str(ROOT)}
     command = [sys.executable, ROOT / "tests" / "programs" / "doomed.py", "transfer"]

@@ -12,8 +12,7 @@ from epic.support.errors import SourceError
 from epic.tools.simulate.jobs import Job, Model
 from epic.tools.simulate.mixes import MIXES
 from epic.tools.simulate.traces import read_trace
-from tests.lang.test_fabric_files import SAMPLES
-from tests.support.common import EPICC, EXAMPLES, epicc, need
+from tests.support.common import EPICC, EXAMPLES, SAMPLES, epicc, need
 
 RACKS = ("--fabric", EXAMPLES / "racks.epic")
 CLEAN = "job,arrival,gpus,iterations,compute,dp_bytes\na,0,16,1200,0.25,2000000000\nb,90,8,5,1.5,1000\n"

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.cluster.cluster_packets import CASES, compare
 from epic.control.manager.policies import Policy
 from epic.ir.types import SwitchKind
 from epic.tools.simulate.cluster import simulate
@@ -16,6 +15,7 @@ from epic.tools.simulate.mixes import MIXES, generate
 from epic.tools.simulate.presets import PRESETS, fabric_of
 from epic.tools.simulate.scenario import Routing, Scenario, Setup
 from tests.support.common import need
+from tests.support.scenarios.cluster_packets import CASES, compare
 
 SECOND = 12.5e9 * 4096 / 4268  # What a ring on a 100 Gbps link moves in a second, after headers and ACKs.
 ONE_GPU = Server(1, 1)

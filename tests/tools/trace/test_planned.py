@@ -9,7 +9,6 @@ from itertools import product
 import pytest
 
 import epic
-from benchmarks.network.imbalance import SPEC, between_leaves_and_spines, draw, expected_imbalance
 from epic.emit.bundle import Bundle
 from epic.support.errors import EpicError
 from epic.tools.trace.flows import UDP, FiveTuple, Flow
@@ -21,8 +20,9 @@ from epic.tools.trace.pin_routes import pin_routes
 from epic.tools.trace.shell import parse_prefix
 from epic.tools.trace.study import Request, study
 from epic.tools.trace.walk import Trace, walk
-from tests.lower.test_choice import Tags
 from tests.support.common import EXAMPLES, compile_text, epicc
+from tests.support.pages import Tags
+from tests.support.scenarios.imbalance import SPEC, between_leaves_and_spines, draw, expected_imbalance
 
 GROUP = "\ngroup g = host[*]\ncollective b = barrier over g"
 POD = "fabric f = clos(leaves = 2, hosts = 2, spines = 2)" + GROUP

@@ -19,7 +19,7 @@ from epic.labs.workload.oracle import count_wrong
 from epic.runtime.arrays import address_of
 from epic.runtime.comm import Comm
 from epic.support.errors import CollectiveError
-from tests.outside.verbs.guest import PATIENCE_SECONDS, Guest
+from tests.support.verbs.guest import PATIENCE_SECONDS, Guest
 
 SOFT_RANK = 1
 # Without falling back, which would hide a switch that does not work.

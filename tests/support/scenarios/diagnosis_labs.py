@@ -14,7 +14,6 @@ from multiprocessing.sharedctypes import RawArray
 from pathlib import Path
 from typing import Any
 
-from benchmarks.cluster.diagnosis_scenarios import STEPS, Fault, Planned, Scenario, Truth, bundle_for, trunks_in_use
 from epic.control.telemetry.poller import PERIOD_SECONDS
 from epic.labs.mininet.emulation import Emulation, prepare
 from epic.labs.mininet.isolation import isolated
@@ -26,6 +25,15 @@ from epic.labs.sim.simulator import Operation
 from epic.runtime.arrays import address_of
 from epic.support.errors import CollectiveError
 from epic.tools.diagnose.findings import Verdict
+from tests.support.scenarios.diagnosis_scenarios import (
+    STEPS,
+    Fault,
+    Planned,
+    Scenario,
+    Truth,
+    bundle_for,
+    trunks_in_use,
+)
 
 _TIMEOUT, _LONG_TIMEOUT, _WAIT = 3.0, 30.0, 7.0
 _EMULATED_UNIT = 0.03

@@ -1,0 +1,1 @@
+"""What both a test and a benchmark run. It is typed, and needs no pytest."""

@@ -1,0 +1,1 @@
+"""Virtual machines with Linux Soft-RoCE, for tests/outside/verbs."""
