@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+
+import networkx as nx
 
 from epic.ir.fabric import Fabric, Wire
-
-if TYPE_CHECKING:
-    import networkx as nx
 
 
 class Port(NamedTuple):
@@ -39,8 +38,6 @@ class Topology:
     @cached_property
     def graph(self) -> nx.Graph[str]:
         """Switches only, because hosts never forward."""
-        import networkx as nx  # Neither a compile nor a rank pays for this import.
-
         graph: nx.Graph[str] = nx.Graph()
         graph.add_nodes_from(self.switches)
         graph.add_edges_from(
@@ -51,10 +48,7 @@ class Topology:
     @cached_property
     def adjacent(self) -> dict[str, list[str]]:
         """Each switch's neighbours among the switches, once each."""
-        return {
-            name: list(dict.fromkeys(port.peer for port in self.ports[name] if port.peer in self.switches))
-            for name in self.switches
-        }
+        return {name: list(peers) for name, peers in self.graph.adjacency()}
 
     def uplink(self, host: str) -> Port:
         """A host with several links uses its first."""
@@ -80,14 +74,7 @@ class Topology:
     def distances(self, switch: str) -> dict[str, int]:
         """Hops from a switch to each switch that it can reach."""
         if switch not in self._distances:
-            # By hand, since importing networkx takes longer than the rest of a small compile.
-            hops, order = {switch: 0}, [switch]
-            for node in order:
-                for peer in self.adjacent[node]:
-                    if peer not in hops:
-                        hops[peer] = hops[node] + 1
-                        order.append(peer)
-            self._distances[switch] = hops
+            self._distances[switch] = nx.single_source_shortest_path_length(self.graph, switch)
         return self._distances[switch]
 
     def ports_toward(self, switch: str, node: str) -> list[Port]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, pairwise
 
+from networkx.utils import UnionFind
+
 from epic.ir.ecmp import Egress
 from epic.ir.topology import Topology
 
@@ -51,16 +53,16 @@ class Links:
 
         However the flows are spread over shortest paths, each set carries the same number in all.
         """
-        pool_of: dict[Egress, frozenset[Egress]] = {}
-        seen = set()
+        choices, seen = set(), set()
         for start, goal in dict.fromkeys(ends):
             frontier = frozenset({start} if start in self.topology.distances(goal) else {goal})
             while goal not in frontier and (frontier, goal) not in seen:
                 seen.add((frontier, goal))
                 links = [(node, port.number) for node in frontier for port in self.topology.ports_toward(node, goal)]
-                touched = {pool_of.get(link) or frozenset({link}) for link in links}
-                if len(touched) > 1:
-                    joined = frozenset[Egress]().union(*touched)
-                    pool_of |= dict.fromkeys(joined, joined)
+                if len(links) > 1:
+                    choices.add(frozenset(links))
                 frontier = frozenset(self.ports[link].peer for link in links)
-        return sorted(map(sorted, set(pool_of.values())))
+        pools: UnionFind[Egress] = UnionFind()
+        for choice in choices:
+            pools.union(*choice)
+        return sorted(map(sorted, pools.to_sets()))

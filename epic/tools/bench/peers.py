@@ -14,6 +14,8 @@ from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+import networkx as nx
+
 from epic.ir.plan import Plan
 from epic.ir.types import DType
 from epic.labs.mininet.isolation import python_command
@@ -48,8 +50,6 @@ def require_peers(peers: Sequence[str]) -> None:
 
 def bridged_network(plan: Plan, settings: Settings) -> Network:
     """Bridges cannot have loops, so links outside a spanning tree stay unused."""
-    import networkx as nx
-
     network = Network(plan, settings)
     topology = network.topology
     kept = {(host, topology.uplink(host).number) for host in plan.fabric.hosts}

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 
+import networkx as nx
+
 from epic.tools.defrag.problem import Problem, Spread
 
 
@@ -20,17 +22,13 @@ def end_to_end(problem: Problem) -> list[Spread]:
 
 def _by_sharing(problem: Problem) -> list[str]:
     """Racks that share a segment come close together."""
-    neighbours: dict[str, list[Spread]] = {}
+    spreads_in: dict[str, list[Spread]] = {}
     for spread in problem.spreads:
         for rack in spread:
-            neighbours.setdefault(rack, []).append(spread)
-    order: dict[str, None] = {}
-    waiting = sorted(neighbours, key=lambda rack: -len(neighbours[rack]))
-    while waiting:
-        if (rack := waiting.pop()) not in order:
-            order[rack] = None
-            waiting += (other for spread in neighbours[rack] for other in spread if other not in order)
-    return list(order)
+            spreads_in.setdefault(rack, []).append(spread)
+    busiest_first = sorted(spreads_in, key=lambda rack: -len(spreads_in[rack]))
+    peers = {rack: [peer for spread in spreads_in[rack] for peer in spread][::-1] for rack in reversed(busiest_first)}
+    return list(nx.dfs_preorder_nodes(nx.from_dict_of_lists(peers, nx.DiGraph)))
 
 
 def _lay(problem: Problem, room: Mapping[str, int]) -> list[Spread]:
