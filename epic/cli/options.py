@@ -5,17 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
 import epic
 from epic.cli.output import report_assumptions
+from epic.emit.bundle import Bundle
 from epic.ir import units
 from epic.ir.types import Mode, SwitchKind
-
-if TYPE_CHECKING:
-    from epic.emit.bundle import Bundle
 
 F = TypeVar("F", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)

@@ -6,14 +6,12 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from epic.ir.fabric import Fabric
 from epic.support.phrases import printable
-
-if TYPE_CHECKING:
-    from epic.ir.fabric import Fabric
 
 _UNLIMITED_WIDTH = 10_000
 

@@ -17,10 +17,14 @@ from epic.control.telemetry.samples import fresh_directory
 from epic.emit.bundle import Bundle
 from epic.ir.printer import format_signature
 from epic.ir.units import format_duration
+from epic.labs.sim.replay import replay
+from epic.labs.sim.trace import read_trace
 from epic.labs.workload.jobs import Job, make_jobs, read_arrays, write_arrays
 from epic.labs.workload.outcome import Outcome
 from epic.support.files import replacing, require_writable
 from epic.tools.run import run
+from epic.tools.verify.cases import Case
+from epic.tools.verify.instance import make_instance
 
 
 @click.command("run")
@@ -66,11 +70,6 @@ def command(spec: Path, on: str, absent: tuple[int, ...], as_json: bool, **optio
 
 
 def _replay(bundle: Bundle, options: dict[str, Any], has_other_lab: bool) -> tuple[list[Job], list[Outcome]]:
-    from epic.labs.sim.replay import replay
-    from epic.labs.sim.trace import read_trace
-    from epic.tools.verify.cases import Case
-    from epic.tools.verify.instance import make_instance
-
     if has_other_lab or any(options[name] for name in ("input", "pcap", "loss", "reorder", "duplicate", "seed")):
         raise click.UsageError("--replay runs in the simulator, with its own data and faults, and takes no --pcap")
     if options["records"]:

@@ -13,6 +13,7 @@ from epic.cli.output import print_json, print_table, progress, report_assumption
 from epic.compiler import plan_source, ranks_source
 from epic.emit.bundle import Bundle
 from epic.support.files import replacing, require_writable
+from epic.tools.trace.emulated import study_in_mininet
 from epic.tools.trace.linux import LinuxNetwork
 from epic.tools.trace.p4 import P4Network
 from epic.tools.trace.page import trace_page
@@ -93,8 +94,6 @@ def _load(spec: Path | None, options: dict[str, Any], on_linux: bool) -> Bundle:
 
 def _study(bundle: Bundle, request: Request, options: dict[str, Any]) -> Study:
     if options["linux"]:
-        from epic.tools.trace.emulated import study_in_mininet
-
         return study_in_mininet(bundle.plan, request, options["timeout"])
     if options["routers"] is None:
         return study(bundle.plan, P4Network(bundle), request)

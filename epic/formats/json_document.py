@@ -1,51 +1,44 @@
-"""JSON text to a tree of items."""
+"""JSON text to a tree of items. Lark parses it, since `json` does not say where a value is."""
 
 from __future__ import annotations
 
 import json
-import re
-from bisect import bisect_right
 
-from epic.formats.document import Item, TreeBuilder, too_deep
-from epic.support.errors import SourceError, Span
+from lark import Lark, Token, UnexpectedInput
+
+from epic.formats.document import Item, TreeBuilder
+from epic.support.errors import SourceError
+from epic.support.files import data_directory
 from epic.support.source import Source
-
-_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]|[^\s,:\[\]{}"]+')
 
 
 def parse_json(source: Source) -> Item:
-    """`json` judges the syntax but keeps no places, so a second scan builds the tree."""
-    starts = [0, *(match.end() for match in re.finditer("\n", source.text))]
-
-    def span(offset: int, width: int = 1) -> Span:
-        line = bisect_right(starts, offset)
-        return source.at(line, offset - starts[line - 1] + 1, width)
-
+    lark = Lark.open(str(data_directory("grammar") / "json.lark"), parser="lalr", lexer="basic")
+    tree, parser = TreeBuilder(), lark.parse_interactive("")
     try:
-        json.loads(source.text, parse_int=str, parse_float=str)
-    except json.JSONDecodeError as error:
-        raise SourceError(span(error.pos), f"this is not valid JSON: {error.msg}", _hint(error)) from None
-    except RecursionError:
-        raise too_deep(span(0)) from None
-    tree = TreeBuilder()
-    for match in _TOKEN.finditer(source.text):
-        token = match[0]
-        if token in ("]", "}"):
-            tree.close(is_mapping=token == "}")
-        elif token in ("[", "{"):
-            tree.open(span(match.start()))
-        else:
-            value = json.loads(token) if token[0] == '"' or token == "null" else token
-            tree.add(Item(span(match.start(), len(token)), value))
+        for token in lark.lex(source.text):
+            parser.feed_token(token)
+            if token.type in ("LBRACE", "LSQB"):
+                tree.open(source.span(token))
+            elif token.type in ("RBRACE", "RSQB"):
+                tree.close(is_mapping=token.type == "RBRACE")
+            elif token.type == "STRING" or token == "null":
+                tree.add(Item(source.span(token), json.loads(token)))
+            elif token.type == "LITERAL":
+                tree.add(Item(source.span(token), token.value))
+        parser.feed_token(Token("$END", "", start_pos=len(source.text)))
+    except UnexpectedInput as error:
+        raise _invalid(source, error.pos_in_stream or 0) from None
     return tree.roots[0]
 
 
-def _hint(error: json.JSONDecodeError) -> str:
-    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :].lstrip(", \t\n")
+def _invalid(source: Source, offset: int) -> SourceError:
+    before, after = source.text[:offset], source.text[offset:]
+    hint = "check the commas, quotes and backslashes here" if after else "the file ends too early"
     if after.startswith(("//", "/*", "#")):
-        return "JSON has no comments: remove this one"
-    if after.startswith(("]", "}")) and "," in (before[-1:], error.doc[error.pos]):
-        return "remove the comma after the last element"
-    if after.startswith(("'", "\u201c", "\u2018")):
-        return "use straight double quotes"
-    return "" if after else "the file ends too early"
+        hint = "JSON has no comments: remove this one"
+    elif after.startswith(("]", "}")) and before.rstrip().endswith(","):
+        hint = "remove the comma after the last element"
+    elif after.startswith(("'", "\u201c", "\u2018")):
+        hint = "use straight double quotes"
+    return SourceError(source.at_offset(offset), "this is not valid JSON", hint)

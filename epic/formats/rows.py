@@ -9,12 +9,12 @@ from itertools import islice
 from typing import NamedTuple
 
 from epic.formats.columns import Field, heading_score
-from epic.ir.fabric import MAX_LINKS
 from epic.support.errors import SourceError
 from epic.support.source import Source
 
 MAX_COLUMNS = 64
-MAX_FLOWCELLS = 500_000
+MAX_LINES = 262_144
+MAX_FIELDS = 500_000
 MAX_TITLE_ROWS = 20
 MISSING = ("", "-", "n/a", "#n/a", "na", "nan", "null", "none")
 """What people write, in any letter case, in a field that has no value."""
@@ -40,12 +40,12 @@ _FABRIC = Subject()
 def read_rows(source: Source, subject: Subject = _FABRIC) -> tuple[_Row, list[_Row]]:
     """The headings, and the rows below them at the same width."""
     lines = source.text.split("\n")
-    if len(lines) > MAX_LINKS + 1:
-        message = f"this table has more lines than the limit of {MAX_LINKS}"
-        raise SourceError(source.at(MAX_LINKS + 1, 1), message, subject.if_long)
+    if len(lines) > MAX_LINES + 1:
+        message = f"this table has more lines than the limit of {MAX_LINES}"
+        raise SourceError(source.at(MAX_LINES + 1, 1), message, subject.if_long)
     delimiter, start = _find_headings(source, lines, subject)
-    if source.text.count(delimiter) + len(lines) > MAX_FLOWCELLS:
-        message = f"this table has more fields than the limit of {MAX_FLOWCELLS}"
+    if source.text.count(delimiter) + len(lines) > MAX_FIELDS:
+        message = f"this table has more fields than the limit of {MAX_FIELDS}"
         raise SourceError(source.at(start + 1, 1), message, subject.if_wide)
     found = _rows(source, lines, delimiter, start)
     headings = next(found)

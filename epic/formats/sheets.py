@@ -14,7 +14,7 @@ from typing import TypeVar
 from epic.formats.columns import Field
 from epic.formats.rows import MISSING, Subject, read_rows
 from epic.support.errors import SourceError, Span
-from epic.support.files import read_text, replacing
+from epic.support.files import replacing
 from epic.support.phrases import some
 from epic.support.source import Source
 
@@ -22,7 +22,6 @@ T = TypeVar("T")
 Headings = Mapping[str, str]
 """For each column, the headings that it may have, in lower case and without separators; the best first."""
 
-_INVISIBLE = re.compile(r"[\u200b\ufeff\x1a]|^```\w*[ \t]*$", re.M)
 _UNIT = re.compile(r"\s*[(\[]([^()\[\]]*)[)\]]$")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\u2019])\d{3}(?:\1\d{3})*(?:(?!\1)[.,](\d+))?")
 _DECIMAL_COMMA = re.compile(r"(0,\d+|[\d.]+,(\d{1,2}|\d{4,}))\s*[a-zA-Z]*")
@@ -74,7 +73,7 @@ def read_sheet(path: Path, headings: Headings, required: Sequence[str], row: str
     def score(fields: list[Field]) -> int:
         return len({known[key][0] for field in fields if (key := _key(field.text)) in known})
 
-    source = Source(str(path), _INVISIBLE.sub("", read_text(path)))
+    source = Source.read_pasted(path)
     named, example = " or ".join(f"'{each}'" for each in required), ",".join(required)
     subject = Subject(score, named, example, row, "split the file", "remove the columns that are not used")
     titles, rows = read_rows(source, subject)

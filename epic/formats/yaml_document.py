@@ -28,8 +28,7 @@ def parse_yaml(source: Source) -> Item:
 
     for pattern, message, hint in _REFUSED:
         if match := re.search(pattern, source.text, re.M):
-            before = source.text[: match.end()].split("\n")
-            raise SourceError(source.at(len(before), len(before[-1])), message, hint)
+            raise SourceError(source.at_offset(match.end() - 1), message, hint)
     try:
         documents = [root for root in _build(source, span) if root]
     except yaml.MarkedYAMLError as error:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from epic.formats.pcap import write_packets
 from epic.ir.host import U64
 
 
@@ -55,3 +57,10 @@ class Settings:
     """In the simulator, the bytes from one port at which a switch pauses that neighbour; 0 for never."""
     min_retransmit: float = 0.0
     """In the simulator, a floor under the compiler's timeouts, in seconds."""
+
+    def start_capture(self) -> bytes | None:
+        """Empties the pcap file, if there is one, and returns its path for the C code that appends the frames."""
+        if self.pcap is None:
+            return None
+        write_packets(self.pcap)
+        return os.fsencode(self.pcap)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import resource
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 
 from epic.support.errors import InputError
 
 PACKAGE = Path(__file__).parent.parent
 MAX_TEXT_BYTES = 16 << 20
+_ENCODINGS = ("utf-8", "cp1252", "mac-roman")
+"""Without a byte-order mark, the first that fits is taken. The last fits any bytes, so none is ever guessed."""
 
 
 def data_directory(name: str) -> Path:
@@ -20,21 +22,27 @@ def data_directory(name: str) -> Path:
     return PACKAGE / name if (PACKAGE / name).is_dir() else PACKAGE.parent / name
 
 
-def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
-    """The text of a file as editors save it: with or without a byte-order mark, with any line ending."""
+@contextmanager
+def reading(path: Path) -> Iterator[BufferedReader]:
+    """Opens a user's file, and names it if it cannot be read."""
     try:
         with path.open("rb") as file:
-            data = file.read(limit + 1)
+            yield file
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    """The text of a file as editors save it: with or without a byte-order mark, with any line ending."""
+    from bs4 import UnicodeDammit  # Every rank imports this module, and most read no text.
+
+    with reading(path) as file:
+        data = file.read(limit + 1)
     if len(data) > limit:
         raise InputError(f"{path} is larger than the limit of {limit >> 20} MiB")
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        # Names are ASCII in every format, so a legacy code page can only differ in comments.
-        text = data.decode("cp1252", errors="replace")
+    if not data:
+        return ""  # The library would warn of it.
+    text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
     if "\0" in text:
         raise InputError(f"{path} is not a text file: it holds NUL bytes (save it as UTF-8)")
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -6,7 +6,8 @@ import pytest
 
 import epic
 from epic.lang import hostlist
-from tests.support.common import EXAMPLES, epicc, need
+from epic.support.files import read_text
+from tests.support.common import DATA, EXAMPLES, epicc, need
 
 FORMULAS = ["=1+1", "+cmd", "-2+3", "@SUM(A1)"]
 
@@ -50,3 +51,21 @@ def test_white_space_separates_hosts_as_in_slurm(separator, tmp_path):
 def test_a_known_name_keeps_its_space():
     assert hostlist.expand("gpu [1-2],b", known={"gpu 1", "gpu 2", "b"}) == ["gpu 1", "gpu 2", "b"]
     assert hostlist.expand("a b", known={"a", "b"}) == ["a", "b"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_accents_survive_every_encoding(encoding, tmp_path):
+    text = "Müller,Möller,É\xa0€\n"
+    (tmp_path / "f").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "f") == text
+
+
+def test_a_comment_in_any_code_page_is_passed_over(tmp_path):
+    lab = (DATA / "fabrics" / "racks.clab.yml").read_bytes()
+    (tmp_path / "lab.yml").write_bytes(b"# " + bytes(range(128, 256)) + b"\n" + lab)
+    assert epic.compile(EXAMPLES / "allreduce.epic", fabric=tmp_path / "lab.yml").plan.fabric.hosts
+
+
+def test_an_empty_file_is_read_without_a_warning(tmp_path, caplog):
+    (tmp_path / "f").touch()
+    assert read_text(tmp_path / "f") == "" and not caplog.records

@@ -81,7 +81,7 @@ class _Wires:
         self._ports = open_ports(range(len(losses)), max(link.wire.mtu for link in plan.fabric.links))
 
     def work_until(self, _: int) -> None:
-        pcap = self._settings.pcap and os.fsencode(self._settings.pcap)
+        pcap = self._settings.start_capture()
         library().serve_wires(self._ports, ctypes.byref(to_c(self._settings.faults)), self._losses, pcap)
         raise ToolError(f"cannot carry or capture the links' frames: {os.strerror(ctypes.get_errno())}")
 

@@ -71,7 +71,7 @@ static uint64_t wall_clock_ns(void)
 void serve_wires(port_set *set, const lab_faults *faults, const volatile double *losses, const char *capture_path)
 {
     faulty_link *links = calloc(set->count + 1, sizeof *links);
-    FILE *capture = capture_path ? capture_open(capture_path) : NULL;
+    FILE *capture = capture_path ? fopen(capture_path, "abe") : NULL;
     if (!links || (capture_path && !capture))
         return;
     for (uint32_t i = 0; i < set->count; i++)

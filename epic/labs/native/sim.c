@@ -17,7 +17,7 @@ sim *sim_create(const sim_settings *settings, uint32_t nodes, const char *captur
         return NULL;
     self->settings = *settings;
     if (!(self->nodes = calloc(nodes, sizeof *self->nodes)) ||
-        (capture_path && !(self->capture = capture_open(capture_path)))) {
+        (capture_path && !(self->capture = fopen(capture_path, "abe")))) {
         sim_destroy(self);
         return NULL;
     }

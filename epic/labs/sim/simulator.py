@@ -148,7 +148,7 @@ class Simulator:
         self._operations: list[Operation] = []
         settings, latency = self._settings, round(timing.SWITCH_LATENCY * 1e12)
         chosen = _SimSettings(settings.faults, settings.buffer, latency, settings.marking, settings.pfc)
-        pcap = self._settings.pcap and os.fsencode(self._settings.pcap)
+        pcap = self._settings.start_capture()
         self._handle = self._lab.sim_create(ctypes.byref(to_c(chosen)), len(self._nodes), pcap)
         if not self._handle:
             raise ToolError(f"cannot start the simulator: {os.strerror(ctypes.get_errno())}")

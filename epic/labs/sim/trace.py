@@ -6,26 +6,25 @@ first note says what instance the steps are for.
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
+from epic.formats.pcap import read_packets, write_packets
 from epic.ir.types import Word
 from epic.support.errors import InputError
+from epic.support.files import reading
 
 T = TypeVar("T")
-_FILE_HEADER = struct.pack("<6I", 0xA1B23C4D, 4 << 16 | 2, 0, 0, 65535, 1)
-_RECORD_HEADER = struct.Struct("<4I")
 _NOTE_HEADER = bytes(12) + b"\x88\xb5"
 _MAX_FILE_BYTES = 64 << 20
 
 
 class Action(Word):
-    """In the order of `move_kind` in epic/verify/native/model.h."""
+    """In the order of `move_kind` in epic/tools/verify/native/model.h."""
 
     CALL = "call"
     DELIVER = "deliver"
@@ -62,18 +61,17 @@ class Step:
 
 def write_trace(path: Path, subject: object, steps: Sequence[Step]) -> None:
     """A step's number is its time in microseconds."""
-    frames = [(0, _NOTE_HEADER + msgspec.json.encode(subject))]
+    packets = [(0.0, _NOTE_HEADER + msgspec.json.encode(subject))]
     for number, step in enumerate(steps, start=1):
-        frames.append((number, _NOTE_HEADER + msgspec.json.encode(_Note(step.action, step.node, step.port, step.qpn))))
-        frames += [(number, step.frame)] * bool(step.frame)
-    records = (_RECORD_HEADER.pack(0, 1000 * number, len(frame), len(frame)) + frame for number, frame in frames)
-    path.write_bytes(_FILE_HEADER + b"".join(records))
+        note = _NOTE_HEADER + msgspec.json.encode(_Note(step.action, step.node, step.port, step.qpn))
+        packets += ((number / 1e6, frame) for frame in (note, step.frame) if frame)
+    write_packets(path, packets)
 
 
 def read_trace(path: Path, subject: type[T]) -> tuple[T, list[Step]]:
     try:
-        with path.open("rb") as file:
-            frames = list(_frames(file.read(_MAX_FILE_BYTES)))
+        with reading(path) as file:
+            frames = [frame for _, frame in read_packets(file, _MAX_FILE_BYTES)]
         if not frames or not frames[0].startswith(_NOTE_HEADER):
             raise ValueError("it does not start with a note")
         found = msgspec.json.decode(frames[0][len(_NOTE_HEADER) :], type=subject)
@@ -87,19 +85,5 @@ def read_trace(path: Path, subject: type[T]) -> tuple[T, list[Step]]:
             else:
                 raise ValueError("a frame has no note")
         return found, steps
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, msgspec.DecodeError) as error:
+    except (EOFError, ValueError, msgspec.DecodeError) as error:
         raise InputError(f"{path} is not a counterexample of 'epicc verify --pcap': {error}") from None
-
-
-def _frames(data: bytes) -> Iterator[bytes]:
-    if not data.startswith(_FILE_HEADER):
-        raise ValueError("it has another header")
-    at = len(_FILE_HEADER)
-    while at < len(data):
-        start = at + _RECORD_HEADER.size
-        if start > len(data) or (end := start + _RECORD_HEADER.unpack_from(data, at)[2]) > len(data):
-            raise ValueError("it is cut short")
-        yield data[start:end]
-        at = end

@@ -12,7 +12,6 @@ from pathlib import Path
 from epic.formats.sheets import Row, count, read_sheet, warn_of_gaps, write_sheet
 from epic.lang import hostlist
 from epic.support.errors import SourceError, suggest
-from epic.support.files import read_text
 from epic.support.source import Source
 
 _HEADINGS = {
@@ -81,7 +80,7 @@ def read_placement(path: Path, names: Mapping[str, str]) -> tuple[list[Segment],
 
 def _refuse_doubtful_comments(path: Path, hosts: Container[str]) -> None:
     """If '#1,host0' is a job and were skipped, a move could be sent to its host."""
-    source = Source(str(path), read_text(path))
+    source = Source.read_pasted(path)
     for number, line in enumerate(source.text.split("\n"), start=1):
         fields = (field.strip(' "').casefold() for field in re.split(r"[,;\t|]", line)[1:])
         if re.match(r"\s*#\w", line) and any(field in hosts for field in fields):

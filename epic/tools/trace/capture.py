@@ -5,14 +5,16 @@ from __future__ import annotations
 import struct
 from collections import Counter
 from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
 
+from epic.formats.pcap import read_packets
 from epic.ir import wire
 from epic.support.errors import InputError
+from epic.support.files import reading
 from epic.support.phrases import some
 from epic.tools.trace.flows import MAX_FLOWS, TCP, UDP, FiveTuple, Flow, Workload, dotted
 from epic.tools.trace.network import Network
-from epic.tools.trace.packets import CutShort, read_packets
 
 _FRAMINGS = {1: (12, 14), 113: (14, 16), 276: (0, 20)}
 """By link type, where the EtherType is and where the header ends: Ethernet, and Linux's cooked captures."""
@@ -31,7 +33,8 @@ class _Tally:
 
 
 def captured_flows(path: Path, network: Network) -> Workload:
-    tallies, skipped, notes = _tally(path)
+    with reading(path) as file:
+        tallies, skipped, notes = _tally(file, path)
     notes += (f"left out {count} {what}" for what, count in skipped.items())
     sizes = {key: tally.size for key, tally in tallies.items() if tally.has_data}
     if replies := len(tallies) - len(sizes):
@@ -50,12 +53,12 @@ def captured_flows(path: Path, network: Network) -> Workload:
     return Workload(flows, notes)
 
 
-def _tally(path: Path) -> tuple[dict[FiveTuple, _Tally], Counter[str], list[str]]:
+def _tally(file: BufferedReader, path: Path) -> tuple[dict[FiveTuple, _Tally], Counter[str], list[str]]:
     """A capture of several links holds a packet once for each. It counts where its TTL is highest."""
     tallies: dict[tuple[int, int, int, int, int], _Tally] = {}
     skipped, notes = Counter[str](), []
     try:
-        for link_type, frame in read_packets(path):
+        for link_type, frame in read_packets(file):
             found = _dissect(frame, _ip_offset(link_type, frame, path))
             if isinstance(found, str):
                 skipped[found] += 1
@@ -67,10 +70,14 @@ def _tally(path: Path) -> tuple[dict[FiveTuple, _Tally], Counter[str], list[str]
                 tallies[key] = _Tally()
             tally = tallies[key]
             tally.has_data |= has_data
-            if ttl >= tally.ttl:
-                tally.ttl, tally.size = ttl, size + tally.size * (ttl == tally.ttl)
-    except CutShort:
+            if ttl > tally.ttl:
+                tally.ttl, tally.size = ttl, size
+            elif ttl == tally.ttl:
+                tally.size += size
+    except EOFError:
         notes.append(f"{path} ends within a packet")
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from None
     return {FiveTuple(*key): tally for key, tally in tallies.items()}, skipped, notes
 
 

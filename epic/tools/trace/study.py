@@ -5,14 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from epic.formats.pcap import is_capture
 from epic.ir.plan import Plan
 from epic.ir.units import format_size
 from epic.support.errors import InputError
+from epic.support.files import reading
 from epic.tools.trace.capture import captured_flows
 from epic.tools.trace.flows import Workload
 from epic.tools.trace.imbalance import Load
 from epic.tools.trace.network import Network, StaticRoute
-from epic.tools.trace.packets import is_capture
 from epic.tools.trace.pin_ports import pin_ports
 from epic.tools.trace.pin_routes import pin_routes
 from epic.tools.trace.planned import planned_flows
@@ -70,9 +71,6 @@ def _workload(plan: Plan, network: Network, request: Request) -> Workload:
         return planned_flows(plan, network, request.collectives)
     if request.flows.exists() and not request.flows.is_file():
         raise InputError(f"cannot read {request.flows}: it is not a regular file")
-    try:
-        with request.flows.open("rb") as file:
-            read = captured_flows if is_capture(file.read(4)) else table_flows
-    except OSError as error:
-        raise InputError(f"cannot read {request.flows}: {error.strerror}") from None
+    with reading(request.flows) as file:
+        read = captured_flows if is_capture(file) else table_flows
     return read(request.flows, network)
