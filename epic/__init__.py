@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from epic.support.errors import CollectiveError, EpicError, InputError, SourceError, ToolError
+from epic.support.log import start_log
 
 if TYPE_CHECKING:
     from epic.compiler import compile
@@ -36,6 +38,9 @@ _HOMES = {
     "connect": "epic.runtime.communicator",
     "take_over": "epic.runtime.communicator",
 }
+
+with suppress(InputError):  # A bad EPIC_LOG is refused by the first command, compile or join instead.
+    start_log()
 
 
 def __dir__() -> list[str]:

@@ -16,6 +16,7 @@ from epic.lang.spec import read_program
 from epic.lower.pipeline import lower
 from epic.support.errors import InputError, suggest
 from epic.support.garbage import uncollected
+from epic.support.log import start_log
 from epic.support.source import Source
 
 W = TypeVar("W", bound=Word)
@@ -31,6 +32,7 @@ def compile(
     rate: float | None = None,
 ) -> Bundle:
     """Compiles a spec file in memory. `rate`, in bits per second, replaces that of every link."""
+    start_log()
     return Bundle.from_plan(plan_source(Source.read(Path(spec)), target=target, fabric=fabric, mode=mode, rate=rate))
 
 

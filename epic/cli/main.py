@@ -6,11 +6,13 @@ import logging
 import os
 import signal
 import sys
+from functools import cache
 from importlib import import_module
 
 import click
 
 from epic.support.errors import EpicError, SourceError
+from epic.support.log import start_log
 
 COMMANDS = (
     *("compile", "explain", "run", "bench", "verify"),
@@ -19,16 +21,42 @@ COMMANDS = (
 )
 
 
+def _set_verbosity(_: click.Context, __: click.Parameter, count: int) -> None:
+    if count:
+        os.environ["EPIC_LOG"] = "info" if count == 1 else "debug"  # The ranks and labs that we start inherit it.
+        start_log()
+
+
+_verbose_option = click.option(
+    "-v",
+    "--verbose",
+    count=True,
+    expose_value=False,
+    show_default=False,
+    callback=_set_verbosity,
+    help="Log what is chosen; -vv says more.",
+)
+
+
+@cache
+def _load(name: str) -> click.Command:
+    command: click.Command = import_module(f"epic.cli.{name}").command
+    for each in (command, *getattr(command, "commands", {}).values()):
+        _verbose_option(each)
+    return command
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"epic.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+        return _load(cmd_name) if cmd_name in COMMANDS else None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(package_name="epicc", prog_name="epicc")
+@_verbose_option
 def epicc() -> None:
     """A compiler for in-network collectives on Ethernet.
 
@@ -44,6 +72,7 @@ def main() -> None:
     logging.addLevelName(logging.WARNING, "warning")
     logging.basicConfig(format="%(levelname)s: %(message)s")
     try:
+        start_log()
         epicc(prog_name="epicc")
     except EpicError as error:
         click.echo(error if isinstance(error, SourceError) else f"error: {error}", err=True)

@@ -31,7 +31,7 @@ _STATUS_SECONDS = 10
 
 class _ServeByDefault(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        first = args[0] if args else ""
+        first = next((arg for arg in args if arg not in ("-v", "-vv", "--verbose")), "")
         if first in (*self.commands, *ctx.help_option_names):
             return super().parse_args(ctx, args)
         if first.isalpha() and not Path(first).exists():

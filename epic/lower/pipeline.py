@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import time
 from dataclasses import replace
 
 from epic.ir.check import check_complete, check_structure
@@ -19,6 +21,7 @@ from epic.lower.routes import compute_routes
 from epic.lower.source_ports import pin_edges
 from epic.lower.tofino_tables import check_tofino_tables
 from epic.lower.traffic import shape_traffic
+from epic.support.phrases import some
 
 PASSES = (
     assign_addresses,
@@ -30,6 +33,7 @@ PASSES = (
     number_queue_pairs,
     check_tofino_tables,
 )
+_log = logging.getLogger(__name__)
 
 
 def lower(program: Program, mode: Mode = Mode.AUTO) -> Plan:
@@ -42,7 +46,14 @@ def lower(program: Program, mode: Mode = Mode.AUTO) -> Plan:
         collectives=tuple(map(CollectivePlan, program.collectives)),
     )
     for apply_pass in PASSES:
+        start = time.perf_counter()
         plan = apply_pass(plan, context)
+        _log.info("pass %s took %.1f ms", apply_pass.__name__, 1e3 * (time.perf_counter() - start))
         check_structure(plan, context.topology)
     check_complete(plan)
+    for group in plan.groups:
+        layout = some([f"{switch} ({how})" for switch, how in group.modes.items()])
+        _log.info("group %s is aggregated on %s", group.name, layout or "no switch")
+    for each in plan.collectives:
+        _log.info("collective %s runs as %s", each.spec.name, ", ".join(choice.algorithm for choice in each.choices))
     return plan

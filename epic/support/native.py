@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import hashlib
+import logging
 import os
 import platform
 import shlex
@@ -23,6 +24,7 @@ RUNTIME = [INCLUDE, CORE, LIBEPIC / "io", LIBEPIC / "transports", LIBEPIC / "com
 """What libepic.so is made of."""
 VERBS, MPI = LIBEPIC / "transports" / "verbs", LIBEPIC / "mpi"
 _BUILD_SECONDS = 600
+_log = logging.getLogger(__name__)
 
 
 def compiler() -> list[str]:
@@ -61,11 +63,13 @@ def cached(kind: str, inputs: Iterable[str | Path], build: Callable[[Path], None
         digest.update(hashlib.sha256(each.read_bytes() if isinstance(each, Path) else each.encode()).digest())
     directory = cache_root() / f"{kind}-{digest.hexdigest()[:24]}"
     if directory.is_dir():
+        _log.debug("%s is in the cache, at %s", kind, directory)
         return directory
     try:
         with (directory.parent / f".{kind}.lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not directory.is_dir():
+                _log.info("building %s, into %s", kind, directory)
                 with tempfile.TemporaryDirectory(dir=directory.parent, prefix=".build-") as scratch:
                     (Path(scratch) / "out").mkdir()
                     build(Path(scratch) / "out")
@@ -92,6 +96,7 @@ def link_library(output: Path, sources: Sequence[Path], includes: Sequence[Path]
 
 def run_tool(command: Sequence[str], seconds: float = _BUILD_SECONDS) -> str:
     """Runs a tool to its end, and returns what it printed."""
+    _log.debug("running %s", shlex.join(command))
     try:
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=seconds

@@ -11,6 +11,8 @@ def test_a_wheel_works_outside_the_checkout(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
+    for name in ("py.typed", "libepic/include/epic.h", "libepic/transports/verbs/nic.c", "grammar/json.lark"):
+        assert (tmp_path / "site" / "epic" / name).is_file()
 
     def python(*arguments):
         environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}

@@ -19,6 +19,7 @@ from epic.control.rpc import Client, Security, Unreachable
 from epic.ir.host import Options
 from epic.support.complaints import Complaint
 from epic.support.errors import CollectiveError, EpicError, InputError
+from epic.support.log import start_log
 from epic.support.phrases import name_ranks
 
 DEFAULT_ADDRESS = "127.0.0.1:4790"
@@ -149,6 +150,7 @@ class Membership:
 
         With a `welcome`, the manager has already seated it.
         """
+        start_log()
         require_own_job(key)
         if host is None:
             host = os.environ.get("EPIC_HOST") or (rank if place is None else place)
@@ -174,6 +176,7 @@ class Membership:
             round(timeout * 1e9), welcome.min_retransmit_ns, fresh_switches=1, takes_turns=self.takes_turns
         )
         lease.keep(self.member, welcome.lease_seconds)
+        _log.info("rank %d of %d has joined group %a, on %s", rank, ranks, key, self.hosts[rank])
         if welcome.fallback:
             self._say_fallback(welcome.fallback)
 
@@ -245,5 +248,6 @@ class Membership:
         _log.log(level, "group %a falls back to the hosts: %s", self.member.group, reason)
 
     def leave(self) -> None:
+        _log.info("rank %d leaves group %a", self.member.rank, self.member.group)
         self._lease.tell("leave", self.member)
         self._lease.give_up(self.member)

@@ -29,6 +29,7 @@ from epic.lower.dynamic import DynamicGroup, plan_group, plan_on_hosts
 from epic.lower.queue_pairs import GROUP_QPN_SHIFT, number_group
 from epic.lower.source_ports import pin_beside
 from epic.support.errors import EpicError, InputError, ToolError
+from epic.support.phrases import some
 
 _TREES_TRIED = 4
 _log = logging.getLogger(__name__)
@@ -93,6 +94,8 @@ class Ledger:
             del self.state.groups[key]
             self.save()
             raise
+        place = some(record.plan.modes) or f"the hosts: {record.reason}"
+        _log.info("group %a of %d ranks has formed, and runs on %s", key, len(joins), place)
 
     def succeed(self, old: GroupRecord, key: str, job: str, joins: dict[str, Join]) -> None:
         """Creates a group that may have the old one's place in the switches. One save does both, or nothing changes."""
@@ -135,6 +138,7 @@ class Ledger:
         return replace(config, rule_count=len(record.rules), rules=record.rules)
 
     def destroy(self, key: str) -> None:
+        _log.info("group %a ends", key)
         self.release(self.state.groups[key])
         del self.state.groups[key]
         self.save()

@@ -6,6 +6,7 @@ interface and scratch file that it made, so a lab needs no clean-up and cannot m
 
 from __future__ import annotations
 
+import logging
 import os
 import pickle
 import resource
@@ -29,6 +30,7 @@ _UNSHARE = ["setpriv", "--pdeathsig", "KILL", "unshare", "--net", "--pid", "--ip
 _EXIT_SECONDS = 10
 _RESOLVER = "/etc/resolv.conf"
 _OPEN_FILES = 16384
+_log = logging.getLogger(__name__)
 
 
 def python_command(module: str) -> list[str]:
@@ -39,6 +41,7 @@ def python_command(module: str) -> list[str]:
 
 def isolated(function: Callable[..., T], *arguments: Any, descriptors: Sequence[int] = ()) -> T:
     """The function, its arguments and its result must be picklable. It inherits `descriptors`."""
+    _log.info("starting a lab in new namespaces; its own log follows when it ends")
     with tempfile.TemporaryDirectory(prefix="epicc-") as scratch:
         process = subprocess.Popen(
             [*_UNSHARE, *python_command(__name__), scratch],
@@ -56,6 +59,8 @@ def isolated(function: Callable[..., T], *arguments: Any, descriptors: Sequence[
         detail = log.decode(errors="replace").strip()[-4000:] or f"exit status {process.returncode}"
         hint = "\nIn a container, it needs CAP_SYS_ADMIN and CAP_NET_ADMIN." if detail.startswith("unshare:") else ""
         raise ToolError(f"the lab failed: {detail}{hint}")
+    if log and _log.isEnabledFor(logging.INFO):
+        _log.info("the lab said:\n%s", log.decode(errors="replace").rstrip())
     result: T | EpicError = pickle.loads(answer)
     if isinstance(result, EpicError):
         raise result

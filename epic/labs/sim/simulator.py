@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import logging
 import os
 import weakref
 from collections.abc import Iterable
@@ -27,6 +28,7 @@ T = TypeVar("T")
 _EVENTS_PER_TURN = 50_000  # Between turns, Python sees Ctrl-C.
 _FINISHED, _RUNNING, _OUT_OF_MEMORY = range(3)
 _c_call = lru_cache(maxsize=1024)(to_c)
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,7 @@ class Simulator:
             for number, peer, peer_port, wire in ports
             for ends in [(self._nodes[name], number, self._nodes[peer], peer_port)]
         ]
+        _log.info("starting a %s of the fabric %s", type(self).__name__, bundle.plan.fabric.name)
         self.switches = start_switches(bundle)
         self._start()
 

@@ -27,8 +27,10 @@ def _by_sharing(problem: Problem) -> list[str]:
         for rack in spread:
             spreads_in.setdefault(rack, []).append(spread)
     busiest_first = sorted(spreads_in, key=lambda rack: -len(spreads_in[rack]))
-    peers = {rack: [peer for spread in spreads_in[rack] for peer in spread][::-1] for rack in reversed(busiest_first)}
-    return list(nx.dfs_preorder_nodes(nx.from_dict_of_lists(peers, nx.DiGraph)))
+    graph: nx.DiGraph[str] = nx.DiGraph()
+    graph.add_nodes_from(reversed(busiest_first))
+    graph.add_edges_from((rack, peer) for rack in graph for each in spreads_in[rack][::-1] for peer in reversed(each))
+    return list(nx.dfs_preorder_nodes(graph))
 
 
 def _lay(problem: Problem, room: Mapping[str, int]) -> list[Spread]:
