@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import fields, is_dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 from epic.compiler import plan_source
 from epic.emit.bundle import Bundle
@@ -33,7 +33,7 @@ collective c = allreduce(sum) of int32[16] over g
 _STRUCTS = {
     "Member": "epic_member",
     "Rule": "epic_rule",
-    "Seat": "epic_seat",
+    "RingPosition": "epic_seat",
     "EngineEdge": "engine_edge",
     "EngineConfig": "engine_config",
     "int": "uint32_t",
@@ -64,8 +64,10 @@ def initializer(value: Any) -> str:
         return _array(f"const {_STRUCTS[type(value[0]).__name__]}", list(map(initializer, value)))
     if isinstance(value, Word):
         return str(value.code)
-    if isinstance(value, ctypes.Array):
-        return "(const void *)" + _array(f"uint{8 * ctypes.sizeof(value._type_)}_t", list(map(initializer, value)))
+    if isinstance(value, list):  # The words of a key or an action, or the pairs of a multicast group.
+        if value and isinstance(value[0], tuple):
+            return _array("p4_replica", [f"{{{port}, {instance}}}" for port, instance in value])
+        return _array("uint64_t", list(map(initializer, value)))
     return repr(value) if isinstance(value, float) else f"{int(value)}u"
 
 
@@ -76,22 +78,24 @@ def _array(element: str, items: Sequence[str]) -> str:
 class _Recorder:
     """Stands in for a switch's library, and writes down as C the calls that install its entries."""
 
-    def __init__(self) -> None:
+    def __init__(self, real: Any) -> None:
+        self._real = real
         self.statements: list[str] = []
 
-    def __getattr__(self, function: str) -> Callable[..., int]:
+    def __getattr__(self, function: str) -> Any:
         def record(*arguments: Any) -> int:
             if len(arguments) > 1:
                 self.statements.append(f"    {function}(sw, {', '.join(map(initializer, arguments[1:]))});\n")
             return 1
 
-        return record
+        return getattr(self._real, function) if function.isupper() else record
 
 
 def _installer(name: str, program: int, bundle: Bundle, switch: str) -> str:
-    recorder = _Recorder()
-    recording = replace(load_program(switch, bundle.program(switch)), library=cast(ctypes.CDLL, recorder))
-    EmbeddedSwitch(recording).install(bundle.entries(switch))
+    loaded = load_program(switch, bundle.program(switch))
+    library = copy(loaded.library)
+    library.c = recorder = _Recorder(library.c)
+    EmbeddedSwitch(replace(loaded, library=library)).install(bundle.entries(switch))
     start = f"p4_switch *p4_create{program}(void);\nstatic p4_switch *{name}(void)\n{{\n"
     return f"{start}    p4_switch *sw = p4_create{program}();\n{''.join(recorder.statements)}    return sw;\n}}\n"
 

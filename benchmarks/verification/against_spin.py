@@ -5,7 +5,6 @@ python -m benchmarks.against_spin
 
 from __future__ import annotations
 
-import ctypes
 import os
 import re
 import subprocess
@@ -13,8 +12,8 @@ import tempfile
 from pathlib import Path
 
 import epic
-from epic.runtime.binding import to_c
 from epic.support import native
+from epic.support.headers import Library
 from epic.tools.verify.cases import Size, list_cases
 from epic.tools.verify.checker import Budget, check
 from epic.tools.verify.instance import Instance, make_instance
@@ -28,24 +27,24 @@ MAX_MEGABYTES = 3000
 
 def run_spin(instance: Instance, reduces: bool) -> str:
     """With one fault of each kind. SPIN checks safety only: it has no way to say that a run *can* finish."""
-    wiring, judge = Wiring(instance), ResultJudge(instance)
-    config = to_c(wiring.config)
+    wiring, judge = Wiring(instance, library()), ResultJudge(instance, library())
     state_bytes = 4 * (wiring.config.actor_count + wiring.config.channel_count + 2)
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         subprocess.run(["spin", "-a", HERE.absolute() / "against_spin.pml"], cwd=scratch, check=True)
         flags = ["-w", "-Dmain=pan_main", "-DSAFETY", f"-DSTATE_BYTES={state_bytes}", f"-DMEMLIM={MAX_MEGABYTES}"]
-        sources = [scratch / "pan.c", Path(library()._name)]
-        native.link_library(scratch / "pan.so", sources, include_directories(), flags)
+        sources = [scratch / "pan.c", library().path]
+        includes = [HERE, *include_directories()]
+        native.link_library(scratch / "pan.so", sources, includes, flags)
+        pan = Library(scratch / "pan.so", ["against_spin.h"], includes)
         if not (child := os.fork()):  # SPIN's verifier prints, and exits.
             os.chdir(scratch)
             os.dup2(os.open("report", os.O_WRONLY | os.O_CREAT), 1)
-            pan = ctypes.CDLL(str(scratch / "pan.so"))
-            search = library().search_create(ctypes.byref(config), judge.callback)
-            ctypes.c_void_p.in_dll(pan, "spin_model").value = library().search_model(search)
-            ctypes.c_uint32.in_dll(pan, "spin_reduces").value = reduces
-            (ctypes.c_uint32 * 4).in_dll(pan, "spin_budget")[:] = [1] * 4
-            os._exit(pan.pan_main(3, (ctypes.c_char_p * 4)(b"pan", b"-w24", b"-m100000", None)))
+            search = library().c.search_create(wiring.config, judge.callback)
+            pan.c.spin_model = pan.ffi.cast("model *", library().c.search_model(search))
+            pan.c.spin_reduces, pan.c.spin_budget = reduces, [1] * pan.c.FAULT_KINDS
+            words = [pan.ffi.new("char[]", word) for word in (b"pan", b"-w24", b"-m100000")]
+            os._exit(pan.c.pan_main(len(words), [*words, pan.ffi.NULL]))
         usage = os.wait4(child, 0)[2]
         report = (scratch / "report").read_text()
     states, errors = re.findall(r"(\S+) states, stored", report)[0], re.findall(r"errors: (\d+)", report)[0]

@@ -1,12 +1,11 @@
 """What the C runtime is told about a group and a call.
 
-Each class mirrors a struct of libepic/include/epic.h field for field. The shim prints them and ctypes loads them.
+Each class has the field names of a struct in libepic/include/epic.h, and is printed or converted by those names.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Annotated
 
 from epic.ir import wire
 from epic.ir.plan import CollectivePlan, Edge, GroupPlan, Plan, Ring, Tree
@@ -14,48 +13,47 @@ from epic.ir.timing import RingTiming, TreeTiming
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm, DType, Kind, Operator
 
-U32 = Annotated[int, 32]
-U64 = Annotated[int, 64]
+U64 = int
 NEVER = (1 << 64) - 1
 
 
 @dataclass(frozen=True)
 class Connection:
-    qpn: U32 = 0
-    peer_address: U32 = 0
-    peer_qpn: U32 = 0
-    source_port: U32 = 0
-    mtu: U32 = 0
-    window: U32 = 0
-    retransmit_ns: U64 = 0
+    qpn: int = 0
+    peer_address: int = 0
+    peer_qpn: int = 0
+    source_port: int = 0
+    mtu: int = 0
+    window: int = 0
+    retransmit_ns: int = 0
 
 
 @dataclass(frozen=True)
 class Member:
-    mac: U64
-    gateway_mac: U64
-    address: U32
-    tree_ranks: U32
-    position: U32
-    leader: U32
+    mac: int
+    gateway_mac: int
+    address: int
+    tree_ranks: int
+    position: int
+    leader: int
     tree: Connection
-    qpn_count: U32 = 0
-    qpns: tuple[U32, ...] = ()
+    qpn_count: int = 0
+    qpns: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class RingPosition:
-    rank: U32
-    source_port: U32
+    rank: int
+    source_port: int
 
 
 @dataclass(frozen=True)
 class RingConfig:
-    size: U32 = 0
-    first_qpn: U32 = 0
-    mtu: U32 = 0
-    window: U32 = 0
-    retransmit_ns: U64 = 0
+    size: int = 0
+    first_qpn: int = 0
+    mtu: int = 0
+    window: int = 0
+    retransmit_ns: int = 0
     seats: tuple[RingPosition, ...] = ()
 
 
@@ -65,27 +63,27 @@ class Rule:
     type: DType
     op: Operator
     algorithm: Algorithm
-    lane_bits: U32
-    up_to: U64
+    lane_bits: int
+    up_to: int
 
 
 @dataclass(frozen=True)
 class TrafficConfig:
-    traffic_class: U32 = 0
-    paths: U32 = 0
-    cell: U32 = 0
-    link_rate: U64 = 0
+    traffic_class: int = 0
+    paths: int = 0
+    cell: int = 0
+    link_rate: int = 0
 
 
 @dataclass(frozen=True)
 class GroupConfig:
-    ranks: U32
-    side_qpn: U32
-    first_psn: U32
+    ranks: int
+    side_qpn: int
+    first_psn: int
     everyone: RingConfig
     leaders: RingConfig
     members: tuple[Member, ...]
-    rule_count: U32 = 0
+    rule_count: int = 0
     rules: tuple[Rule, ...] = ()
     local_fabric: str | None = None
     traffic: TrafficConfig = TrafficConfig()
@@ -96,19 +94,19 @@ class Call:
     kind: Kind
     type: DType
     op: Operator
-    root: U32
+    root: int
     algorithm: Algorithm
-    lane_bits: U32
-    count: U64
+    lane_bits: int
+    count: int
 
 
 @dataclass(frozen=True)
 class Options:
-    timeout_ns: U64 = 0
-    min_retransmit_ns: U64 = 0
-    fresh_switches: U32 = 0
-    takes_turns: U32 = 0
-    fallback_ns: U64 = 0
+    timeout_ns: int = 0
+    min_retransmit_ns: int = 0
+    fresh_switches: int = 0
+    takes_turns: int = 0
+    fallback_ns: int = 0
 
 
 @dataclass(frozen=True)

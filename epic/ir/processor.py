@@ -1,11 +1,11 @@
-"""What runs behind a switch's processor port. Each class mirrors a struct in libepic/processor/."""
+"""What runs behind a switch's processor port. Each class has the field names of a struct in libepic/processor/."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from epic.ir import tofino, wire
-from epic.ir.host import U32, U64, Connection, child_end
+from epic.ir.host import Connection, child_end
 from epic.ir.plan import GroupPlan, Plan, Tree
 from epic.ir.timing import TreeTiming
 from epic.ir.topology import Topology
@@ -17,36 +17,36 @@ BLANKS_PER_BATCH = 32
 @dataclass(frozen=True)
 class EngineEdge:
     connection: Connection
-    first_position: U32
-    last_position: U32
+    first_position: int
+    last_position: int
 
 
 @dataclass(frozen=True)
 class EngineConfig:
-    mac: U64
-    address: U32
-    first_psn: U32
-    children: U32
-    has_parent: U32
+    mac: int
+    address: int
+    first_psn: int
+    children: int
+    has_parent: int
     edges: tuple[EngineEdge, ...]
-    traffic_class: U32 = 0
+    traffic_class: int = 0
 
 
 @dataclass(frozen=True)
 class GeneratorConfig:
-    mac: U64
-    period_ns: U64
-    address: U32
-    batch: U32
-    count: U32
-    qpns: tuple[U32, ...]
-    numbered_bytes: U32 = 0
+    mac: int
+    period_ns: int
+    address: int
+    batch: int
+    count: int
+    qpns: tuple[int, ...]
+    numbered_bytes: int = 0
 
 
 @dataclass(frozen=True)
 class ProcessorConfig:
     generator: GeneratorConfig
-    engine_count: U32
+    engine_count: int
     engines: tuple[EngineConfig, ...]
 
     @property

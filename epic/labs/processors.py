@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import ctypes
-from typing import Any
-
 from epic.ir.processor import ProcessorConfig
 from epic.labs.library import library
-from epic.runtime.binding import to_c
 from epic.support.errors import ToolError
+from epic.support.headers import CData
 
 
 class Processors:
-    def __init__(self, first: int, min_timeout_ns: int) -> None:
+    def __init__(self, first: CData, min_timeout_ns: int) -> None:
         """`first` is an idle `epic_processor`, through which drivers reach the others."""
         self.first, self._min_timeout_ns = first, min_timeout_ns
-        self._attached: dict[int, tuple[int, Any]] = {}
+        self._attached: dict[int, tuple[CData, CData]] = {}
 
     def attach(self, key: int, config: ProcessorConfig) -> None:
-        lab, struct = library(), to_c(config)
+        lab, struct = library().c, library().new("processor_config", config)
         timeout = lab.port_retransmit_ns(config.longest_timeout_ns, self._min_timeout_ns)
-        processor = lab.processor_create(ctypes.byref(struct), timeout)
+        processor = lab.processor_create(struct, timeout)
         if not processor or not self.first:
             raise ToolError("there is not enough memory for a switch's processor")
         self._attached[key] = processor, struct
@@ -28,8 +25,8 @@ class Processors:
 
     def detach(self, key: int) -> None:
         processor, _ = self._attached.pop(key)
-        library().processor_detach(self.first, processor)
-        library().processor_destroy(processor)
+        library().c.processor_detach(self.first, processor)
+        library().c.processor_destroy(processor)
 
     def packets(self, key: int) -> int:
-        return int(library().processor_packets(self._attached[key][0]))
+        return int(library().c.processor_packets(self._attached[key][0]))

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from epic.formats.pcap import write_packets
-from epic.ir.host import U64
 
 
 @dataclass(frozen=True)
@@ -17,7 +16,7 @@ class Faults:
     loss: float = 0.0
     reorder: float = 0.0
     duplicate: float = 0.0
-    seed: U64 = 0
+    seed: int = 0
     corrupt: float = 0.0
     """One bit flips, unnoticed by Ethernet's own check."""
     burst: float = 0.0
@@ -33,8 +32,8 @@ class Faults:
 class Marking:
     """The chance of an ECN mark grows from 0 to `chance` between two lengths of a switch's queue; beyond, it is 1."""
 
-    from_bytes: U64 = 100 << 10
-    to_bytes: U64 = 400 << 10
+    from_bytes: int = 100 << 10
+    to_bytes: int = 400 << 10
     chance: float = 0.2
     """0 turns marking off."""
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -17,16 +15,15 @@ from epic.softswitch.model import ArrayInfo, TableInfo
 from epic.support import native
 from epic.support.errors import InputError, ToolError, suggest
 from epic.support.files import data_directory
+from epic.support.headers import CData, Library
 
 NATIVE = Path(__file__).parent / "native"
 _UNUSED_IS_FINE = ("-Wno-unused", "-Wno-unused-parameter", "-Wno-type-limits", "-Wno-missing-braces")
-_POINTER, _U32, _U64 = ctypes.c_void_p, ctypes.c_uint32, ctypes.c_uint64
-_Emit = ctypes.CFUNCTYPE(None, _POINTER, _U32, _POINTER, ctypes.c_size_t)
 
 
 @dataclass(frozen=True)
 class Program:
-    library: ctypes.CDLL
+    library: Library
     tables: list[TableInfo]
     arrays: list[ArrayInfo]
 
@@ -50,19 +47,7 @@ def load_program(name: str, text: str) -> Program:
 
 @cache
 def _open(directory: Path) -> Program:
-    library = ctypes.CDLL(str(directory / "program.so"))
-    library.p4_create.restype = _POINTER
-    library.p4_remove_entry.argtypes = library.p4_entry_hits.argtypes = [_POINTER, _U32, _POINTER, _POINTER]
-    library.p4_entry_count.argtypes = [_POINTER]
-    library.p4_entry_hits.restype = library.p4_entry_count.restype = _U64
-    library.p4_destroy.argtypes = [_POINTER]
-    library.p4_add_entry.argtypes = [_POINTER, _U32, _POINTER, _POINTER, _U32, _U32, _POINTER]
-    library.p4_set_multicast.argtypes = [_POINTER, _U32, _POINTER, _U32]
-    library.p4_process.argtypes = [_POINTER, _U32, ctypes.c_char_p, ctypes.c_size_t, _U64, _Emit, _POINTER]
-    library.p4_add_entry.restype = library.p4_set_multicast.restype = ctypes.c_bool
-    library.p4_bind_port.argtypes = [_POINTER, _U32, _U32]
-    library.p4_loop_port.argtypes = [_POINTER, _U32]
-    library.p4_read_array.argtypes = [_POINTER, _U32, _U32, _U64, _POINTER]
+    library = Library(directory / "program.so", ["p4_switch.h"], [NATIVE])
     interface = (directory / "interface.json").read_bytes()
     return Program(library, *msgspec.json.decode(interface, type=tuple[list[TableInfo], list[ArrayInfo]]))
 
@@ -74,19 +59,19 @@ def _find(name: str, names: list[str], what: str) -> int:
     return names.index(found[0])
 
 
-def _words(values: Sequence[int], capacity: int) -> Any:
-    return (_U64 * capacity)(*values)
+def _padded(values: list[int], length: int) -> list[int]:
+    return values + [0] * (length - len(values))
 
 
 class EmbeddedSwitch:
     def __init__(self, program: Program) -> None:
-        self._program = program
+        self._program, self._c, self._ffi = program, program.library.c, program.library.ffi
         self._table_numbers: dict[str, int] = {}
-        self.handle: int = program.library.p4_create()
-        """The `p4_switch *` that C drivers take."""
+        self.handle: CData = self._ffi.cast("void *", self._c.p4_create())
+        """The `p4_switch *` that C drivers take. It is untyped, since each library has types of its own."""
         if not self.handle:
             raise ToolError("there is not enough memory for the switch's registers")
-        weakref.finalize(self, program.library.p4_destroy, self.handle)
+        weakref.finalize(self, self._c.p4_destroy, self.handle)
 
     def install(self, entries: SwitchEntries) -> None:
         for entry in entries.tables:
@@ -95,9 +80,9 @@ class EmbeddedSwitch:
             self._set_multicast(group)
         for port in entries.ports:
             numbers = (fitted(number, 9, "port")[0] for number in (port.number, port.device_port))
-            self._program.library.p4_bind_port(self.handle, *numbers)
+            self._c.p4_bind_port(self.handle, *numbers)
         for device_port in entries.recirculation:
-            self._program.library.p4_loop_port(self.handle, fitted(device_port, 9, "port")[0])
+            self._c.p4_loop_port(self.handle, fitted(device_port, 9, "port")[0])
 
     def read(self, name: str, index: int) -> list[int]:
         """An element of a register or a counter, in each pipe. A struct's fields are joined, the first highest."""
@@ -105,28 +90,32 @@ class EmbeddedSwitch:
         array = self._program.arrays[number]
         if not 0 <= index < array.size:
             raise InputError(f"'{name}' has {array.size} elements, and none at {index}")
-        buffer, values = ctypes.create_string_buffer(-(-array.width // 8)), []
+        buffer, values = self._ffi.new("uint8_t[]", -(-array.width // 8)), []
         for pipe in range(array.pipes):
-            self._program.library.p4_read_array(self.handle, number, pipe, index, buffer)
-            values.append(int.from_bytes(buffer.raw, "big") >> -array.width % 8)
+            self._c.p4_read_array(self.handle, number, pipe, index, buffer)
+            values.append(int.from_bytes(self._ffi.buffer(buffer)[:], "big") >> -array.width % 8)
         return values
 
     def counts(self, wanted: Mapping[str, Sequence[int]]) -> dict[str, dict[int, int]]:
         """Elements of several 64-bit counters, by name and index. Counters that the program lacks are left out."""
-        found, buffer, read = {}, ctypes.create_string_buffer(8), self._program.library.p4_read_array
+        found, buffer, read = {}, self._ffi.new("uint8_t[8]"), self._c.p4_read_array
         for number, array in enumerate(self._program.arrays):
             if (name := array.name.rpartition(".")[2]) in wanted and (array.width, array.pipes) == (64, 1):
                 values = found[name] = dict.fromkeys(wanted[name], 0)
                 for index in (index for index in values if 0 <= index < array.size):
                     read(self.handle, number, 0, index, buffer)
-                    values[index] = int.from_bytes(buffer.raw, "big")
+                    values[index] = int.from_bytes(self._ffi.buffer(buffer)[:], "big")
         return found
 
     def process(self, port: int, frame: bytes, now_ns: int = 0) -> list[tuple[int, bytes]]:
         """One frame in, and the frames that it causes with their ports. For tools and tests; drivers stay in C."""
         output: list[tuple[int, bytes]] = []
-        emit = _Emit(lambda _, out_port, data, length: output.append((out_port, ctypes.string_at(data, length))))
-        self._program.library.p4_process(self.handle, port, frame, len(frame), now_ns, emit, None)
+
+        def collect(_: CData, out_port: int, data: CData, length: int) -> None:
+            output.append((out_port, self._ffi.buffer(data, length)[:]))
+
+        emit = self._ffi.callback("p4_emit *", collect)
+        self._c.p4_process(self.handle, port, frame, len(frame), now_ns, emit, self._ffi.NULL)
         return output
 
     def _table_number(self, name: str) -> int:
@@ -134,7 +123,7 @@ class EmbeddedSwitch:
             self._table_numbers[name] = _find(name, [table.name for table in self._program.tables], "table")
         return self._table_numbers[name]
 
-    def _key(self, number: int, entry: TableEntry) -> tuple[Any, Any, int]:
+    def _key(self, number: int, entry: TableEntry) -> tuple[list[int], list[int], int]:
         """Its values, its masks and its priority."""
         values, masks, priority = [], [], 0
         for key in self._program.tables[number].keys:
@@ -143,9 +132,9 @@ class EmbeddedSwitch:
             values.append(value)
             masks.append((1 << key.width) - (1 << key.width - length))
             priority += length
-        return _words(values, 8), _words(masks, 8), priority
+        return _padded(values, self._c.P4_MAX_KEYS), _padded(masks, self._c.P4_MAX_KEYS), priority
 
-    def _locate(self, entry: TableEntry) -> tuple[Any, ...]:
+    def _locate(self, entry: TableEntry) -> tuple[CData, ...]:
         number = self._table_number(entry.table)
         return self.handle, number, *self._key(number, entry)[:2]
 
@@ -159,26 +148,24 @@ class EmbeddedSwitch:
         entry.require_names((key.name for key in table.keys), widths)
         *arrays, priority = self._key(number, entry)
         parameters = [fitted(entry.parameters[name], width, name)[0] for name, width in widths.items()]
-        if not self._program.library.p4_add_entry(
-            self.handle, number, *arrays, priority, action, _words(parameters, 16)
-        ):
+        parameters = _padded(parameters, self._c.P4_MAX_PARAMETERS)
+        if not self._c.p4_add_entry(self.handle, number, *arrays, priority, action, parameters):
             raise ToolError("there is not enough memory for the switch's tables")
 
     def _set_multicast(self, group: MulticastGroup) -> None:
         identifier, replicas = group.checked()
-        pairs = (_U32 * (2 * len(replicas)))(*(number for replica in replicas for number in replica))
-        if not self._program.library.p4_set_multicast(self.handle, identifier, pairs, len(replicas)):
+        if not self._c.p4_set_multicast(self.handle, identifier, replicas, len(replicas)):
             raise ToolError("there is not enough memory for the switch's multicast groups")
 
     def remove(self, entries: SwitchEntries) -> None:
         for entry in entries.tables:
-            self._program.library.p4_remove_entry(*self._locate(entry))
+            self._c.p4_remove_entry(*self._locate(entry))
         for group in entries.multicast:
             self._set_multicast(MulticastGroup(group.id, []))
 
     def hits(self, entries: SwitchEntries) -> int:
         """How many packets have matched these entries."""
-        return sum(self._program.library.p4_entry_hits(*self._locate(entry)) for entry in entries.tables)
+        return sum(self._c.p4_entry_hits(*self._locate(entry)) for entry in entries.tables)
 
     def entry_count(self) -> int:
-        return int(self._program.library.p4_entry_count(self.handle))
+        return int(self._c.p4_entry_count(self.handle))

@@ -79,19 +79,30 @@ def cached(kind: str, inputs: Iterable[str | Path], build: Callable[[Path], None
     return directory
 
 
-def toolchain_inputs(directories: Sequence[Path]) -> list[str | Path]:
+def toolchain_inputs(directories: Sequence[Path], files: str = "*.[ch]") -> list[str | Path]:
     """What a build from these directories depends on."""
-    return [*compiler(), _processor(), *(path for each in directories for path in sorted(each.glob("*.[ch]")))]
+    return [*compiler(), _processor(), *(path for each in directories for path in sorted(each.glob(files)))]
 
 
 def c_sources(directories: Sequence[Path]) -> list[Path]:
     return [path for each in directories for path in sorted(each.glob("*.c"))]
 
 
+def include_flags(directories: Sequence[Path]) -> list[str]:
+    return [f"-I{each}" for each in directories]
+
+
+def shared_library(name: str, sources: Sequence[Path], includes: Sequence[Path], flags: Sequence[str] = ()) -> Path:
+    """Built once. Each source is a C file in one of `includes`, or another library from the cache."""
+    file, libraries = f"lib{name}.so", [str(each) for each in sources if each.suffix == ".so"]
+    inputs = [*flags, *libraries, *toolchain_inputs(includes)]
+    return cached(name, inputs, lambda output: link_library(output / file, sources, includes, flags)) / file
+
+
 def link_library(output: Path, sources: Sequence[Path], includes: Sequence[Path], flags: Sequence[str] = ()) -> None:
     # Binding symbols inside the library lets several switch programs share one process.
     command = [*compiler(), *flags, "-shared", "-fno-semantic-interposition", "-Wl,-Bsymbolic"]
-    run_tool([*command, *(f"-I{each}" for each in includes), "-o", str(output), *map(str, sources), "-lm"])
+    run_tool([*command, *include_flags(includes), "-o", str(output), *map(str, sources), "-lm"])
 
 
 def run_tool(command: Sequence[str], seconds: float = _BUILD_SECONDS) -> str:

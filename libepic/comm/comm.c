@@ -235,25 +235,25 @@ static epic_status drive(epic_comm *comm, uint64_t nanoseconds)
     }
 }
 
-epic_status comm_run(epic_comm *comm, const epic_call *call, const void *input, void *output, uint64_t nanoseconds)
+epic_status comm_run(epic_comm *comm, const epic_call *call, uintptr_t input, uintptr_t output, uint64_t nanoseconds)
 {
     epic_rank *rank = call ? lock(comm) : NULL;
     if (!rank)
         return EPIC_ERROR_ARGUMENT;
     uint64_t now = monotonic_ns();
-    epic_status status = rank_start(rank, call, input, output, now);
+    epic_status status = rank_start(rank, call, (const void *)input, (void *)output, now);
     probe_observe(comm->probe, now);
     return unlock(comm, status ? status : drive(comm, nanoseconds));
 }
 
 epic_status epic_execute(epic_comm *comm, const epic_call *call, const void *input, void *output)
 {
-    return comm_run(comm, call, input, output, MAX_WAIT_NS);
+    return comm_run(comm, call, (uintptr_t)input, (uintptr_t)output, MAX_WAIT_NS);
 }
 
 epic_status epic_start(epic_comm *comm, const epic_call *call, const void *input, void *output)
 {
-    epic_status status = comm_run(comm, call, input, output, 0);
+    epic_status status = comm_run(comm, call, (uintptr_t)input, (uintptr_t)output, 0);
     return status == EPIC_PENDING ? EPIC_OK : status;
 }
 

@@ -56,20 +56,19 @@ static void set_lengths(uint8_t *headers, size_t length)
     store_be16(headers + IP_CHECKSUM, internet_checksum(headers + IP, UDP - IP));
 }
 
-gso_head gso_join(const uint8_t *first, const uint32_t *lengths, uint32_t count)
+struct virtio_net_hdr gso_join(const uint8_t *first, const uint32_t *lengths, uint32_t count, uint8_t headers[GSO_HEADERS])
 {
     size_t length = GSO_HEADERS;
     for (uint32_t i = 0; i < count; i++)
         length += lengths[i] - GSO_HEADERS;
-    gso_head head = {.offload = {.flags = VIRTIO_NET_HDR_F_NEEDS_CSUM, .gso_type = GSO_UDP_L4, .hdr_len = GSO_HEADERS,
-                                   .gso_size = (uint16_t)(lengths[0] - GSO_HEADERS), .csum_start = UDP,
-                                   .csum_offset = UDP_CHECKSUM - UDP}};
-    memcpy(head.headers, first, GSO_HEADERS);
-    set_lengths(head.headers, length);
+    memcpy(headers, first, GSO_HEADERS);
+    set_lengths(headers, length);
     /* Linux continues from the sum of the pseudo-header. */
     uint64_t addresses = (uint64_t)load_be32(first + IP_SOURCE) + load_be32(first + IP_DESTINATION);
-    store_be16(head.headers + UDP_CHECKSUM, fold_checksum(addresses + PROTOCOL_UDP + length - UDP));
-    return head;
+    store_be16(headers + UDP_CHECKSUM, fold_checksum(addresses + PROTOCOL_UDP + length - UDP));
+    return (struct virtio_net_hdr){.flags = VIRTIO_NET_HDR_F_NEEDS_CSUM, .gso_type = GSO_UDP_L4, .hdr_len = GSO_HEADERS,
+                                   .gso_size = (uint16_t)(lengths[0] - GSO_HEADERS), .csum_start = UDP,
+                                   .csum_offset = UDP_CHECKSUM - UDP};
 }
 
 static bool finish_checksum(const struct virtio_net_hdr *offload, uint8_t *packet, size_t length)

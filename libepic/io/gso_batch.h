@@ -13,15 +13,11 @@
 #define GSO_HEADERS 42      /* Ethernet, IPv4 without options, and UDP. */
 #define GSO_MAX_BYTES 65535 /* As a frame. */
 
-/* What goes before a GSO batch's payloads on a packet socket. */
-typedef struct __attribute__((packed)) gso_head {
-    struct virtio_net_hdr offload;
-    uint8_t headers[GSO_HEADERS];
-} gso_head;
-
 /* How many of these frames make a GSO batch with the first: at least 1, which is no GSO batch. */
 uint32_t gso_length(uint8_t *const *frames, const uint32_t *lengths, uint32_t count);
-gso_head gso_join(const uint8_t *first, const uint32_t *lengths, uint32_t count);
+
+/* Writes the batch's headers, and returns what Linux must be told about it. */
+struct virtio_net_hdr gso_join(const uint8_t *first, const uint32_t *lengths, uint32_t count, uint8_t headers[GSO_HEADERS]);
 
 /* What is left of a packet that has arrived. */
 typedef struct gso_cutter {

@@ -195,6 +195,12 @@ void port_commit(packet_port *port, size_t length)
         port_flush(port);
 }
 
+/* What goes before a GSO batch's payloads on a packet socket. */
+typedef struct __attribute__((packed)) gso_head {
+    struct virtio_net_hdr offload;
+    uint8_t headers[GSO_HEADERS];
+} gso_head;
+
 typedef struct batch {
     struct mmsghdr messages[PORT_BATCH];
     struct iovec parts[2 * PORT_BATCH];
@@ -212,8 +218,9 @@ static void describe_batch(const packet_port *port, batch *out)
         segments = port->sends_gso_batches ? gso_length(port->frames + first, port->lengths + first, port->queued - first) : 1;
         size_t skipped = segments > 1 ? GSO_HEADERS : 0;
         if (segments > 1) {
-            out->heads[out->count] = gso_join(port->frames[first], port->lengths + first, segments);
-            *part++ = (struct iovec){&out->heads[out->count], sizeof(gso_head)};
+            gso_head *head = &out->heads[out->count];
+            head->offload = gso_join(port->frames[first], port->lengths + first, segments, head->headers);
+            *part++ = (struct iovec){head, sizeof *head};
         } else if (port->ring) {
             *part++ = (struct iovec){(void *)&no_offload, sizeof no_offload};
         }

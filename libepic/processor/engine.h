@@ -5,7 +5,6 @@
 #include "channel.h"
 #include "softrc.h"
 
-/* These two mirror the classes in ir/processor.py. */
 typedef struct engine_edge {
     epic_connection connection;
     uint32_t first_position, last_position; /* Of the ranks that lie that way. */

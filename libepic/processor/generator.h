@@ -10,7 +10,6 @@
 
 #define GENERATOR_BACKLOG 256
 
-/* Mirrors the class in ir/processor.py. */
 typedef struct generator_config {
     uint64_t mac, period_ns;
     uint32_t address, batch, count;

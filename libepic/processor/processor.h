@@ -5,7 +5,6 @@
 #include "engine.h"
 #include "generator.h"
 
-/* Mirrors the class in ir/processor.py. */
 typedef struct processor_config {
     generator_config generator;
     uint32_t engine_count;

@@ -32,8 +32,8 @@ network_opener soft_network_open;
 epic_status comm_open(network_opener *open, void *context, const epic_group *group, uint32_t rank,
                       const epic_options *options, epic_comm **comm);
 
-/* epic_start() and epic_wait() in one, for callers to whom each call into C is costly. */
-epic_status comm_run(epic_comm *comm, const epic_call *call, const void *input, void *output, uint64_t nanoseconds);
+/* epic_start() and epic_wait() in one, for Python, to which each call into C and each pointer is costly. */
+epic_status comm_run(epic_comm *comm, const epic_call *call, uintptr_t input, uintptr_t output, uint64_t nanoseconds);
 
 /* A communicator that only says why it could not be opened. */
 epic_status comm_refuse(epic_status status, const char *reason, epic_comm **comm);

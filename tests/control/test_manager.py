@@ -1,10 +1,7 @@
-import ctypes
-import dataclasses
 import os
 import shutil
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -22,7 +19,6 @@ from epic.control.rpc import Security
 from epic.labs.local.fabric import LocalFabric
 from epic.labs.managed import Managed
 from epic.labs.settings import Settings
-from epic.runtime import binding
 from epic.runtime.communicator import Communicator
 from tests.support.common import DATA, EXAMPLES, compile_text, epicc, need
 from tests.support.managed import ROOM_FOR_TWO, add_rightly, certify, job, join_all, on_ranks, status_of
@@ -90,8 +86,7 @@ def test_a_switch_that_loses_its_state_costs_only_time(cluster, mode):
         while site.manager.status(None).groups[0].packets < 300:
             time.sleep(0.001)
         site.fabric.agents.remove(next(iter(site.fabric.agents._shares["s"].values())))
-        _, registers, size = (ctypes.c_size_t * 3).from_address(site.fabric.switches["s"].handle)
-        site.fabric.between_packets(ctypes.memset, registers, 0, size)
+        site.fabric.between_packets(site.fabric.wipe, "s")
         assert not running.done()
         running.result()
         assert not any(comm.uses_switches for comm in comms)
@@ -238,10 +233,3 @@ def test_a_mistyped_subcommand_is_named():
     assert "'stauts' is neither a subcommand nor a spec that exists: did you mean 'status'?" in (
         epicc("manager", "stauts", status=2).stderr
     )
-
-
-def test_threads_that_race_get_the_same_struct(monkeypatch):
-    together = threading.Barrier(3)
-    monkeypatch.setattr(binding, "_c_type", lambda _: (together.wait(10), ctypes.c_int)[1])
-    shape = dataclasses.make_dataclass("Fresh", [("number", int)])
-    assert len(set(on_ranks(lambda _: binding.struct_of(shape)))) == 1

@@ -1,4 +1,3 @@
-import ctypes
 import json
 import subprocess
 
@@ -11,9 +10,9 @@ from epic.ir.host import Counters, Options, call_for, group_config
 from epic.ir.topology import Topology
 from epic.labs.settings import Faults, Settings
 from epic.labs.sim.simulator import Simulator
-from epic.runtime.binding import library, to_c
 from tests.support.common import EXAMPLES, ROUGH, compile_text, epicc, need, run_right
 from tests.support.frames import has_valid_icrc
+from tests.support.internals import internals
 
 SUMS = "collective i = allreduce(sum) of int32[LENGTH] over g\ncollective f = allreduce(sum) of float32[LENGTH] over g"
 
@@ -102,10 +101,13 @@ def test_ranks_that_disagree_are_told_so():
 def test_a_hosts_memory_depends_on_the_window_alone():
     def state_bytes(window, length):
         plan = sums(f"4 ranks {{ window = {window} }}", length).plan
-        config = to_c(group_config(plan, plan.groups[0], Topology(plan.fabric)))
-        create = library().soft_host_create
-        create.restype = ctypes.POINTER(ctypes.c_size_t)
-        return create(ctypes.byref(config), 0, ctypes.byref(to_c(Options())), ctypes.byref(to_c(Counters())))[2]
+        new = internals().new
+        config = new("epic_group", group_config(plan, plan.groups[0], Topology(plan.fabric)))
+        return (
+            internals()
+            .c.soft_host_create(config, 0, new("epic_options", Options()), new("epic_counters", Counters()))
+            .size
+        )
 
     assert state_bytes(32, "1Mi") == state_bytes(32, "1Gi") < state_bytes(64, "1Mi")
 

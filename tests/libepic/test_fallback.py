@@ -1,6 +1,5 @@
 """A switch that fails in mid-collective costs time, not correctness."""
 
-import ctypes
 import random
 
 import numpy as np
@@ -23,11 +22,6 @@ collective e = allreduce(avg) of int64[1000] over g
 """
 
 
-def wipe(switch):
-    _, registers, size = (ctypes.c_size_t * 3).from_address(switch.handle)
-    ctypes.memset(registers, 0, size)
-
-
 def run_in_place(bundle, seed, fallback):
     generator, jobs = random.Random(seed), make_jobs(bundle.plan, {}, seed)
     simulator = Simulator(bundle, Settings(Faults(0.03, 0.03, 0.03, seed), fallback=fallback))
@@ -40,7 +34,7 @@ def run_in_place(bundle, seed, fallback):
     ]
     simulator.run_events(generator.randrange(200, 9000))
     for name in generator.sample(sorted(simulator.switches), 2):
-        wipe(simulator.switches[name])
+        simulator.wipe(name)
     simulator.run()
     errors = {call.error for call in calls} - {""}
     assert errors or not any(count_wrong(bundle.plan, job, rows) for job, rows in zip(jobs, data, strict=True))

@@ -12,9 +12,9 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 
 from epic.labs.mininet.isolation import isolated
-from epic.runtime.binding import library
 from tests.support.common import need
 from tests.support.frames import ethernet, has_valid_icrc
+from tests.support.internals import internals
 from tests.support.softrc import End
 
 UDP_SEGMENT, ETH_P_IP, CAP_NET_ADMIN, CAPABILITY_VERSION = 103, 0x800, 12, 0x20080522
@@ -24,7 +24,7 @@ SPLITTING_SHAPER = "tc qdisc add dev near root tbf rate 10gbit burst 3000 limit 
 @pytest.fixture(autouse=True)
 def _namespaces():
     need(tools=("ip", "tc", "ethtool"), root=True)
-    if not library().kernel_has_gso_batches() & 1:
+    if not internals().c.kernel_has_gso_batches():
         pytest.skip("GSO batches need Linux 6.2")
 
 
@@ -35,20 +35,20 @@ def wire(*commands):
 
 class Port:
     def __init__(self, interface, slots=256):
-        self._c, self._port = library(), ctypes.create_string_buffer(4096)
-        self._c.port_reserve.restype = self._c.port_peek.restype = ctypes.c_void_p
-        assert self._c.port_open(self._port, interface.encode(), 1514, slots, None) == 0
+        self._c, self._ffi = internals().c, internals().ffi
+        self._port = self._ffi.new("packet_port *")
+        assert self._c.port_open(self._port, interface.encode(), 1514, slots, self._ffi.NULL) == 0
 
     def send(self, frames):
         for frame in frames:
-            ctypes.memmove(self._c.port_reserve(self._port), frame, len(frame))
-            self._c.port_commit(self._port, ctypes.c_size_t(len(frame)))
+            self._ffi.memmove(self._c.port_reserve(self._port), frame, len(frame))
+            self._c.port_commit(self._port, len(frame))
         self._c.port_flush(self._port)
 
     def receive(self):
-        frames, length = [], ctypes.c_size_t()
-        while select.select([ctypes.c_int.from_buffer(self._port).value], [], [], 0.5)[0]:
-            frames.append(ctypes.string_at(self._c.port_peek(self._port, ctypes.byref(length)), length.value))
+        frames, length = [], self._ffi.new("size_t *")
+        while select.select([self._port.socket], [], [], 0.5)[0]:
+            frames.append(self._ffi.buffer(self._c.port_peek(self._port, length), length[0])[:])
             self._c.port_release(self._port)
         return frames
 

@@ -1,4 +1,3 @@
-import ctypes
 import random
 import zlib
 
@@ -8,9 +7,9 @@ from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
 from scapy.utils import rdpcap
 
-from epic.runtime.binding import library
 from tests.support.common import DATA
 from tests.support.frames import has_valid_icrc
+from tests.support.internals import internals
 from tests.support.softrc import BROKEN, RECEIVED, RETRANSMIT_NS, SENT, End
 
 A, B = "10.0.0.1", "10.0.0.2"
@@ -23,9 +22,9 @@ def replies(frames):
 
 
 def test_crc_is_zlibs():
-    data, crc32 = random.Random(1).randbytes(5000), library().epic_crc32
+    data, crc32 = random.Random(1).randbytes(5000), internals().c.epic_crc32
     for length in (*range(900), 4096, 5000):
-        assert crc32(7, data, ctypes.c_size_t(length)) % 2**32 == zlib.crc32(data[:length], 7)
+        assert crc32(7, data, length) == zlib.crc32(data[:length], 7)
 
 
 @pytest.mark.parametrize("first_psn", [100, 2**24 - 2])
@@ -102,11 +101,12 @@ def test_a_receiver_that_is_not_ready_pauses_the_sender():
 
 @pytest.mark.parametrize("offset", [0, 1])
 def test_a_write_stays_inside_its_region(offset):
-    a, b, memory = End(A, B), End(B, A), ctypes.create_string_buffer(len(MESSAGE))
-    a.send(MESSAGE, immediate=1, write_to=(b.register(memory), ctypes.addressof(memory) + offset))
+    a, b, memory = End(A, B), End(B, A), bytearray(len(MESSAGE))
+    key, address = b.register(memory)
+    a.send(MESSAGE, immediate=1, write_to=(key, address + offset))
     b.receive(a.transmit())
     a.receive(b.transmit())
-    assert memory.raw == (bytes(len(MESSAGE)) if offset else MESSAGE)
+    assert memory == (bytes(len(MESSAGE)) if offset else MESSAGE)
     assert a.completions() == [(BROKEN, b"", 0x62) if offset else (SENT, b"", 1)]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import queue
 import socket
@@ -37,18 +36,14 @@ class LocalFabric(Simulator):
             raise ToolError(f"cannot listen on {path}: {error.strerror or error}") from None
         self._listener.listen(socket.SOMAXCONN)
         hosts = set(plan.fabric.hosts)
-        self._addresses = (ctypes.c_uint32 * len(self._nodes))(
-            *(plan.address(n) if n in hosts else 0 for n in self._nodes)
-        )
+        self._addresses = self._ffi.new("uint32_t[]", [plan.address(n) if n in hosts else 0 for n in self._nodes])
         if not self._lab.sim_listen(self._handle, self._listener.fileno(), self._addresses):
             raise ToolError("there is not enough memory for the local fabric")
         self._work: queue.SimpleQueue[tuple[Future[Any], Any, tuple[Any, ...]] | None] = queue.SimpleQueue()
         self._wake = os.eventfd(0, os.EFD_SEMAPHORE | os.EFD_CLOEXEC)
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
-        firsts = {
-            name: self._lab.sim_processor(self._handle, self._nodes[processor_of(name)]) for name in managed.processors
-        }
+        firsts = {name: self._handle.nodes[self._nodes[processor_of(name)]].processor for name in managed.processors}
         processors: dict[str, Device] = {name: _Inside(self, Processors(first, 0)) for name, first in firsts.items()}
         self.agents = Agents(
             plan, {name: _Inside(self, each) for name, each in self.switches.items()}, processors, str(path)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import socket
 from collections.abc import Iterable
@@ -24,7 +23,6 @@ from epic.labs.processors import Processors
 from epic.labs.settings import Settings
 from epic.labs.switches import build_programs
 from epic.labs.wiring import processor_of
-from epic.runtime.binding import to_c
 from epic.runtime.comm import Comm
 from epic.softswitch.switch import EmbeddedSwitch, Program
 
@@ -67,13 +65,13 @@ def _roce_sink(host_pid: int) -> socket.socket:
 
 class _ProcessorNode(Processors):
     def __init__(self, config: ProcessorConfig, slots: int, min_timeout_ns: int, gso_batches: bool) -> None:
-        self._idle = to_c(IDLE)
-        super().__init__(library().processor_create(ctypes.byref(self._idle), 0), min_timeout_ns)
+        self._idle = library().new("processor_config", IDLE)
+        super().__init__(library().c.processor_create(self._idle, 0), min_timeout_ns)
         self.attach(0, config)
         self._ports = open_ports([1], wire.packet_bytes(max(wire.PATH_MTUS)), slots, gso_batches=gso_batches)
 
     def work_until(self, control: int) -> None:
-        library().serve_processor(self._ports, self.first, control)
+        library().c.serve_processor(self._ports, self.first, control)
 
 
 class _Embedded(EmbeddedSwitch):
@@ -85,7 +83,7 @@ class _Embedded(EmbeddedSwitch):
         self._ports = open_ports([port.number for port in ports], mtu, _ring_slots(bundle), gso_batches=gso_batches)
 
     def work_until(self, control: int) -> None:
-        library().serve_switch(self._ports, self.handle, control)
+        library().c.serve_switch(self._ports, self.handle, control)
 
 
 class Emulation:

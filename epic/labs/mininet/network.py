@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import subprocess
 import sys
@@ -24,9 +23,9 @@ from epic.labs.mininet import isolation
 from epic.labs.mininet.processes import START_SECONDS, Remote, gather
 from epic.labs.settings import Settings
 from epic.labs.wiring import is_internal, with_processors
-from epic.runtime.binding import to_c
 from epic.support import native
 from epic.support.errors import InputError, ToolError
+from epic.support.headers import CData
 
 MAX_NODES = 256
 FASTEST_SHAPED_RATE = 10e9  # Two veths and a process in between do not carry more.
@@ -64,12 +63,12 @@ def _mininet(module: str) -> Any:
     return import_module(f"mininet.{module}")
 
 
-def open_ports(numbers: Sequence[int], mtu: int, slots: int = _RING_SLOTS, *, gso_batches: bool = False) -> int:
+def open_ports(numbers: Sequence[int], mtu: int, slots: int = _RING_SLOTS, *, gso_batches: bool = False) -> CData:
     """A `port_set` on interfaces of the calling process's namespace."""
-    array = (ctypes.c_uint32 * len(numbers))(*numbers)
-    ports: int = library().ports_open(array, len(numbers), mtu + _ETHERNET_HEADER, max(slots, _RING_SLOTS), gso_batches)
+    max_frame, slots = mtu + _ETHERNET_HEADER, max(slots, _RING_SLOTS)
+    ports = library().c.ports_open(list(numbers), len(numbers), max_frame, slots, gso_batches)
     if not ports:
-        raise ToolError(f"cannot open a node's interfaces: {os.strerror(ctypes.get_errno())}")
+        raise ToolError(f"cannot open a node's interfaces: {library().strerror()}")
     return ports
 
 
@@ -81,9 +80,10 @@ class _Wires:
         self._ports = open_ports(range(len(losses)), max(link.wire.mtu for link in plan.fabric.links))
 
     def work_until(self, _: int) -> None:
-        pcap = self._settings.start_capture()
-        library().serve_wires(self._ports, ctypes.byref(to_c(self._settings.faults)), self._losses, pcap)
-        raise ToolError(f"cannot carry or capture the links' frames: {os.strerror(ctypes.get_errno())}")
+        lab = library()
+        faults, losses = lab.new("lab_faults", self._settings.faults), lab.ffi.from_buffer("double[]", self._losses)
+        lab.c.serve_wires(self._ports, faults, losses, self._settings.start_capture() or lab.ffi.NULL)
+        raise ToolError(f"cannot carry or capture the links' frames: {library().strerror()}")
 
 
 class Network:

@@ -4,7 +4,7 @@
 
 #include "events.h"
 
-/* Chances for each frame on each link. Mirrors Faults in settings.py. */
+/* Chances for each frame on each link. */
 typedef struct lab_faults {
     double loss, reorder, duplicate;
     uint64_t seed;

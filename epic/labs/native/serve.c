@@ -4,10 +4,7 @@
 
 #include "bytes.h"
 #include "capture.h"
-#include "faults.h"
-#include "p4_switch.h"
 #include "ports.h"
-#include "processor.h"
 #include "spinner.h"
 
 #define LOOK_INTERVAL_NS 2000000u

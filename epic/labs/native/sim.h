@@ -13,13 +13,11 @@
 #define PS_PER_NS 1000
 #define HOST_PORT 1
 
-/* Mirrors Marking in settings.py. */
 typedef struct sim_marking {
     uint64_t from_bytes, to_bytes;
     double chance;
 } sim_marking;
 
-/* These four mirror classes in simulator.py. */
 typedef struct sim_settings {
     lab_faults faults;
     uint64_t buffer_bytes; /* Of each switch port. */
@@ -124,16 +122,21 @@ sim_state sim_run(sim *self, uint64_t events);
 /* Whether nothing more can happen, whatever calls are unfinished. */
 bool sim_is_idle(const sim *self);
 
-epic_processor *sim_processor(const sim *self, uint32_t node);
-
 /* The local fabric: serves ranks that connect to `listener`, and returns when `control` is readable.
  * `addresses` has one for each node, which is 0 unless it is a host. */
 bool sim_listen(sim *self, int listener, const uint32_t *addresses);
 void sim_serve(sim *self, int control);
 
 const char *sim_rank_error(const sim_rank *rank);
-const epic_counters *sim_rank_counters(const sim_rank *rank);
-const sim_queue_counters *sim_queues(const sim *self);
+
+/* For recorded.py, which watches the ranks. The caller lets go of the probe. */
+epic_probe *sim_record(sim_rank *rank, const char *directory);
+void sim_advance(sim *self, uint64_t picoseconds);
+
+/* For replay.py, which hands frames and timeouts to hosts and engines itself. */
+void sim_script_receive(sim *self, uint32_t node, const uint8_t *frame, size_t length);
+bool sim_script_expire(sim *self, uint32_t node, uint32_t qpn);
+size_t sim_script_transmit(sim *self, uint32_t node, uint8_t *frame);
 
 /* Between sim.c, which moves frames, and the files that run queues, hosts and processors. */
 void sim_capture(sim *self, const uint8_t *frame, size_t length);

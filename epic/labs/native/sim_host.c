@@ -122,4 +122,3 @@ void sim_host_on_event(sim *self, const lab_event *event)
 }
 
 const char *sim_rank_error(const sim_rank *rank) { return rank->host->rank->error; }
-const epic_counters *sim_rank_counters(const sim_rank *rank) { return &rank->counters; }

@@ -11,8 +11,6 @@ bool sim_add_processor(sim *self, uint32_t index, uint32_t switch_index, const p
     return (node->processor = processor_create(config, 0));
 }
 
-epic_processor *sim_processor(const sim *self, uint32_t node) { return self->nodes[node].processor; }
-
 /* Ticking at full rate through a rank's minutes of delay would take the simulator hours. So when nothing has come
  * in from the network for a while, ticks thin out in proportion, and the next frame brings them back. */
 void sim_processor_note_traffic(sim *self, sim_node *node)

@@ -177,5 +177,3 @@ void sim_queue_free(sim_channel *channel)
     for (waiting_frame *frame; (frame = channel->first_waiting); free(frame))
         channel->first_waiting = frame->next;
 }
-
-const sim_queue_counters *sim_queues(const sim *self) { return &self->queues; }

@@ -32,8 +32,3 @@ size_t sim_script_transmit(sim *self, uint32_t index, uint8_t *frame)
         return processor_transmit(node->processor, frame, 0);
     return node->ranks ? soft_host_transmit(node->ranks->host, frame, 0) : 0;
 }
-
-void sim_script_hand_over(sim *self, uint32_t index, uint32_t port, const uint8_t *frame, size_t length)
-{
-    events_add(&self->events, 0, index, port, frame, length);
-}

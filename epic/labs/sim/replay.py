@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Sequence
 
 import numpy as np
@@ -78,7 +77,9 @@ class _Replayer(Simulator):
 
     def finish(self) -> list[Outcome]:
         for node, port, frame in self._in_flight:
-            self._lab.sim_script_hand_over(self._handle, self._nodes[node], port, frame, len(frame))
+            self._lab.events_add(
+                self._ffi.addressof(self._handle, "events"), 0, self._nodes[node], port, frame, len(frame)
+            )
         for rank in range(len(self._calls)):
             while self._call_next(rank):
                 pass
@@ -107,10 +108,12 @@ class _Replayer(Simulator):
             for out_port, sent in self.switches[node].process(port, frame or b""):
                 self._carry(node, out_port, sent, hops)
             return
-        self._lab.sim_script_receive(self._handle, self._nodes[node], frame, len(frame or b""))
-        buffer = ctypes.create_string_buffer(_LONGEST_FRAME)
+        self._lab.sim_script_receive(
+            self._handle, self._nodes[node], self._ffi.NULL if frame is None else frame, len(frame or b"")
+        )
+        buffer = self._ffi.new("uint8_t[]", _LONGEST_FRAME)
         while length := self._lab.sim_script_transmit(self._handle, self._nodes[node], buffer):
-            self._carry(node, _HOST_PORT, buffer.raw[:length], 0)
+            self._carry(node, _HOST_PORT, self._ffi.buffer(buffer, length)[:], 0)
 
     def _carry(self, node: str, port: int, frame: bytes, hops: int) -> None:
         """Switches route at once. A trace speaks only of where frames end up."""

@@ -2,85 +2,50 @@
 
 from __future__ import annotations
 
-import ctypes
 import logging
-import os
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from epic.emit.bundle import Bundle
 from epic.ir import timing
-from epic.ir.host import U32, U64, Call, Counters, Options, group_config
+from epic.ir.host import Call, Counters, Options, group_config
 from epic.ir.processor import IDLE, processor_configs
-from epic.ir.topology import Topology
+from epic.ir.topology import Port, Topology
 from epic.labs.library import library
-from epic.labs.settings import Faults, Marking, Settings
+from epic.labs.settings import Settings
 from epic.labs.switches import start_switches
 from epic.labs.wiring import is_internal, processor_of, with_processors
 from epic.runtime.arrays import Array, address_of
-from epic.runtime.binding import as_dict, struct_of, to_c
 from epic.support.errors import CollectiveError, ToolError
+from epic.support.headers import CData
 
 T = TypeVar("T")
 _EVENTS_PER_TURN = 50_000  # Between turns, Python sees Ctrl-C.
-_FINISHED, _RUNNING, _OUT_OF_MEMORY = range(3)
-_c_call = lru_cache(maxsize=1024)(to_c)
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class _SimSettings:
-    faults: Faults
-    buffer_bytes: U64
-    switch_latency_ps: U64
-    marking: Marking
-    pause_bytes: U64
+@lru_cache(maxsize=1024)
+def _c_call(call: Call) -> CData:
+    return library().new("epic_call", call)
 
 
 @dataclass(frozen=True)
 class QueueCounters:
     """Of all switches together."""
 
-    overflows: U64
-    marks: U64
-    pauses: U64
-    longest_bytes: U64
-
-
-@dataclass(frozen=True)
-class _SimLink:
-    node: U32
-    port: U32
-    peer: U32
-    peer_port: U32
-    mtu: U32
-    internal: U32
-    rate: float
-    delay: float
-    loss: float
-
-
-@dataclass(frozen=True)
-class _SimOperation:
-    call: Call
-    input: U64
-    output: U64
-    pause_ps: U64
-    started_ps: U64 = 0
-    finished_ps: U64 = 0
-    status: U32 = 0
-    next: U64 = 0
-    after: U64 = 0
-    is_done: U32 = 0
+    overflows: int
+    marks: int
+    pauses: int
+    longest_bytes: int
 
 
 class Operation:
     """One call of one rank. Its properties hold once the simulator has run."""
 
-    def __init__(self, struct: Any, rank: int, kept_alive: tuple[object, ...]) -> None:
+    def __init__(self, struct: CData, rank: CData, kept_alive: tuple[object, ...]) -> None:
         self._struct, self._rank, self._kept_alive = struct, rank, kept_alive
         self.error = ""
 
@@ -98,7 +63,7 @@ class Operation:
 
     def _collect(self) -> None:
         if self._struct.status:
-            self.error = library().sim_rank_error(self._rank).decode()
+            self.error = library().text(library().c.sim_rank_error(self._rank))
 
 
 def _allocated(result: T) -> T:
@@ -109,19 +74,15 @@ def _allocated(result: T) -> T:
 
 class Simulator:
     def __init__(self, bundle: Bundle, settings: Settings | None = None, idle_processors: Iterable[str] = ()) -> None:
-        self._plan, self._settings, self._lab = bundle.plan, settings or Settings(), library()
+        self._plan, self._settings = bundle.plan, settings or Settings()
+        self._lab, self._ffi = library().c, library().ffi
         self._topology = Topology(bundle.plan.fabric)
         processors = dict.fromkeys(idle_processors, IDLE) | processor_configs(bundle.plan, self._topology)
         wiring = Topology(with_processors(self._topology, processors))
         self._nodes = {name: index for index, name in enumerate(wiring.ports)}
-        self._processors = {switch: to_c(config) for switch, config in processors.items()}
-        self._groups: dict[str, Any] = {}
-        self._links = [
-            to_c(_SimLink(*ends, wire.mtu, is_internal(name, peer), wire.rate, wire.delay, wire.loss))
-            for name, ports in wiring.ports.items()
-            for number, peer, peer_port, wire in ports
-            for ends in [(self._nodes[name], number, self._nodes[peer], peer_port)]
-        ]
+        self._processors = {switch: library().new("processor_config", config) for switch, config in processors.items()}
+        self._groups: dict[str, CData] = {}
+        self._links = [self._link(name, port) for name, ports in wiring.ports.items() for port in ports]
         _log.info("starting a %s of the fabric %s", type(self).__name__, bundle.plan.fabric.name)
         self.switches = start_switches(bundle)
         self._start()
@@ -142,27 +103,38 @@ class Simulator:
         """From now on, of the frames from one node to its neighbour. 1 cuts that direction."""
         self._lab.sim_set_loss(self._handle, self._nodes[node], self._topology.port(node, peer).number, loss)
 
-    def native_node(self, name: str) -> tuple[int, int]:
+    def native_node(self, name: str) -> tuple[CData, int]:
         """The simulator's address and a node's index, for C code that stands in for a host."""
         return self._handle, self._nodes[name]
 
+    def _link(self, name: str, port: Port) -> CData:
+        ends = {"node": self._nodes[name], "port": port.number, "peer": self._nodes[port.peer]}
+        wire = {field: getattr(port.wire, field) for field in ("mtu", "rate", "delay", "loss")}
+        internal = is_internal(name, port.peer)
+        return self._ffi.new("sim_link *", {**ends, **wire, "peer_port": port.peer_port, "internal": internal})
+
     def _start(self) -> None:
-        self._ranks: dict[tuple[str, int], int] = {}
+        self._ranks: dict[tuple[str, int], CData] = {}
         self._operations: list[Operation] = []
-        settings, latency = self._settings, round(timing.SWITCH_LATENCY * 1e12)
-        chosen = _SimSettings(settings.faults, settings.buffer, latency, settings.marking, settings.pfc)
-        pcap = self._settings.start_capture()
-        self._handle = self._lab.sim_create(ctypes.byref(to_c(chosen)), len(self._nodes), pcap)
+        settings = {
+            "faults": self._settings.faults,
+            "buffer_bytes": self._settings.buffer,
+            "switch_latency_ps": round(timing.SWITCH_LATENCY * 1e12),
+            "marking": self._settings.marking,
+            "pause_bytes": self._settings.pfc,
+        }
+        pcap = self._settings.start_capture() or self._ffi.NULL
+        self._handle = self._lab.sim_create(library().new("sim_settings", settings), len(self._nodes), pcap)
         if not self._handle:
-            raise ToolError(f"cannot start the simulator: {os.strerror(ctypes.get_errno())}")
+            raise ToolError(f"cannot start the simulator: {library().strerror()}")
         self._destroy = weakref.finalize(self, self._lab.sim_destroy, self._handle)
         for name, switch in self.switches.items():
             self._lab.sim_set_switch(self._handle, self._nodes[name], switch.handle)
         for name, config in self._processors.items():
             nodes = self._nodes[processor_of(name)], self._nodes[name]
-            _allocated(self._lab.sim_add_processor(self._handle, *nodes, ctypes.byref(config)))
+            _allocated(self._lab.sim_add_processor(self._handle, *nodes, config))
         for link in self._links:
-            _allocated(self._lab.sim_connect(self._handle, ctypes.byref(link)))
+            _allocated(self._lab.sim_connect(self._handle, link))
 
     def call(
         self,
@@ -179,21 +151,23 @@ class Simulator:
         It also waits for `after`, a call of the same host in any group, and is not made if that fails.
         """
         handle = self._rank(group, rank)
-        struct = struct_of(_SimOperation)(_c_call(call), address_of(input), address_of(output), round(pause * 1e12))
-        struct.after = ctypes.addressof(after._struct) if after else 0
+        struct = self._ffi.new("sim_operation *", {"call": _c_call(call)[0], "pause_ps": round(pause * 1e12)})
+        struct.input, struct.output = (self._ffi.cast("void *", address_of(each)) for each in (input, output))
+        if after:
+            struct.after = after._struct
         self._operations.append(Operation(struct, handle, (input, output, after and after._struct)))
-        self._lab.sim_enqueue(self._handle, handle, ctypes.byref(struct))
+        self._lab.sim_enqueue(self._handle, handle, struct)
         return self._operations[-1]
 
     def run(self) -> None:
         """Runs until every queued call has returned."""
-        while (state := self._lab.sim_run(self._handle, _EVENTS_PER_TURN)) == _RUNNING:
+        while (state := self._lab.sim_run(self._handle, _EVENTS_PER_TURN)) == self._lab.SIM_RUNNING:
             if self._lab.sim_is_idle(self._handle):
                 waiting = sum(not operation.is_done for operation in self._operations)
                 raise CollectiveError(f"the simulation came to a standstill with {waiting} of its calls unfinished")
-        _allocated(state != _OUT_OF_MEMORY)
-        if state != _FINISHED:
-            raise ToolError(f"cannot write the capture: {os.strerror(ctypes.get_errno())}")
+        _allocated(state != self._lab.SIM_OUT_OF_MEMORY)
+        if state != self._lab.SIM_FINISHED:
+            raise ToolError(f"cannot write the capture: {library().strerror()}")
         while self._operations:
             self._operations.pop()._collect()
 
@@ -202,9 +176,7 @@ class Simulator:
         self._lab.sim_run(self._handle, count)
 
     def counters(self, group: str, rank: int) -> Counters:
-        return Counters(
-            **as_dict(struct_of(Counters).from_address(self._lab.sim_rank_counters(self._rank(group, rank))))
-        )
+        return Counters(**library().as_dict(self._ffi.addressof(self._rank(group, rank), "counters")))
 
     @property
     def overflows(self) -> int:
@@ -213,18 +185,18 @@ class Simulator:
 
     @property
     def queues(self) -> QueueCounters:
-        return QueueCounters(**as_dict(struct_of(QueueCounters).from_address(self._lab.sim_queues(self._handle))))
+        return QueueCounters(**library().as_dict(self._ffi.addressof(self._handle, "queues")))
 
-    def _rank(self, name: str, rank: int) -> int:
+    def _rank(self, name: str, rank: int) -> CData:
         """A rank's process starts when it is first used."""
         if (name, rank) not in self._ranks:
             group = self._plan.group(name)
             if name not in self._groups:
-                self._groups[name] = to_c(group_config(self._plan, group, self._topology))
+                self._groups[name] = library().new("epic_group", group_config(self._plan, group, self._topology))
             timeout, fallback = round(self._settings.timeout * 1e9), round(self._settings.fallback * 1e9)
             floor = round(self._settings.min_retransmit * 1e9)
-            options = to_c(Options(timeout, floor, fresh_switches=1, fallback_ns=fallback))
-            node, config = self._nodes[group.hosts[rank]], ctypes.byref(self._groups[name])
-            handle = self._lab.sim_add_rank(self._handle, node, config, rank, ctypes.byref(options))
+            options = library().new("epic_options", Options(timeout, floor, fresh_switches=1, fallback_ns=fallback))
+            node, config = self._nodes[group.hosts[rank]], self._groups[name]
+            handle = self._lab.sim_add_rank(self._handle, node, config, rank, options)
             self._ranks[name, rank] = _allocated(handle)
         return self._ranks[name, rank]

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import ctypes
 import signal
-import struct
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from epic.labs.sim.trace import Action, Step
-from epic.runtime.binding import struct_of, to_c
 from epic.support.errors import ToolError
+from epic.support.headers import CData, Library
 from epic.tools.verify.findings import Event, Finding, Flaw
 from epic.tools.verify.instance import Instance
 from epic.tools.verify.judge import ResultJudge
-from epic.tools.verify.library import SearchConfig, SearchTotals, StepReport, library
+from epic.tools.verify.library import library
 from epic.tools.verify.wiring import Wiring
 
 MAX_STATES = 30_000_000
@@ -53,8 +50,9 @@ def check(
     instance: Instance, budget: Budget, max_states: int = MAX_STATES, *, reduces: bool = True, core: Path | None = None
 ) -> Finding:
     """`core` names other sources for the host core. Without `reduces`, independent moves are tried in every order."""
-    config = SearchConfig(**asdict(budget), max_states=max_states, reduces=reduces, harm_only=False)
-    for_harm = replace(config, max_states=_STATES_TO_FIND_HARM, harm_only=True)
+    each_kind = [budget.losses, budget.duplicates, budget.reorders, budget.timeouts]
+    config = {"budget": each_kind, "max_faults": budget.faults, "max_states": max_states, "reduces": reduces}
+    for_harm = config | {"max_states": _STATES_TO_FIND_HARM, "harm_only": True}
     with closing(_Search(instance, library(core))) as search:
         finding = search.run(config)
         if not finding.flaw.breaks_rule:
@@ -73,7 +71,8 @@ def _signals_held() -> Iterator[None]:
     """An exception that a signal raised inside the judge could not pass through C, and would look like a verdict."""
     arrived: list[int] = []
     numbers = [each for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if callable(signal.getsignal(each))]
-    numbers *= threading.current_thread() is threading.main_thread()
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []  # Only the main thread runs handlers.
     handlers = {number: signal.signal(number, lambda each, _: arrived.append(each)) for number in numbers}
     try:
         yield
@@ -85,25 +84,24 @@ def _signals_held() -> Iterator[None]:
 
 
 class _Search:
-    def __init__(self, instance: Instance, loaded: ctypes.CDLL) -> None:
-        self._instance, self._library = instance, loaded
-        self._wiring, self._judge = Wiring(instance), ResultJudge(instance)
-        self._config = to_c(self._wiring.config)
+    def __init__(self, instance: Instance, loaded: Library) -> None:
+        self._instance, self._library, self._c = instance, loaded, loaded.c
+        self._wiring, self._judge = Wiring(instance, loaded), ResultJudge(instance, loaded)
         self._returned = [0] * len(self._wiring.actors)
-        self._handle = loaded.search_create(ctypes.byref(self._config), self._judge.callback)
+        self._handle = self._c.search_create(self._wiring.config, self._judge.callback)
         if not self._handle:
             raise ToolError("the checker ran out of memory")
 
     def close(self) -> None:
-        self._library.search_destroy(self._handle)
+        self._c.search_destroy(self._handle)
 
-    def run(self, config: SearchConfig) -> Finding:
+    def run(self, config: dict[str, object]) -> Finding:
         """Starts where the previous run's counterexample ended."""
-        totals, goes_on, started = struct_of(SearchTotals)(), True, time.process_time()
-        self._library.search_begin(self._handle, ctypes.byref(to_c(config)))
+        totals, goes_on, started = self._library.ffi.new("search_totals *"), True, time.process_time()
+        self._c.search_begin(self._handle, self._library.new("search_config", config))
         while goes_on:
             with _signals_held():
-                goes_on = self._library.search_continue(self._handle, ctypes.byref(totals))
+                goes_on = self._c.search_continue(self._handle, totals)
         flaw, seconds = list(Flaw)[totals.flaw], time.process_time() - started
         if flaw.is_limit:
             return Finding(flaw, totals.states, totals.moves, totals.node_states, seconds)
@@ -111,41 +109,38 @@ class _Search:
         return Finding(flaw, totals.states, totals.moves, totals.node_states, seconds, events, harm)
 
     def _frame(self, number: int) -> tuple[int, bytes]:
-        address = self._library.search_frame(self._handle, number)
-        port, length = struct.unpack("II", ctypes.string_at(address, 8))
-        return port, ctypes.string_at(address + 8, length)
+        view = self._c.search_frame(self._handle, number)
+        return view.port, self._library.ffi.buffer(view.bytes, view.length)[:]
 
     def _name_of(self, address: int) -> str:
         plan = self._instance.bundle.plan
         return next((name for name in plan.addresses if plan.address(name) == address), "")
 
     def _event(self, index: int) -> Event:
-        report, wiring = struct_of(StepReport)(), self._wiring
-        if not self._library.search_walk(self._handle, index, ctypes.byref(report)):
+        report, wiring = self._library.ffi.new("step_report *"), self._wiring
+        if not self._c.search_walk(self._handle, index, report):
             raise ToolError("the checker ran out of memory")
-        action, node, channels = list(Action)[report.kind], wiring.actors[report.actor], wiring.config.channels
-        port, frame = self._frame(report.taken.frame) if report.taken.frame != _NONE else (0, b"")
+        action, node = list(Action)[report.kind], wiring.actors[report.actor]
+        taken, reaction = report.effect.taken, report.effect.reaction
+        port, frame = self._frame(taken.frame) if taken.frame != _NONE else (0, b"")
         peer, qpn = "", 0
         if action.is_timeout:
             end = wiring.config.nodes[report.actor].ends[report.which]
             peer, qpn = self._name_of(end.peer_address), end.qpn
         elif frame:
-            peer = wiring.actors[channels[report.taken.channel].sender]
-        deliveries = (
-            self._library.search_delivery(self._handle, ctypes.byref(report), n) for n in range(report.delivery_count)
-        )
-        sent = tuple(
-            (wiring.actors[channels[each.channel].receiver], self._frame(each.frame)[1]) for each in deliveries
-        )
+            peer, _ = wiring.channels[taken.channel]
+        deliveries = (self._c.search_delivery(self._handle, report, n) for n in range(reaction.delivery_count))
+        sent = tuple((wiring.channels[each.channel][1], self._frame(each.frame)[1]) for each in deliveries)
         names = [job.spec.name for job in self._instance.jobs]
-        called = names[report.calls_started - 1] if action is Action.CALL else ""
-        returned = names[report.calls_returned - 1] if report.calls_returned > self._returned[report.actor] else ""
-        self._returned[report.actor] += bool(returned)
+        called = names[reaction.calls_started - 1] if action is Action.CALL else ""
+        returned = names[reaction.calls_returned - 1] if reaction.calls_returned > self._returned[report.actor] else ""
+        if returned:
+            self._returned[report.actor] += 1
         step = Step(action, wiring.nodes[report.actor], port, qpn, frame)
-        return Event(step, node, peer, sent, called, returned, self._sentence(report))
+        return Event(step, node, peer, sent, called, returned, self._sentence(report.actor, reaction.flaw))
 
-    def _sentence(self, report: Any) -> str:
-        flaw = list(Flaw)[report.flaw]
-        error = self._library.search_rank_error(self._handle, report.actor) if flaw is Flaw.FAILED_CALL else b""
-        node, peer = self._wiring.actors[report.actor], self._name_of(report.flaw_peer)
-        return _SENTENCES.get(flaw, "").format(node=node, peer=peer, psn=f"{report.flaw_psn:06x}", error=error.decode())
+    def _sentence(self, actor: int, found: CData) -> str:
+        flaw = list(Flaw)[found.kind]
+        error = self._library.text(self._c.search_rank_error(self._handle, actor)) if flaw is Flaw.FAILED_CALL else ""
+        node, peer = self._wiring.actors[actor], self._name_of(found.peer_address)
+        return _SENTENCES.get(flaw, "").format(node=node, peer=peer, psn=f"{found.psn:06x}", error=error)

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import ctypes
-
 import numpy as np
 
 from epic.labs.workload.oracle import count_wrong_on_rank
+from epic.support.headers import CData, Library
 from epic.tools.verify.instance import Instance
-from epic.tools.verify.library import Judge
 
 
 class ResultJudge:
     """Asks the NumPy oracle once about each different output."""
 
-    def __init__(self, instance: Instance) -> None:
-        self._instance = instance
+    def __init__(self, instance: Instance, library: Library) -> None:
+        self._instance, self._ffi = instance, library.ffi
         self._verdicts: dict[tuple[int, int, bytes], bool] = {}
-        self.callback = Judge(self._is_right)
+        self.callback = library.ffi.callback("result_judge *", self._is_right)
 
-    def _is_right(self, rank: int, call: int, address: int) -> bool:
+    def _is_right(self, rank: int, call: int, address: CData) -> bool:
         job = self._instance.jobs[call]
-        key = rank, call, ctypes.string_at(address, job.output_shape[1] * job.inputs.itemsize)
+        key = rank, call, self._ffi.buffer(address, job.output_shape[1] * job.inputs.itemsize)[:]
         if key not in self._verdicts:
             output = np.frombuffer(key[2], job.inputs.dtype)
             self._verdicts[key] = not count_wrong_on_rank(self._instance.bundle.plan, job, rank, output)

@@ -1,14 +1,12 @@
-"""An instance as the checker's C sees it. Each class mirrors a struct in native/node.h or native/reactions.h."""
+"""An instance as the checker's C sees it. Its structs are those of native/node.h and native/reactions.h."""
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from enum import IntEnum
 from typing import Any
 
-from epic.ir.host import U32, U64, Call, group_config
+from epic.ir.host import group_config
 from epic.ir.plan import Ring
 from epic.ir.processor import processor_configs
 from epic.ir.topology import Topology
@@ -16,88 +14,33 @@ from epic.ir.types import Mode
 from epic.labs.switches import start_switches
 from epic.labs.wiring import processor_of, with_processors
 from epic.runtime.arrays import address_of
-from epic.runtime.binding import to_c
 from epic.support.errors import InputError
+from epic.support.headers import Library
 from epic.tools.verify.instance import Instance
 
-_MAX_ACTORS, _MAX_CHANNELS, _MAX_ENDS = 32, 128, 16
 _BLANKS_PER_BATCH = 3
 """Two resends and a request for more, so that even a small window takes several batches."""
 
 
-class Role(IntEnum):
-    HOST = 0
-    ENGINE = 1
-    TRANSLATED = 2
-    AUGMENTED = 3
-    ROUTER = 4
-
-
-@dataclass(frozen=True)
-class PortConfig:
-    port: U32
-    peer: U32
-    peer_port: U32
-
-
 @dataclass(frozen=True)
 class EndConfig:
-    qpn: U32
-    peer_address: U32
-    peer_qpn: U32
-    to_parent: U32 = 0
-
-
-@dataclass(frozen=True)
-class CallConfig:
-    call: Call
-    input: U64
-
-
-@dataclass(frozen=True, kw_only=True)
-class NodeConfig:
-    role: U32
-    address: U32
-    first_psn: U32
-    window: U32
-    rank: U32 = 0
-    call_count: U32 = 0
-    output_bytes: U32 = 0
-    port_count: U32
-    end_count: U32
-    setup: U64 = 0
-    sw: U64 = 0
-    calls: tuple[CallConfig, ...] = ()
-    ports: tuple[PortConfig, ...]
-    ends: tuple[EndConfig, ...]
-
-
-@dataclass(frozen=True)
-class ChannelConfig:
-    sender: U32
-    receiver: U32
-
-
-@dataclass(frozen=True)
-class NetworkConfig:
-    node_count: U32
-    actor_count: U32
-    channel_count: U32
-    nodes: tuple[NodeConfig, ...]
-    channels: tuple[ChannelConfig, ...]
+    qpn: int
+    peer_address: int
+    peer_qpn: int
+    to_parent: int = 0
 
 
 class Wiring:
     """Owns everything that `config` points to."""
 
-    def __init__(self, instance: Instance) -> None:
+    def __init__(self, instance: Instance, library: Library) -> None:
+        self._library, c = library, library.c
         self._instance, self._plan, self._group = instance, instance.bundle.plan, instance.group
         topology = Topology(self._plan.fabric)
         self._processors = processor_configs(self._plan, topology)
         self._ports = Topology(with_processors(topology, self._processors)).ports
         self._switches = start_switches(instance.bundle)
         self._members = group_config(self._plan, self._group, topology)
-        self._structs: list[Any] = []
 
         modes = self._group.modes
         self.actors = [*self._group.hosts, *modes]
@@ -105,18 +48,20 @@ class Wiring:
         self.nodes = [processor_of(name) if modes.get(name) is Mode.TERMINATED else name for name in self.actors]
         """The same as the simulator calls them, and then the switches that only route."""
         self.nodes += [switch for switch in topology.switches if switch not in self.nodes]
-        roles = {Mode.TERMINATED: Role.ENGINE, Mode.TRANSLATED: Role.TRANSLATED, Mode.AUGMENTED: Role.AUGMENTED}
-        self._roles = [roles[modes[name]] if name in modes else Role.HOST for name in self.actors]
+        roles = {Mode.TERMINATED: c.ROLE_ENGINE, Mode.TRANSLATED: c.ROLE_TRANSLATED, Mode.AUGMENTED: c.ROLE_AUGMENTED}
+        self._roles = [roles[modes[name]] if name in modes else c.ROLE_HOST for name in self.actors]
         self._numbers = {name: number for number, name in enumerate(self.nodes)}
 
         ends = list(self._ends())
         pairs = {(self.actors.index(node), self.actors.index(peer)): None for node, peer, _ in ends}
-        pairs |= {(number, number): None for number, role in enumerate(self._roles) if role is Role.AUGMENTED}
+        pairs |= {(number, number): None for number, role in enumerate(self._roles) if role == c.ROLE_AUGMENTED}
         nodes = tuple(self._node(number, ends) for number in range(len(self.nodes)))
-        if len(self.actors) > _MAX_ACTORS or len(pairs) > _MAX_CHANNELS or max(n.end_count for n in nodes) > _MAX_ENDS:
+        most_ends = max(node["end_count"] for node in nodes)
+        if len(self.actors) > c.MAX_ACTORS or len(pairs) > c.MAX_CHANNELS or most_ends > c.MAX_ENDS:
             raise InputError("the instance has too many switches or connections: check fewer ranks")
-        channels = tuple(ChannelConfig(*pair) for pair in pairs)
-        self.config = NetworkConfig(len(nodes), len(self.actors), len(channels), nodes, channels)
+        self.channels = [(self.actors[sender], self.actors[receiver]) for sender, receiver in pairs]
+        counts = {"node_count": len(nodes), "actor_count": len(self.actors), "channel_count": len(pairs)}
+        self.config = library.new("network_config", {**counts, "nodes": nodes, "channels": tuple(pairs)})
 
     def _ends(self) -> Iterator[tuple[str, str, EndConfig]]:
         """Of the connections that the calls use, each with its node and its peer."""
@@ -137,42 +82,35 @@ class Wiring:
                 qpn, peer_qpn = ring.first_qpn + link, ring.first_qpn + (link ^ 1)
                 yield host, peer, EndConfig(qpn, self._plan.address(peer), peer_qpn)
 
-    def _node(self, number: int, all_ends: list[tuple[str, str, EndConfig]]) -> NodeConfig:
+    def _node(self, number: int, all_ends: list[tuple[str, str, EndConfig]]) -> dict[str, Any]:
+        c, new = self._library.c, self._library.new
         is_actor, node = number < len(self.actors), self.nodes[number]
-        name, role = (self.actors[number], self._roles[number]) if is_actor else (node, Role.ROUTER)
+        name, role = (self.actors[number], self._roles[number]) if is_actor else (node, c.ROLE_ROUTER)
         ends = tuple(end for owner, _, end in all_ends if is_actor and owner == name)
         ports = tuple(
-            PortConfig(port.number, self._numbers[port.peer], port.peer_port)
+            {"port": port.number, "peer": self._numbers[port.peer], "peer_port": port.peer_port}
             for port in self._ports[node]
             if port.peer in self._numbers
         )
-        config = NodeConfig(
-            role=role,
-            address=self._plan.address(name),
-            first_psn=self._group.first_psn,
-            window=max((tree.window for tree in self._group.trees if name in tree.modes), default=0),
-            port_count=len(ports),
-            end_count=len(ends),
-            sw=self._switches[node].handle if node in self._switches else 0,
-            ports=ports,
-            ends=ends,
-        )
-        if role is Role.ENGINE:
-            return replace(config, setup=self._keep(self._processors[name].engines[0]))
-        if role is Role.AUGMENTED:
-            return replace(config, setup=self._keep(replace(self._processors[name].generator, batch=_BLANKS_PER_BATCH)))
-        if role is not Role.HOST:
-            return config
-        jobs = self._instance.jobs
-        return replace(
-            config,
-            setup=self._keep(self._members),
-            rank=number,
-            call_count=len(jobs),
-            calls=tuple(CallConfig(job.call, address_of(job.inputs[number])) for job in jobs),
-            output_bytes=max(job.output_shape[1] * job.inputs.itemsize for job in jobs),
-        )
-
-    def _keep(self, value: object) -> int:
-        self._structs.append(to_c(value))
-        return ctypes.addressof(self._structs[-1])
+        config = {
+            "role": role,
+            "address": self._plan.address(name),
+            "first_psn": self._group.first_psn,
+            "window": max((tree.window for tree in self._group.trees if name in tree.modes), default=0),
+            "port_count": len(ports),
+            "end_count": len(ends),
+            "sw": self._switches[node].handle if node in self._switches else None,
+            "ports": ports,
+            "ends": ends,
+        }
+        if role == c.ROLE_ENGINE:
+            config["setup"] = new("engine_config", self._processors[name].engines[0])
+        elif role == c.ROLE_AUGMENTED:
+            generator = replace(self._processors[name].generator, batch=_BLANKS_PER_BATCH)
+            config["setup"] = new("generator_config", generator)
+        elif role == c.ROLE_HOST:
+            jobs = self._instance.jobs
+            config.update(setup=new("epic_group", self._members), rank=number, call_count=len(jobs))
+            config["calls"] = tuple({"call": job.call, "input": address_of(job.inputs[number])} for job in jobs)
+            config["output_bytes"] = max(job.output_shape[1] * job.inputs.itemsize for job in jobs)
+        return config

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import ctypes
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from epic.compiler import plan_source
 from epic.emit.bundle import Bundle
 from epic.ir import wire
-from epic.ir.host import U32, U64, Counters, TrafficConfig, group_config
+from epic.ir.host import group_config
 from epic.ir.topology import Topology
 from epic.labs import library as lab
 from epic.labs.settings import Settings
 from epic.labs.sim.simulator import Simulator
-from epic.runtime.binding import POINTER, declare, library_path, struct_of, to_c
-from epic.softswitch.switch import NATIVE as SWITCH_NATIVE
+from epic.runtime.arrays import Array
+from epic.runtime.binding import library_path
 from epic.support import native
+from epic.support.headers import Library
 from epic.support.source import Source
 from tests.support.scenarios.flow_sizes import FlowSizes
 
@@ -51,26 +51,6 @@ _FLOWLET_CHOICE = """
 """
 
 
-@dataclass(frozen=True)
-class _Flow:
-    source: U32
-    destination: U32
-    source_address: U32
-    destination_address: U32
-    source_port: U32
-    bytes: U64
-    start_ps: U64
-    finish_ps: U64
-
-
-@dataclass(frozen=True)
-class _FlowSettings:
-    traffic: TrafficConfig
-    mtu: U32
-    window: U32
-    retransmit_ns: U64
-
-
 class Times(NamedTuple):
     """In microseconds."""
 
@@ -81,14 +61,10 @@ class Times(NamedTuple):
 
 
 @cache
-def _library() -> ctypes.CDLL:
-    includes = [_HERE / "native", lab.NATIVE, SWITCH_NATIVE, native.INCLUDE, native.CORE, native.PROCESSOR]
-    sources = [_HERE / "native" / "flows.c", Path(lab.library()._name), library_path()]
-    inputs = [*map(str, sources), *native.toolchain_inputs(includes)]
-    built = native.cached("flows", inputs, lambda into: native.link_library(into / "libflows.so", sources, includes))
-    library = ctypes.CDLL(str(built / "libflows.so"))
-    declare(library.flows_run, ctypes.c_bool, POINTER, POINTER, POINTER, ctypes.c_uint32, ctypes.c_uint64, POINTER)
-    return library
+def _library() -> Library:
+    includes = [_HERE / "native", *lab.INCLUDES]
+    sources = [_HERE / "native" / "flows.c", lab.library().path, library_path()]
+    return Library(native.shared_library("flows", sources, includes), ["flows.h"], includes)
 
 
 def fat_tree(scheme: str, k: int, flowlet_gap: int = 100) -> Bundle:
@@ -112,7 +88,9 @@ def measure(bundle: Bundle, sizes: FlowSizes, load: float, seconds: float, seed:
     plan, simulator, random = bundle.plan, Simulator(bundle, _LOSSLESS), np.random.default_rng(seed)
     config, hosts = group_config(plan, plan.groups[0], Topology(plan.fabric)), plan.groups[0].hosts
     count = max(1, round(load * config.traffic.link_rate / 8 * len(hosts) * seconds / sizes.mean))
-    flows = np.zeros(count, np.dtype(struct_of(_Flow)))
+    ffi = _library().ffi
+    layout: Any = {name: (f"u{ffi.sizeof(field.type)}", field.offset) for name, field in ffi.typeof("flow").fields}
+    flows: Array = np.zeros(count, np.dtype(layout, align=True))
     sources = random.integers(len(hosts), size=count)
     ends = {"source": sources, "destination": (sources + random.integers(1, len(hosts), size=count)) % len(hosts)}
     for name, chosen in ends.items():
@@ -120,10 +98,10 @@ def measure(bundle: Bundle, sizes: FlowSizes, load: float, seconds: float, seed:
         flows[f"{name}_address"] = np.array([plan.address(host) for host in hosts])[chosen]
     flows["source_port"] = random.choice(wire.SOURCE_PORTS, count)
     flows["bytes"], flows["start_ps"] = sizes.draw(random, count), np.sort(random.random(count)) * seconds * 1e12
-    settings = to_c(_FlowSettings(config.traffic, config.everyone.mtu, config.everyone.window, _RETRANSMIT_NS))
-    counters, handle = struct_of(Counters)(), simulator.native_node(hosts[0])[0]
-    arguments = ctypes.byref(settings), flows.ctypes.data, count, _LONGEST_PS, ctypes.byref(counters)
-    if not _library().flows_run(handle, *arguments):
+    ring = {"mtu": config.everyone.mtu, "window": config.everyone.window, "retransmit_ns": _RETRANSMIT_NS}
+    settings = _library().new("flow_settings", {"traffic": config.traffic, **ring})
+    counters, handle = ffi.new("epic_counters *"), ffi.cast("sim *", simulator.native_node(hosts[0])[0])
+    if not _library().c.flows_run(handle, settings, ffi.from_buffer("flow[]", flows), count, _LONGEST_PS, counters):
         raise SystemExit("a flow did not arrive whole")
     times = (flows["finish_ps"] - flows["start_ps"]) / 1e6
     return Times(float(times.mean()), float(np.percentile(times, 99)), count, counters.retransmissions)

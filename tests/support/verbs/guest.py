@@ -11,10 +11,14 @@ import numpy as np
 from epic.ir import wire
 from epic.ir.entries import format_mac
 from epic.ir.host import Counters
-from epic.runtime.binding import as_dict, struct_of, to_c
+from epic.runtime.binding import library
 from epic.support import native
 
 PATIENCE_SECONDS = 240
+
+
+def as_bytes(struct, value):
+    return library().ffi.buffer(library().new(struct, value))[:]
 
 
 class Guest:
@@ -68,14 +72,23 @@ class Guest:
 
     def open(self, config, rank, options):
         """Returns the error, if any."""
-        arrays = (config.everyone.seats, config.leaders.seats, config.members)
-        self._give(b"o", np.uint32(rank), to_c(options), to_c(config))
-        self._give(*(b"".join(bytes(to_c(each)) for each in array) for array in arrays))
+        arrays = (
+            ("epic_seat", config.everyone.seats),
+            ("epic_seat", config.leaders.seats),
+            ("epic_member", config.members),
+        )
+        self._give(b"o", np.uint32(rank), as_bytes("epic_options", options), as_bytes("epic_group", config))
+        self._give(*(b"".join(as_bytes(name, each) for each in array) for name, array in arrays))
         self._give(*(np.array(member.qpns, np.uint32) for member in config.members))
         return self._take().decode()
 
     def start(self, job, rank):
-        self._give(b"x", to_c(job.call), job.inputs[rank], np.uint64(job.output_shape[1] * job.inputs.itemsize))
+        self._give(
+            b"x",
+            as_bytes("epic_call", job.call),
+            job.inputs[rank],
+            np.uint64(job.output_shape[1] * job.inputs.itemsize),
+        )
 
     def finish(self):
         """The error, if any, and the output."""
@@ -88,7 +101,7 @@ class Guest:
 
     def counters(self):
         self._give(b"c")
-        return Counters(**as_dict(struct_of(Counters).from_buffer_copy(self._take())))
+        return Counters(**library().as_dict(library().ffi.from_buffer("epic_counters *", self._take())))
 
     def close(self):
         self._give(b"q")

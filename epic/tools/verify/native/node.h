@@ -11,9 +11,9 @@
 #define MAX_STEPS 128
 #define PROCESSOR_PORT 510
 
-/* The enums and the structs named *_config mirror epic/verify/wiring.py and findings.py. */
 typedef enum { ROLE_HOST, ROLE_ENGINE, ROLE_TRANSLATED, ROLE_AUGMENTED, ROLE_ROUTER } node_role;
 
+/* In the order of Flaw in findings.py. */
 typedef enum {
     FLAW_NONE,
     FLAW_EARLY_ACK, FLAW_EARLY_RETIREMENT, FLAW_LOST_SLOT, /* These break a rule, but have done no harm yet. */

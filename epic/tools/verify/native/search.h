@@ -4,7 +4,6 @@
 
 #include "model.h"
 
-/* These three mirror the classes in epic/verify/library.py. */
 typedef struct search_config {
     uint32_t budget[FAULT_KINDS]; /* Each below 128. */
     uint32_t max_faults;          /* Of all kinds together. */

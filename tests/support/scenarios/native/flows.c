@@ -3,21 +3,9 @@
 #include <sys/mman.h>
 
 #include "bytes.h"
-#include "sim.h"
+#include "flows.h"
 
 #define MOST_FLOWS ((1u << 23) / FLOWCELLS_MAX_PATHS)
-
-/* These two mirror the classes in flow_times.py. */
-typedef struct flow {
-    uint32_t source, destination, source_address, destination_address, source_port;
-    uint64_t bytes, start_ps, finish_ps;
-} flow;
-
-typedef struct flow_settings {
-    epic_traffic traffic;
-    uint32_t mtu, window;
-    uint64_t retransmit_ns;
-} flow_settings;
 
 typedef struct flow_end {
     struct flow_end *next; /* On its host. */

@@ -1,0 +1,12 @@
+"""The C runtime's inner functions and structs, which only tests use from Python."""
+
+from functools import cache
+
+from epic.runtime.binding import library_path
+from epic.support import native
+from epic.support.headers import Library
+
+
+@cache
+def internals():
+    return Library(library_path(), ["soft_host.h", "packet_port.h", "offloads.h", "crc32.h", "probe.h"], native.RUNTIME)
