@@ -24,8 +24,8 @@ _HEADINGS = (">size (B)", ">count", "type", "library", ">time (us)", ">algbw (GB
 
 def _peers(text: str) -> tuple[str, ...]:
     names = tuple(dict.fromkeys(name.strip().lower() for name in text.split(",") if name.strip()))
-    for name in set(names).difference(PEERS):
-        raise ValueError(f"unknown peer '{name}': {suggest(name, PEERS)}")
+    if unknown := [name for name in names if name not in PEERS]:
+        raise ValueError(f"unknown peer '{unknown[0]}': {suggest(unknown[0], PEERS)}")
     return names
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -15,7 +14,6 @@ from epic.cli.options import PATH, json_option, spec_options, take
 from epic.cli.output import print_json, progress, report_assumptions
 from epic.ir.printer import format_plan
 from epic.ir.units import format_size
-from epic.support.garbage import uncollected
 
 if TYPE_CHECKING:
     from epic.tools.compilers import Verdict
@@ -32,9 +30,7 @@ def command(spec: Path, output: Path | None, emit: str, check: bool, as_json: bo
     """Compile SPEC to P4, table entries and a host library."""
     if check and emit == "ir":
         raise click.UsageError("--check needs a bundle, so it cannot go with --emit ir")
-    with uncollected():
-        bundle = epic.compile(spec, **take(options, "target", "fabric", "mode"))
-        gc.freeze()  # The process is about to end, and would search all of it for garbage first.
+    bundle = epic.compile(spec, **take(options, "target", "fabric", "mode"))
     report_assumptions(bundle.plan.fabric)
     if emit == "ir":
         click.echo(bundle.files["plan.json"] if as_json else format_plan(bundle.plan), nl=False)
@@ -48,7 +44,8 @@ def command(spec: Path, output: Path | None, emit: str, check: bool, as_json: bo
         print_json({"ok": ok, "directory": str(directory), "files": sorted(bundle.files), **checks})
     else:
         switches = len(bundle.plan.fabric.switches)
-        click.echo(f"Wrote {directory}: plan.json, host/, and switch/ for {switches} switch{'es' * (switches != 1)}.")
+        noun = "switch" if switches == 1 else "switches"
+        click.echo(f"Wrote {directory}: plan.json, host/, and switch/ for {switches} {noun}.")
         for verdict in verdicts:
             click.echo(_describe(verdict))
     sys.exit(0 if ok else 1)

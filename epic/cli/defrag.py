@@ -79,7 +79,7 @@ def _print(report: dict[str, Any]) -> None:
     moves, racks = report["moves"], report["racks"]
     if moves:
         counts = f"{counted(len(moves), 'move')} in {counted(report['rounds'], 'round')}"
-        for_groups = " for so many groups" * ("groups" in report and report["method"] == "optimal")
+        for_groups = " for so many groups" if "groups" in report and report["method"] == "optimal" else ""
         click.echo(f"{counts}, {_METHODS[report['method']]}{for_groups}")
         rows = (
             (move["round"], _name(move), move["from"], move["from_rack"], move["to"], move["to_rack"], _swap(move))
@@ -99,7 +99,7 @@ def _print(report: dict[str, Any]) -> None:
     if shared := report["shared_links"]:
         click.echo(f"\nFlows still share: {some([' to '.join(link) for link in shared], 12)}")
     states = [
-        (name, each["bound"], each["before"], each["after"], "over" * (each["after"] > each["bound"]))
+        (name, each["bound"], each["before"], each["after"], "over" if each["after"] > each["bound"] else "")
         for name, each in racks.items()
         if each["before"] or each["after"]
     ]

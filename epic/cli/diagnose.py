@@ -54,7 +54,7 @@ def command(path: Path, is_live: bool, html: Path | None, patience: float, slowd
         click.echo("\n".join(diagnosis.lines()))
         for problem in diagnosis.problems[:_PROBLEMS_SHOWN]:
             click.echo(f"warning: {printable(problem)}", err=True)
-        if diagnosis.problems[_PROBLEMS_SHOWN:]:
+        if len(diagnosis.problems) > _PROBLEMS_SHOWN:
             click.echo(f"warning: and {len(diagnosis.problems) - _PROBLEMS_SHOWN} more, which --json lists", err=True)
     sys.exit(diagnosis.verdict is not Verdict.HEALTHY)
 

@@ -38,31 +38,23 @@ def command(spec: Path, html: Path | None, as_json: bool, **options: Any) -> Non
 
 
 def _print(each: Explanation) -> None:
-    is_open = each.signature.count("[*]")
+    length = f" for {each.length} elements" if "[*]" in each.signature else ""
     click.secho(f"{each.name} = {each.signature}", bold=True)
-    click.echo(
-        f"Runs {each.method}; predicted {format_duration(each.predicted_seconds)}"
-        + f" for {each.length} elements" * is_open
-        + "."
-    )
+    click.echo(f"Runs {each.method}; predicted {format_duration(each.predicted_seconds)}{length}.")
     if len(each.by_length) > 1:
         ranges = (f"{c.algorithm} " + ("beyond" if c.up_to is None else f"up to {c.up_to}") for c in each.by_length)
         click.echo(f"By length: {', '.join(ranges)}.")
     click.echo(f"Traffic: {each.transport}.")
     click.echo(f"Precision: {each.precision}.\n")
-    print_table(
-        ("switch", "realization", ">memory", "why"),
-        (
-            (names, role.realization, format_size(role.memory) * bool(role.memory), role.reason)
-            for names, role in switch_rows(each)
-        ),
+    switches = (
+        (names, role.realization, format_size(role.memory) if role.memory else "", role.reason)
+        for names, role in switch_rows(each)
     )
+    print_table(("switch", "realization", ">memory", "why"), switches)
     click.echo()
-    print_table(
-        ("alternative", ">time", "why not"),
-        (
-            (other.name, "" if other.seconds is None else format_duration(other.seconds), other.reason)
-            for other in each.alternatives
-        ),
+    alternatives = (
+        (other.name, "" if other.seconds is None else format_duration(other.seconds), other.reason)
+        for other in each.alternatives
     )
+    print_table(("alternative", ">time", "why not"), alternatives)
     click.echo()

@@ -35,9 +35,8 @@ def load_managed(spec: Path | None, options: dict[str, Any]) -> Managed:
     if spec:
         bundle = load_bundle(spec, options)
     else:
-        bundle = Bundle.from_plan(
-            plan_source(ranks_source(options["ranks"]), **take(options, "target", "fabric", "mode", "rate"))
-        )
+        choices = take(options, "target", "fabric", "mode", "rate")
+        bundle = Bundle.from_plan(plan_source(ranks_source(options["ranks"]), **choices))
     return Managed.of(bundle, Terms(Policy(options.get("policy", "spatial"))))
 
 
@@ -52,10 +51,10 @@ def print_status(status: Status) -> None:
     click.echo(f"Policy: {status.policy}\n")
     rows: list[tuple[object, ...]] = []
     for group in status.groups:
-        place = (
-            ", ".join(f"{name} ({mode})" for name, mode in group.switches.items()) or group.reason or "between turns"
-        )
-        turns = f"{group.turns_granted} of {group.turns_granted + group.turns_refused}" * (status.policy == "temporal")
+        switches = ", ".join(f"{name} ({mode})" for name, mode in group.switches.items())
+        place = switches or group.reason or "between turns"
+        asked = group.turns_granted + group.turns_refused
+        turns = f"{group.turns_granted} of {asked}" if status.policy == "temporal" else ""
         rows.append((ascii(group.key)[1:-1], len(group.hosts), format_size(group.memory), group.packets, turns, place))
     print_table(("group", ">ranks", ">memory", ">packets", ">turns", "switches"), rows)
     click.echo()

@@ -98,15 +98,13 @@ def take(options: dict[str, Any], *names: str) -> dict[str, Any]:
 
 def load_bundle(spec: Path, options: dict[str, Any]) -> Bundle:
     """Compiles a spec, or opens a compiled directory, and says what was assumed of its fabric."""
-    bundle = _open_bundle(spec, options)
+    if not spec.is_dir():
+        bundle = epic.compile(spec, **take(options, "target", "fabric", "mode", "rate"))
+    elif given := list(take(options, "target", "fabric", "mode")):
+        raise epic.InputError(f"{spec} is already compiled: give --{given[0]} to 'epicc compile' instead")
+    else:
+        bundle = Bundle.read(spec)
+        if options.get("rate"):
+            bundle = bundle.with_rate(options["rate"])
     report_assumptions(bundle.plan.fabric)
     return bundle
-
-
-def _open_bundle(spec: Path, options: dict[str, Any]) -> Bundle:
-    if not spec.is_dir():
-        return epic.compile(spec, **take(options, "target", "fabric", "mode", "rate"))
-    for name in take(options, "target", "fabric", "mode"):
-        raise epic.InputError(f"{spec} is already compiled: give --{name} to 'epicc compile' instead")
-    bundle = epic.Bundle.read(spec)
-    return bundle.with_rate(options["rate"]) if options.get("rate") else bundle

@@ -63,8 +63,8 @@ def command(spec: Path, on: str, absent: tuple[int, ...], as_json: bool, **optio
         print_table(("collective", "", ">time", ">resent", "result"), map(_as_row, jobs, outcomes))
         click.echo(f"Times are {WHERE[on]}.")
     for outcome in outcomes:
-        # The ranks that waited have more to say than one that never started.
-        for rank in sorted(outcome.errors, key=lambda rank: rank in absent)[:1]:
+        if outcome.errors:
+            rank = min(outcome.errors, key=lambda rank: rank in absent)  # One that waited says more than an absent one.
             click.echo(f"error: {outcome.name} failed on rank {rank}: {outcome.errors[rank]}", err=True)
     sys.exit(0 if ok else 1)
 

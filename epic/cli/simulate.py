@@ -105,8 +105,10 @@ def command(trace: Path | None, as_json: bool, **options: Any) -> None:
     report_assumptions(setup.fabric)
     with progress_bar("Simulating", len(jobs) * len(scenarios)) as advance:
         results = [simulate(setup, jobs, scenario, advance) for scenario in scenarios]
-    for name in filter(options.get, ("csv", "jobs_csv")):
-        write_csv(options[name], results, per_job=name == "jobs_csv")
+    if options["csv"]:
+        write_csv(options["csv"], results, per_job=False)
+    if options["jobs_csv"]:
+        write_csv(options["jobs_csv"], results, per_job=True)
     if options["plot"]:
         plot(options["plot"], results)
     per_job = options["per_job"] or len(jobs) <= _JOBS_SHOWN
@@ -114,8 +116,9 @@ def command(trace: Path | None, as_json: bool, **options: Any) -> None:
     sizes["measured_jobs"] = len(results[0].measured)
     if as_json:
         rows = summaries(results)
-        for row, result in zip(rows, results if per_job else (), strict=False):
-            row["jobs"] = [job.as_dict() for job in result.jobs]
+        if per_job:
+            for row, result in zip(rows, results, strict=True):
+                row["jobs"] = [job.as_dict() for job in result.jobs]
         assumed = [*setup.fabric.assumptions, *assumptions]
         print_json({"version": RESULTS_VERSION, **sizes, "assumptions": assumed, "results": rows})
     else:
@@ -155,10 +158,10 @@ def _workload(trace: Path | None, setup: Setup, options: dict[str, Any]) -> work
 
 
 def _print(sizes: dict[str, int], assumptions: list[str], results: Sequence[Result], per_job: bool) -> None:
-    measured = "; the figures are of the {measured_jobs} that use the network" * (
-        sizes["measured_jobs"] < sizes["jobs"]
-    )
-    click.echo(("# simulated: {jobs} jobs on {gpus} GPUs in {hosts} hosts" + measured).format(**sizes))
+    heading = "# simulated: {jobs} jobs on {gpus} GPUs in {hosts} hosts"
+    if sizes["measured_jobs"] < sizes["jobs"]:
+        heading += "; the figures are of the {measured_jobs} that use the network"
+    click.echo(heading.format(**sizes))
     for assumption in assumptions:
         click.echo(f"# assumed {assumption}")
     columns = {

@@ -13,14 +13,13 @@ from epic.cli.output import print_json, print_table, progress, report_assumption
 from epic.compiler import plan_source, ranks_source
 from epic.emit.bundle import Bundle
 from epic.support.files import replacing, require_writable
-from epic.tools.trace.emulated import study_in_mininet
 from epic.tools.trace.linux import LinuxNetwork
 from epic.tools.trace.p4 import P4Network
 from epic.tools.trace.page import trace_page
 from epic.tools.trace.report import as_json, findings, summary
 from epic.tools.trace.saving import save_bundle, save_table
 from epic.tools.trace.shell import parse_prefix
-from epic.tools.trace.study import PIN_METHODS, Request, Study, study
+from epic.tools.trace.study import PIN_METHODS, Request, Study, study, study_in_mininet
 
 _ROWS_SHOWN = 20
 
@@ -50,8 +49,10 @@ def command(spec: Path | None, output: Path | None, html: Path | None, **options
     pin = options["by"] or ("ports" if options["pin"] else None)
     on_linux = options["routers"] is not None or options["linux"]
     writes_bundle = pin == "routes" and not on_linux
-    for path in filter(None, (html, None if writes_bundle else output)):
-        require_writable(path)
+    if html:
+        require_writable(html)
+    if output and not writes_bundle:
+        require_writable(output)
     with progress("Tracing"):
         bundle = _load(spec, options, on_linux)
         result = _study(bundle, Request(options["flows"], options["collective"], options["min_bytes"], pin), options)

@@ -44,15 +44,18 @@ def _key(heading: str) -> str:
 
 
 def _level(key: str) -> int | None:
-    return _LEVELS.get(key, _LEVELS.get(key[:-1]) if key[-1:] in "0123456789ab" and not _NUMBERED.match(key) else None)
+    """'tor1' and 'torb' are at the level of 'tor', but 'switch1' is a numbered tier."""
+    if key not in _LEVELS and not _NUMBERED.match(key):
+        key = re.sub(r"[0-9ab]$", "", key)
+    return _LEVELS.get(key)
 
 
 def heading_score(row: list[Field]) -> int:
     """2 for a row with headings of both hosts and switches, 1 for either, 0 for neither."""
     keys = [_key(field.text) for field in row if field.text]
     has_host = any(key in _HOSTS for key in keys)
-    has_tier = any(key in _LEVELS or key in _PLACES for key in keys)
-    return (has_host + (has_tier or (has_host and any(map(_NUMBERED.fullmatch, keys))))) * (len(keys) > 1)
+    has_tier = any(key in _LEVELS or key in _PLACES or (has_host and _NUMBERED.fullmatch(key)) for key in keys)
+    return sum((has_host, has_tier)) if len(keys) > 1 else 0
 
 
 def choose_columns(headings: list[Field], rows: list[list[Field]]) -> Columns:
@@ -68,7 +71,7 @@ def choose_columns(headings: list[Field], rows: list[list[Field]]) -> Columns:
     host = hosts[0] if hosts else max(others, key=distinct.__getitem__)
     if named and not numbered:
         return Columns(host, named, False)
-    # Tier 1 is the top to some and the bottom to others, but every tree narrows on the way up.
+    # People number tiers from either end, so order them by size: a tree has fewer switches higher up.
     tiers = [*named, *sorted(numbered, key=numbered.__getitem__)] or [
         each for each in others if each not in (host, *hosts)
     ]

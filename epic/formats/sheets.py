@@ -15,7 +15,7 @@ from epic.formats.columns import Field
 from epic.formats.rows import MISSING, Subject, read_rows
 from epic.support.errors import SourceError, Span
 from epic.support.files import replacing
-from epic.support.phrases import some
+from epic.support.phrases import plural, some
 from epic.support.source import Source
 
 T = TypeVar("T")
@@ -85,15 +85,13 @@ def read_sheet(path: Path, headings: Headings, required: Sequence[str], row: str
         if first != index and keys[first] == keys[index]:
             notes = ((titles[first].span, "the other is here"),)
             raise SourceError(titles[index].span, f"two columns hold the {column}", "keep one", notes)
-    for column in (column for column in required if column not in found):
-        raise SourceError(titles[0].span, f"this table has no column '{column}'", f"it needs at least {example}")
+    if missing := [column for column in required if column not in found]:
+        raise SourceError(titles[0].span, f"this table has no column '{missing[0]}'", f"it needs at least {example}")
     units = {column: unit[1] if (unit := _UNIT.search(titles[i].text)) else "" for column, i in found.items()}
     unused = [title.text for index, title in enumerate(titles) if title.text and index not in found.values()]
     has_commas = any(_DECIMAL_COMMA.fullmatch(fields[index].text) for fields in rows for index in found.values())
-    named_fields = ({column: fields[index] for column, index in found.items()} for fields in rows)
-    return [
-        Row(each, units, fields[0].span, has_commas) for each, fields in zip(named_fields, rows, strict=True)
-    ], unused
+    table = [Row({column: row[i] for column, i in found.items()}, units, row[0].span, has_commas) for row in rows]
+    return table, unused
 
 
 def gaps(rows: Sequence[Row], defaults: Mapping[str, str]) -> Iterator[str]:
@@ -101,7 +99,7 @@ def gaps(rows: Sequence[Row], defaults: Mapping[str, str]) -> Iterator[str]:
     for column, default in defaults.items():
         lines = [str(row.start.line) for row in rows if column in row.fields and column not in row]
         if lines:
-            yield f"{column} has no value in row{'s' * (len(lines) > 1)} {some(lines)}, and is taken as {default}"
+            yield f"{column} has no value in {plural(len(lines), 'row')} {some(lines)}, and is taken as {default}"
 
 
 def warn_of_gaps(rows: Sequence[Row], defaults: Mapping[str, str]) -> None:
@@ -118,7 +116,8 @@ def quantity(text: str, units: Mapping[str, float]) -> float:
     match = re.fullmatch(r"\+?([\d.,][\d.,'\u2019 ]*?)(e[-+]?\d+)?\s*([^\W\d]*)", text.lower())
     if not match or match[3] not in units:
         known = ", ".join(unit for unit in units if unit)
-        raise ValueError(f"{text[:40]!r} is not a number of 0 or more" + f", with no unit or in {known}" * bool(known))
+        in_units = f", with no unit or in {known}" if known else ""
+        raise ValueError(f"{text[:40]!r} is not a number of 0 or more{in_units}")
     digits = match[1].strip()
     if (grouped := _GROUPED.fullmatch(digits)) and not re.fullmatch(r"\d+\.\d+", digits):
         if re.fullmatch(r"\d+,\d+", digits):

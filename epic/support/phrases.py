@@ -22,7 +22,7 @@ def name_ranks(ranks: Iterable[int]) -> str:
     shown = runs[:_RUNS_NAMED]
     text = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in shown)
     more = len(ordered) - sum(map(len, shown))
-    return f"rank{'s' * (len(ordered) != 1)} {text}" + f" and {more} more" * bool(more)
+    return f"{plural(len(ordered), 'rank')} {text}" + (f" and {more} more" if more else "")
 
 
 def they(ranks: Iterable[int], one: str, many: str) -> str:
@@ -31,13 +31,17 @@ def they(ranks: Iterable[int], one: str, many: str) -> str:
     return f"{name_ranks(distinct)} {one if len(distinct) == 1 else many}"
 
 
+def plural(count: int, noun: str) -> str:
+    return noun if count == 1 else f"{noun}s"
+
+
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {plural(count, noun)}"
 
 
 def mention(text: str) -> str:
     """Text from a file, short and with nothing that a terminal, a comment or a page would act on."""
-    return re.sub(r"[^\w .:/|+@#()-]|(?<=\.)\.", "?", text[:_MENTIONED]) + "..." * (len(text) > _MENTIONED)
+    return re.sub(r"[^\w .:/|+@#()-]|(?<=\.)\.", "?", text[:_MENTIONED]) + ("..." if len(text) > _MENTIONED else "")
 
 
 def some(items: Collection[str], most: int = 4) -> str:

@@ -18,7 +18,8 @@ def plain(item):
         return {name: plain(value) for name, (_, value) in item.value.items()}
     if isinstance(item.value, list):
         return list(map(plain, item.value))
-    return True if item.value == "true" else item.value
+    is_bare_true = item.value == "true" and item.span.width == len("true")
+    return True if is_bare_true else item.value
 
 
 @settings(max_examples=300, deadline=None)

@@ -54,9 +54,8 @@ def read_containerlab(document: Item, draft: Draft) -> None:
     if not hosts:
         kinds = some(dict.fromkeys(node.kind for node in nodes.values()), 12)
         hint = f"link a node of kind 'linux', or one with the label '{LABEL}: host'"
-        raise SourceError(
-            entries[0][0].span if entries else topology.span, f"this lab has no host among its kinds: {kinds}", hint
-        )
+        span = entries[0][0].span if entries else topology.span
+        raise SourceError(span, f"this lab has no host among its kinds: {kinds}", hint)
     for a, b, mtu in cables:
         if a.node != b.node and a.node in hosts and b.node in hosts:
             hint = f"if one is a switch, give it the label '{LABEL}: bmv2'"

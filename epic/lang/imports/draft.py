@@ -121,7 +121,7 @@ class Draft:
         names = NodeNames(renamed={name: ours for name, ours in self._names.items() if name != ours})
         if names.renamed:
             name, ours = next(iter(names.renamed.items()))
-            rest = f", and {len(names.renamed) - 1} more are renamed likewise" * (len(names.renamed) > 1)
+            rest = f", and {len(names.renamed) - 1} more are renamed likewise" if len(names.renamed) > 1 else ""
             self.assume("names", f"{mention(name)} is called {ours}{rest}")
         names.add_numbered(self._names.values())
         every_host = dict(enumerate(fabric.hosts))

@@ -26,15 +26,13 @@ def read_p4_tutorial(document: Item, draft: Draft) -> None:
     for link in links.elements("links"):
         parts = link.elements("two nodes, then perhaps a latency and a bandwidth")
         if not 2 <= len(parts) <= 4:
-            raise SourceError(
-                link.span, "a link has 2 to 4 elements", 'write ["h1", "s1-p1"] or ["h1", "s1-p1", "1ms", 100]'
-            )
+            hint = 'write ["h1", "s1-p1"] or ["h1", "s1-p1", "1ms", 100]'
+            raise SourceError(link.span, "a link has 2 to 4 elements", hint)
         ends = [_end(part, draft) for part in parts[:2]]
         for end in ends:
             if end.port is not None and (first := taken.setdefault((end.node, end.port), end)) is not end:
-                raise SourceError(
-                    end.span, "this port has two links", "use another", ((first.span, "first used here"),)
-                )
+                notes = ((first.span, "first used here"),)
+                raise SourceError(end.span, "this port has two links", "use another", notes)
         draft.add_link(ends[0], ends[1], **_wire(*parts[2:]))
     draft.assume("addresses", "the compiler assigns its own; those in the file, and its commands, are not used")
 

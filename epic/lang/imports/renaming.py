@@ -25,4 +25,4 @@ def safe_name(name: str, span: Span) -> str:
         hint = "start with a letter or a digit, and use letters, digits, '_', '-' and '.'"
         raise SourceError(span, f"{name[:80]!r} cannot be the name of a node", hint)
     spelled = re.sub(r"[^\w.-]", "_", "".join(c if c.isascii() else f"u{ord(c):04x}" for c in plain))
-    return ("_" * spelled[0].isdigit() + spelled)[:_MAX_NAME]
+    return (f"_{spelled}" if spelled[0].isdigit() else spelled)[:_MAX_NAME]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
+from epic.formats.columns import Field
 from epic.ir.fabric import MAX_PORTS, RATE_TOPIC, Wire
 from epic.ir.units import format_rate
 from epic.lang import hostlist
@@ -18,14 +18,7 @@ _KEYS = {key.lower(): key for key in ("SwitchName", "Switches", "Nodes", "LinkSp
 _SETTING = re.compile(r'(\w+)\s*=(?:\s*"([^"]*)"|\s*(?!\s|\w+\s*=)((?:\[[^\[\]]*\]|,\s+(?!\s|\w+\s*=)|\S)+))?\s*')
 _USUAL_GIGABITS = (1, 10, 25, 40, 50, 56, 100, 200, 400, 800, 1600)
 _EXAMPLE = "write: SwitchName=leaf1 Nodes=node[01-08]"
-
-
-class _Value(NamedTuple):
-    text: str
-    span: Span
-
-
-_Line = dict[str, _Value]
+_Line = dict[str, Field]
 
 
 def read_slurm(source: Source, draft: Draft) -> None:
@@ -41,7 +34,7 @@ def read_slurm(source: Source, draft: Draft) -> None:
         parent = End(*line["SwitchName"])
         if "Level" in line and "Switches" in line:
             line.pop("Nodes", None)  # scontrol lists there every node below, not the switch's own.
-        for key in filter(line.__contains__, ("Nodes", "Switches")):
+        for key in [key for key in ("Nodes", "Switches") if key in line]:
             span = line[key].span
             for child in _children(line[key]):
                 if key == "Switches" and child not in switches:
@@ -96,7 +89,7 @@ def _settings(source: Source, text: str, pieces: list[tuple[int, int]]) -> _Line
         group = 2 if match[2] else 3
         if not match[group]:
             raise SourceError(place, f"{key} has no value", _EXAMPLE)
-        line[key] = _Value(match[group], span(match.start(group), len(match[group])))
+        line[key] = Field(match[group], span(match.start(group), len(match[group])))
         position = match.end()
     if "SwitchName" not in line:
         raise SourceError(span(first, 1), "this line has no SwitchName", "to continue the line above, end it with \\")
@@ -105,7 +98,7 @@ def _settings(source: Source, text: str, pieces: list[tuple[int, int]]) -> _Line
     return line
 
 
-def _children(value: _Value) -> list[str]:
+def _children(value: Field) -> list[str]:
     try:
         return hostlist.expand(value.text, MAX_PORTS)
     except ValueError as error:

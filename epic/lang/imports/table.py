@@ -47,7 +47,7 @@ def read_table(source: Source, draft: Draft) -> None:
 
 def _describe(headings: list[Field], columns: Columns, draft: Draft) -> None:
     tiers = ", ".join(mention(headings[index].text) for index in columns.tiers)
-    reason = " (ordered by how many switches each has)" * columns.by_count
+    reason = " (ordered by how many switches each has)" if columns.by_count else ""
     draft.assume(
         "columns", f"hosts in {mention(headings[columns.host].text)}; tiers, from the hosts up, in {tiers}{reason}"
     )

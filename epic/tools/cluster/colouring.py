@@ -52,8 +52,9 @@ class Colouring:
 
     def remove(self, hops: list[Hop]) -> list[Hop]:
         """Returns the hops that have new paths as a result."""
-        for hop in (hop for hop in hops if hop in self._colour or hop in self._surplus):
-            self._load.subtract(pairwise(hop.path))
+        for hop in hops:
+            if hop in self._colour or hop in self._surplus:
+                self._load.subtract(pairwise(hop.path))
             if hop in self._colour:
                 self._uncolour(hop)
             self._surplus.pop(hop, None)

@@ -75,7 +75,9 @@ class Offload:
     ) -> Iterator[Tree]:
         """Each with the window that it would have in empty switches."""
         modes = self._modes if modes is None else modes
-        for tree in islice(spanning_trees(self.topology, hosts, modes, used), 1 + may_spread) if modes else ():
+        if not modes:
+            return
+        for tree in islice(spanning_trees(self.topology, hosts, modes, used), 2 if may_spread else 1):
             try:
                 yield fit_tree(tree, Group("ranks", tuple(hosts)), self.topology, self._empty)
             except Infeasible:  # A job without any tree runs on its hosts, and is counted so.

@@ -22,8 +22,8 @@ class Racks:
             rack: sum(port.peer in topology.switches for port in topology.ports[rack]) for rack in self.hosts
         }
         first = next(iter(self.hosts))
-        for rack in (rack for rack in self.hosts if rack not in topology.distances(first)):
-            raise InputError(f"no path joins '{self.hosts[first][0]}' and '{self.hosts[rack][0]}': link their switches")
+        if cut_off := [hosts[0] for rack, hosts in self.hosts.items() if rack not in topology.distances(first)]:
+            raise InputError(f"no path joins '{self.hosts[first][0]}' and '{cut_off[0]}': link their switches")
         self._plan = Plan(fabric=fabric, addresses=dict.fromkeys(fabric.hosts, "10.0.0.1"))
 
     def ring_order(self, hosts: Sequence[str]) -> tuple[str, ...]:

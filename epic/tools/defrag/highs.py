@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +12,6 @@ from epic.support.errors import ToolError
 
 Terms = Iterable[tuple[int, float]]
 """Variables and their coefficients."""
-
-
-class Answer(NamedTuple):
-    values: list[int] | None
-    is_final: bool
-    """Whether the values are the best, or else there are none."""
 
 
 def require_highs() -> Any:
@@ -46,9 +40,10 @@ class IntegerProgram:
         self._starts.append(len(self._terms))
         self._ranges.append((least, most))
 
-    def minimise(self, seconds: float) -> Answer:
+    def minimise(self, seconds: float) -> tuple[list[int] | None, bool]:
+        """The best values that were found, if any, and whether the search was complete."""
         if seconds <= 0:
-            return Answer(None, False)
+            return None, False
         highspy = require_highs()
         model = highspy.HighsLp()
         model.num_col_, model.num_row_ = len(self._costs), len(self._ranges)
@@ -69,7 +64,7 @@ class IntegerProgram:
         status, statuses = solver.getModelStatus(), highspy.HighsModelStatus
         has_values = solver.getInfo().primal_solution_status == highspy.kSolutionStatusFeasible
         values = np.rint(solver.getSolution().col_value).astype(int).tolist() if has_values else None
-        return Answer(values, status in (statuses.kOptimal, statuses.kInfeasible))
+        return values, status in (statuses.kOptimal, statuses.kInfeasible)
 
 
 def _run(solver: Any) -> None:

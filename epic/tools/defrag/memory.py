@@ -23,7 +23,7 @@ def admitted(racks: Racks, segments: Sequence[Segment]) -> int:
     """By the real tree search and the spatial policy. Segments inside one rack ask first, since they need least."""
     offload, groups = Offload(racks.topology, Policy.SPATIAL), 0
     for segment in sorted(segments, key=lambda each: len({racks.of[host] for host in each.hosts})):
-        for _ in range(segment.rings if len(segment.hosts) > 1 else 0):
+        for _ in range(wanted([segment])):
             if not offload.request(segment.hosts, _crowds_no_link):
                 break
             groups += 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -109,12 +109,13 @@ def _host_names(row: Row, hosts: Collection[str], names: Container[str]) -> list
 
 
 def write_placement(path: Path, segments: Sequence[Segment], spelling: Mapping[str, str]) -> None:
-    has_stages = any(segment.stage is not None for segment in segments)
-
-    def rows() -> Iterator[list[object]]:
-        for segment in segments:
-            for rank, host in enumerate(segment.hosts):
-                # With the rank first, a job whose name starts with '#' is not read back as a comment.
-                yield [rank, segment.job, spelling.get(host, host), segment.rings, *[segment.stage] * has_stages]
-
-    write_sheet(path, ["rank", "job", "host", "rings", *["stage"] * has_stages], rows())
+    # With the rank first, a job whose name starts with '#' is not read back as a comment.
+    headings = ["rank", "job", "host", "rings"]
+    if any(segment.stage is not None for segment in segments):
+        headings.append("stage")
+    rows = (
+        (rank, segment.job, spelling.get(host, host), segment.rings, segment.stage)[: len(headings)]
+        for segment in segments
+        for rank, host in enumerate(segment.hosts)
+    )
+    write_sheet(path, headings, rows)

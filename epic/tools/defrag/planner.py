@@ -115,7 +115,7 @@ def _colour(racks: Racks, segments: Sequence[Segment], topology: Topology) -> li
     uplinks = max(sum(port.peer in topology.switches for port in topology.ports[rack]) for rack in racks.hosts)
     colouring, flows = Colouring(topology, uplinks), list[Flow]()
     for segment in segments:
-        pairs = zip(segment.hosts, [*segment.hosts[1:], segment.hosts[0]], strict=True)
+        pairs = pairwise([*segment.hosts, segment.hosts[0]])
         crossings = [(a, b) for a, b in pairs if racks.of[a] != racks.of[b]]
         flows += (Flow(segment, ring, Hop(a, b)) for ring in range(segment.rings) for a, b in crossings)
     for flow in flows:

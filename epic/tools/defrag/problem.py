@@ -35,7 +35,8 @@ class Problem:
         """For each rack, the total weight of the segments on it that also live elsewhere."""
         total: Counter[str] = Counter()
         for spread, weight in zip(spreads, self.weights, strict=True):
-            total.update(dict.fromkeys(spread, weight) if len(spread) > 1 else {})
+            if len(spread) > 1:
+                total.update(dict.fromkeys(spread, weight))
         return total
 
     def excess(self, spreads: Sequence[Spread]) -> int:

@@ -48,7 +48,7 @@ class Program:
         self._model.require(self._stays, least=sum(self._sizes) - most)
 
     def solve(self, seconds: float) -> tuple[list[Spread] | None, bool]:
-        """The best that was found, and whether that is the last word."""
+        """The best that was found, and whether the search was complete."""
         values, is_final = self._model.minimise(seconds)
         if values is None:
             return None, is_final

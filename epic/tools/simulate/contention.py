@@ -10,7 +10,7 @@ from epic.control.manager.policies import Occupancy, Policy
 from epic.tools.cluster.offload import take
 from epic.tools.simulate.fairness import finishing_times
 from epic.tools.simulate.network import Network
-from epic.tools.simulate.runner import Alone, Runner
+from epic.tools.simulate.runner import Alone, Runner, transfers_of
 
 _SLACK = 1 + 1e-9
 _BATCHES_PER_RIVAL_BATCH = 16
@@ -65,8 +65,9 @@ class Contention:
         return Alone(ends, list(accumulate(map(max, ends), initial=runner.compute)), offloaded)
 
     def _mark_links(self, runner: Runner) -> None:
-        for transfer in (transfer for phase in runner.phases for transfer in runner.transfers(phase)):
-            transfer.contended = [each for each in transfer.links.items() if each[0] in self._contended]
+        for phase in runner.phases:
+            for transfer in transfers_of(phase):
+                transfer.contended = [each for each in transfer.links.items() if each[0] in self._contended]
 
     def _demands_of(self, runner: Runner) -> dict[int, float]:
         most: dict[int, float] = {}
@@ -75,10 +76,11 @@ class Contention:
             for exchange in phase:
                 # It runs as a ring or as a tree, never as both.
                 own: dict[int, float] = {}
-                for transfer in runner.transfers([exchange]):
+                for transfer in transfers_of([exchange]):
                     for link, weight in transfer.links.items():
                         own[link] = max(own.get(link, 0), weight * transfer.limit)
-                for switch, need in exchange.turn.claim.needs.items() if exchange.turn else ():
+                needs = exchange.turn.claim.needs if exchange.turn else {}
+                for switch, need in needs.items():
                     shares = (mine / room for mine, room in zip(need, self._empty.capacity(switch), strict=True))
                     own[self._network.memory_number(switch)] = max(shares)
                 for number, demand in own.items():

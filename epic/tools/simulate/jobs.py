@@ -66,8 +66,8 @@ class Party(NamedTuple):
 
 @cache
 def parties(model: Model, server: Server) -> dict[Phase, list[Party]]:
-    """Rank (stage · dp + replica) · tp + shard is on the job's GPU of that number. Inside a host, talk is free."""
-    tp, dp, per_stage = model.tp, model.dp, model.tp * model.dp
+    """Rank (stage · dp + replica) · tp + shard is on the job's GPU of that number. Links inside a host are free."""
+    tp, per_stage = model.tp, model.tp * model.dp
     groups = {
         Phase.TENSOR: (model.tp_bytes, [range(first, first + tp) for first in range(0, model.gpus, tp)]),
         Phase.PIPELINE: (
@@ -76,13 +76,14 @@ def parties(model: Model, server: Server) -> dict[Phase, list[Party]]:
         ),
         Phase.DATA: (
             model.dp_bytes,
-            [range(s * per_stage + shard, (s + 1) * per_stage, tp) for s, shard in product(range(model.pp), range(tp))]
-            * (dp > 1),
+            [range(s * per_stage + shard, (s + 1) * per_stage, tp) for s, shard in product(range(model.pp), range(tp))],
         ),
     }
     found: dict[Phase, list[Party]] = {}
     for phase, (payload, members) in groups.items():
-        for ranks in members if payload else ():
+        if not payload:
+            continue
+        for ranks in members:
             nics: dict[int, int] = {}
             for host, gpu in (divmod(rank, server.gpus) for rank in ranks):
                 nics.setdefault(host, gpu * server.nics // server.gpus)

@@ -36,7 +36,8 @@ def plot(path: Path, results: Sequence[Result]) -> None:
 
     with matplotlib.rc_context({"svg.hashsalt": "epicc", "svg.fonttype": "none", "axes.axisbelow": True}):
         sizes = sorted({result.scenario.memory for result in results if result.scenario.memory is not None})
-        figure = Figure(figsize=(10, max(3.6, 0.4 * len(results) * (len(sizes) < 2))), layout="constrained")
+        height = 3.6 if len(sizes) > 1 else max(3.6, 0.4 * len(results))
+        figure = Figure(figsize=(10, height), layout="constrained")
         if len(sizes) > 1:
             _over_memory(figure, results, sizes)
         else:
@@ -64,7 +65,7 @@ def _over_memory(figure: Any, results: Sequence[Result], sizes: list[int]) -> No
         for (scenario, rows), marker in zip(series.items(), cycle("os^Dv")):
             values = [rows[size if scenario.policy else None][key] for size in sizes]
             axes.plot(values, f"-{marker}" if scenario.policy else "--", label=_label(scenario, results), mfc="none")
-        axes.set_xticks(range(len(sizes)), map(format_size, sizes), rotation=45 * (len(sizes) > 5))
+        axes.set_xticks(range(len(sizes)), map(format_size, sizes), rotation=45 if len(sizes) > 5 else 0)
         axes.set(xlabel="Memory of each switch", ylabel=f"{title} (simulated)")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
 

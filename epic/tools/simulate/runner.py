@@ -68,5 +68,6 @@ class Runner:
     offloaded: float = 0.0
     """Bytes of the exchanges seen to finish; only the ratio counts."""
 
-    def transfers(self, phase: list[Exchange]) -> list[Transfer]:
-        return [each.transfer for each in phase] + [each.turn.transfer for each in phase if each.turn]
+
+def transfers_of(phase: list[Exchange]) -> list[Transfer]:
+    return [each.transfer for each in phase] + [each.turn.transfer for each in phase if each.turn]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from epic.tools.cluster.racks import Racks
 
 
@@ -17,7 +19,7 @@ class Scheduler:
     def place(self, gpus: int) -> tuple[str, ...]:
         """In ring order; none if there is no room."""
         if gpus >= self._gpus:
-            return self._take(-(-gpus // self._gpus))
+            return self._take(math.ceil(gpus / self._gpus))
         shared = next(filter(None, self._with_spare[gpus:]), None)
         hosts = (next(iter(shared)),) if shared else self._take(1)
         if hosts:

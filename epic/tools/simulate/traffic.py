@@ -100,9 +100,9 @@ class Router:
         return self._exchange(traffic, party, ring, Turn(claim, weighed[-1]) if claim else None)
 
     def _by_number(self, traffic: Traffic, party: Party, nics: list[str], number: int) -> Exchange:
-        """The search prefers the switches that are least used; so, those nearest to the group's own spine."""
+        """The search prefers little-used switches, so giving it distances as usage roots a tree at its own spine."""
         rack = self._topology.home(nics[0])
-        spines = list(self._topology.adjacent[rack]) or [rack]
+        spines = self._topology.adjacent[rack] or [rack]
         tree = next(self._offload.search(nics, Counter(self._topology.distances(spines[number % len(spines)]))), None)
         if tree is None:
             raise InputError("the artifact's assumptions need a tree for every group: give the switches more memory")

@@ -50,8 +50,8 @@ def generated(setup: Setup, mix: str, count: int, load: float) -> Workload:
 
 
 def given(setup: Setup, jobs: Sequence[Job]) -> Workload:
-    for job in (job for job in jobs if job.model.gpus > setup.gpus):
-        raise InputError(f"{job.name} needs {job.model.gpus} GPUs, and the fabric has {setup.gpus}")
+    if large := [job for job in jobs if job.model.gpus > setup.gpus]:
+        raise InputError(f"{large[0].name} needs {large[0].model.gpus} GPUs, and the fabric has {setup.gpus}")
     return Workload(list(jobs), [])
 
 

@@ -27,7 +27,8 @@ class FiveTuple(NamedTuple):
 
     def __str__(self) -> str:
         ends = ((self.source, self.source_port), (self.destination, self.destination_port))
-        return f"{self.protocol_name} " + " > ".join(dotted(at) + f":{port}" * self.has_ports for at, port in ends)
+        source, destination = (f"{dotted(at)}:{port}" if self.has_ports else dotted(at) for at, port in ends)
+        return f"{self.protocol_name} {source} > {destination}"
 
 
 class Place(NamedTuple):

@@ -60,7 +60,9 @@ class LinuxNetwork:
             words += f" iif {router.masters[arrival.port] or router.devices[arrival.port]}"
         if key.protocol in PROTOCOLS.values():
             words += f" ipproto {key.protocol}"
-        return words + f" sport {key.source_port} dport {key.destination_port}" * key.has_ports
+        if key.has_ports:
+            words += f" sport {key.source_port} dport {key.destination_port}"
+        return words
 
     def _answer(self, name: str, key: FiveTuple, found: list[dict[str, Any]] | str) -> Answer:
         if (name, key.destination) in self._static:
@@ -112,8 +114,8 @@ class LinuxNetwork:
             self._hosts[host] = []
             with suppress(ToolError):  # Whoever may ask the routers may still have no way into the hosts.
                 self._hosts[host] = [at for each in list_interfaces(self._shell, host) for at in addresses_of(each)]
-            for address in (address for address in self._hosts[host] if not self._places.get(address)):
-                self._places[address] = Place(host, self._topology.uplink(host).number)
+            for address in self._hosts[host]:
+                self._places[address] = self._places.get(address) or Place(host, self._topology.uplink(host).number)
         return self._hosts[host]
 
     def address(self, node: str) -> int:
@@ -179,4 +181,5 @@ def _first(found: list[dict[str, Any]] | str) -> dict[str, Any]:
 def _hop_words(hop: dict[str, Any]) -> str:
     via = ["via", hop["gateway"]] if "gateway" in hop else []
     via += ["via", hop["via"]["family"], hop["via"]["host"]] if "via" in hop else []
-    return shlex.join([*via, "dev", hop["dev"], *["onlink"] * ("onlink" in hop.get("flags", ()))])
+    flags = ["onlink"] if "onlink" in hop.get("flags", ()) else []
+    return shlex.join([*via, "dev", hop["dev"], *flags])

@@ -152,4 +152,4 @@ class P4Network:
 
     def caveats(self, crossed: Collection[str]) -> list[str]:
         plain = [name for name in crossed if self._kinds[name] is SwitchKind.PLAIN]
-        return [f"{some(plain)}: a plain switch takes these paths only if it runs the emitted P4"] * bool(plain)
+        return [f"{some(plain)}: a plain switch takes these paths only if it runs the emitted P4"] if plain else []

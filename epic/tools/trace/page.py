@@ -71,7 +71,7 @@ def _views(load: Load, drawing: Drawing, busiest: int) -> Iterator[_View]:
         a, b = (boxes[end] for end in ends)
         line = _Line(kind, drawing.line(*ends, shift), round(max(width, 1), 2), title)
         lines[(b.y, a.x) < (a.y, b.x)].append(line)
-    for is_up, caption in ((True, "Upward"), (False, "Downward")):
-        sideways = any(boxes[a].y == boxes[b].y for a, b in parallel)
-        caption += f", and to the {'right' if is_up else 'left'} within a tier" * sideways
+    for is_up, caption, side in ((True, "Upward", "right"), (False, "Downward", "left")):
+        if any(boxes[a].y == boxes[b].y for a, b in parallel):
+            caption += f", and to the {side} within a tier"
         yield _View(caption, sorted(lines[is_up], key=lambda line: _KINDS.index(line.kind)), faulty)

@@ -96,7 +96,9 @@ def _choose(before: Load, network: Network, broken: set[tuple[str, int]]) -> Ite
         )
         planned = dict(zip(convoys, chosen, strict=False))
         routes, furthest = [], max(map(len, planned.values()))
-        for convoy in (convoy for convoy in convoys if len(planned[convoy]) == furthest):
+        for convoy in convoys:
+            if len(planned[convoy]) != furthest:
+                continue
             way, size = planned[convoy], sizes.pop(convoy)
             settled[way[:1]] += size
             if forks(convoy.switch, convoy.goal):

@@ -42,12 +42,13 @@ class _Stream(NamedTuple):
 def planned_flows(plan: Plan, network: Network, names: Collection[str] = ()) -> Workload:
     """Of the named collectives, or of all. A connection that several of them use is one flow."""
     known = [each.spec.name for each in plan.collectives]
-    for name in (name for name in names if name not in known):
-        raise InputError(f"there is no collective '{name}': {suggest(name, known)}")
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"there is no collective '{unknown[0]}': {suggest(unknown[0], known)}")
     if not known:
         raise InputError("there are no flows to trace: declare a collective, or give --flows")
     sizes = Counter[tuple[str, FiveTuple, int]]()
-    for collective in (each for each in plan.collectives if not names or each.spec.name in names):
+    chosen = [each for each in plan.collectives if not names or each.spec.name in names]
+    for collective in chosen:
         group = plan.group(collective.spec.group)
         for stream in _in_flowcells(_streams(group, collective), group.traffic.paths, network.links.topology):
             ends = network.address(stream.source), network.address(stream.destination)
@@ -59,15 +60,14 @@ def planned_flows(plan: Plan, network: Network, names: Collection[str] = ()) -> 
         flows.append(Flow(key, Place(source.node, port or source.port), places[key.destination].node, size, name))
     spread = [name for name in dict.fromkeys(flow.name for flow in flows) if plan.group(name).traffic.paths > 1]
     note = f"{some(spread)}: each queue pair for flowcells counts as an equal flow, though cells avoid slow paths"
-    return Workload(flows, [note] * bool(spread))
+    return Workload(flows, [note] if spread else [])
 
 
 def _in_flowcells(streams: Iterator[_Stream], paths: int, topology: Topology) -> Iterator[_Stream]:
     """With flowcells, a link between neighbours in different racks is several queue pairs."""
     for stream in streams:
-        count = (
-            paths if stream.is_ring_link and topology.home(stream.source) != topology.home(stream.destination) else 1
-        )
+        leaves_rack = topology.home(stream.source) != topology.home(stream.destination)
+        count = paths if stream.is_ring_link and leaves_rack else 1
         for path in range(count):
             port = wire.SOURCE_PORTS[0] | (stream.source_port + path * _FLOWCELL_PORT_STRIDE) & 0xFFFF
             yield stream._replace(source_port=port if path else stream.source_port, data=stream.data / count)
@@ -85,7 +85,8 @@ def _streams(group: GroupPlan, collective: CollectivePlan) -> Iterator[_Stream]:
     length = spec.nominal_length(ranks)
     choice = collective.choice(length)
     elements = length * ranks if spec.kind is Kind.ALLGATHER else length
-    for tree in group.trees if choice.algorithm.uses_switches else ():
+    trees = group.trees if choice.algorithm.uses_switches else ()
+    for tree in trees:
         size = elements * element_bits(spec, length, choice.lane_bits) / 8
         if choice.algorithm.is_hybrid:
             yield from _tree(tree, Kind.REDUCE, size, tree.hosts[0])
@@ -107,14 +108,14 @@ def _tree(tree: Tree, kind: Kind, size: float, root: str) -> Iterator[_Stream]:
         if kind is Kind.REDUCE_SCATTER:
             share = len(below) / ranks
         elif kind is Kind.REDUCE:
-            share = positions[root].start in below
+            share = 1.0 if positions[root].start in below else 0.0
         yield _Stream(edge.child, edge.parent, edge.child_source_port, size, tree.payload, edge.child_qpn)
         yield _Stream(edge.parent, edge.child, edge.parent_source_port, size, tree.payload, edge.parent_qpn, share)
 
 
 def _ring(ring: Ring, spec: Collective, elements: int, root: str) -> Iterator[_Stream]:
     positions = len(ring.paths)
-    bits = native_lane_bits(spec) + spec.dtype.bits * (spec.kind is Kind.ALLREDUCE)
+    bits = native_lane_bits(spec) + (spec.dtype.bits if spec.kind is Kind.ALLREDUCE else 0)
     size = elements * bits / 8 * (1 if spec.kind.root_word else (positions - 1) / positions)
     for path, port in zip(ring.paths, ring.source_ports, strict=True):
         is_idle = {Kind.REDUCE: path[0], Kind.BROADCAST: path[-1]}.get(spec.kind) == root

@@ -104,10 +104,10 @@ def _size(size: int) -> str:
 
 
 def _flows(load: Load) -> Table:
-    rows = [
-        (index, each.flow.name, each.flow.key, _size(each.flow.size), " > ".join(each.path) + " (lost)" * each.is_lost)
-        for index, each in enumerate(load.traces)
-    ]
+    rows = []
+    for index, trace in enumerate(load.traces):
+        path = " > ".join(trace.path) + (" (lost)" if trace.is_lost else "")
+        rows.append((index, trace.flow.name, trace.flow.key, _size(trace.flow.size), path))
     return Table("Flows", (">#", "name", "flow", ">bytes", "path"), rows)
 
 
@@ -128,7 +128,9 @@ def _collisions(load: Load, title: str) -> Table:
     rows = []
     for link, fair in load.collisions.items():
         users = load.users[link]
-        named = ", ".join(f"#{index}" for index in users[:_FLOWS_NAMED]) + ", ..." * (len(users) > _FLOWS_NAMED)
+        named = ", ".join(f"#{index}" for index in users[:_FLOWS_NAMED])
+        if len(users) > _FLOWS_NAMED:
+            named += ", ..."
         rows.append((link_name(link, load), len(users), fair, _size(load.size(link)), named))
     return Table(title, ("link", ">flows", ">if even", ">bytes", "which"), rows)
 

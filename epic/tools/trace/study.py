@@ -8,11 +8,16 @@ from pathlib import Path
 from epic.formats.pcap import is_capture
 from epic.ir.plan import Plan
 from epic.ir.units import format_size
+from epic.labs.mininet.isolation import isolated
+from epic.labs.mininet.network import require_mininet
+from epic.labs.mininet.routers import RoutedNetwork
+from epic.labs.settings import Settings
 from epic.support.errors import InputError
 from epic.support.files import reading
 from epic.tools.trace.capture import captured_flows
 from epic.tools.trace.flows import Workload
 from epic.tools.trace.imbalance import Load
+from epic.tools.trace.linux import LinuxNetwork
 from epic.tools.trace.network import Network, StaticRoute
 from epic.tools.trace.pin_ports import pin_ports
 from epic.tools.trace.pin_routes import pin_routes
@@ -64,6 +69,16 @@ def study(plan: Plan, network: Network, request: Request) -> Study:
             notes.append("a route moves all flows to one address together, so source ports may balance them better")
         return Study(before, notes, request.pin, after, dict(zip(routes, network.commands(routes), strict=True)))
     return Study(before, notes, request.pin, pin_ports(before, network) if request.pin else None)
+
+
+def study_in_mininet(plan: Plan, request: Request, seconds: float) -> Study:
+    """For those who have no routers at hand: starts the fabric in Mininet, with Linux routers."""
+    require_mininet(plan, {})
+    return isolated(_in_lab, plan, request, seconds)
+
+
+def _in_lab(plan: Plan, request: Request, seconds: float) -> Study:
+    return study(plan, LinuxNetwork(plan, RoutedNetwork(plan, Settings()).prefix, seconds=seconds), request)
 
 
 def _workload(plan: Plan, network: Network, request: Request) -> Workload:

@@ -40,23 +40,23 @@ def table_flows(path: Path, network: Network) -> Workload:
     flows: dict[FiveTuple, Flow] = {}
     for row, key in zip(rows, keys, strict=True):
         if key.source not in places:
-            host = network.links.topology.fabric.hosts[0]
-            raise row.error(
-                "source", f"no node has {dotted(key.source)}", f"give its address, or a name such as {host}"
-            )
+            hint = f"give its address, or a name such as {network.links.topology.fabric.hosts[0]}"
+            raise row.error("source", f"no node has {dotted(key.source)}", hint)
         if key not in flows:
             source, goal = network.origin(key, places[key.source]), places.get(key.destination)
             flows[key] = Flow(key, source, goal.node if goal else "", 0, row.text("name") if "name" in row else "")
         if "size" in row:
             size = row.value("size", lambda text: round(quantity(_whole(text), _UNITS)))
             flows[key] = flows[key]._replace(size=flows[key].size + size)
-    notes = [f"columns not used: {some(unused, 12)}"] * bool(unused)
+    notes = [f"columns not used: {some(unused, 12)}"] if unused else []
     notes += gaps(rows, {"size": "0 bytes"})
-    notes += ["flows without a protocol are taken as UDP"] * any("protocol" not in row for row in rows)
+    if any("protocol" not in row for row in rows):
+        notes.append("flows without a protocol are taken as UDP")
     is_portless = ("destination port" not in row and ":" not in row.text("destination") for row in rows)
     if any(lacks and key.has_ports for lacks, key in zip(is_portless, keys, strict=True)):
         notes.append(f"flows without a destination port are taken as RoCE's, {wire.ROCE_PORT}")
-    notes += [f"{len(rows) - len(flows)} rows repeat a flow, and add to its bytes"] * (len(flows) < len(rows))
+    if len(flows) < len(rows):
+        notes.append(f"{len(rows) - len(flows)} rows repeat a flow, and add to its bytes")
     return Workload(list(flows.values()), notes)
 
 
@@ -72,9 +72,8 @@ def _key(row: Row, network: Network) -> FiveTuple:
         if port not in (None, given):
             raise row.error(column, f"this {column} differs from the {port} after the address", "keep one")
         if given is None and (column, protocol) != ("destination port", UDP):
-            raise row.error(
-                column, f"there is no {column}", "the path depends on it, so give it in a column of its own"
-            )
+            hint = "the path depends on it, so give it in a column of its own"
+            raise row.error(column, f"there is no {column}", hint)
         ports.append(wire.ROCE_PORT if given is None else given)
     return key._replace(source_port=ports[0], destination_port=ports[1])
 
