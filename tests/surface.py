@@ -61,6 +61,7 @@ def python_names():
 
 def c_declarations(header):
     text = re.sub(r"/\*.*?\*/|#ifdef __cplusplus.*?#endif", "", header.read_text(), flags=re.S)
+    text = re.sub(r"#ifndef EPIC_WITHOUT_SIZES.*?#endif", "", text, flags=re.S)  # Inline stand-ins for those above.
     yield from re.findall(r"^#define \w+ .+", text, re.M)
     for declaration in re.findall(r"(?:[^;{]|\{[^}]*\})+;", re.sub(r"^#.*", "", text, flags=re.M)):
         yield " ".join(declaration.split())

@@ -8,10 +8,9 @@ import sys
 import click
 
 from epic.control.client.session import Membership, setting
+from epic.runtime.binding import library
 from epic.runtime.image import group_image, refusal_image
 from epic.support.errors import CollectiveError, EpicError, InputError
-
-_ARGUMENT, _SYSTEM, _TIMEOUT = 1, 2, 3  # Of epic_status.
 
 
 @click.command("join", hidden=True)
@@ -24,7 +23,10 @@ def command(rank: int, ranks: int, connection: int) -> None:
     try:
         membership = Membership(f"{setting('EPIC_JOB')}/c{connection}", rank, ranks, can_take_turns=False)
     except EpicError as error:
-        status = {InputError: _ARGUMENT, CollectiveError: _TIMEOUT}.get(type(error), _SYSTEM)
+        c = library().c
+        status = {InputError: c.EPIC_ERROR_ARGUMENT, CollectiveError: c.EPIC_ERROR_TIMEOUT}.get(
+            type(error), c.EPIC_ERROR_SYSTEM
+        )
         sys.stdout.buffer.write(refusal_image(status, str(error)))
         return
     try:

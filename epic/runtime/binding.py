@@ -7,7 +7,7 @@ from pathlib import Path
 
 from epic.support import native
 from epic.support.errors import CollectiveError, EpicError, InputError, ToolError
-from epic.support.headers import Library
+from epic.support.headers import CData, Library
 
 
 @cache
@@ -19,7 +19,13 @@ def library_path(*, is_public: bool = False) -> Path:
 
 @cache
 def library() -> Library:
-    return Library(library_path(), ["network.h", "probe_file.h"], native.RUNTIME)
+    return Library(library_path(), ["image.h", "network.h", "probe_file.h"], native.RUNTIME)
+
+
+def own_sizes() -> CData:
+    """The `epic_sizes` that epic.h would pass for a C program."""
+    ffi = library().ffi
+    return ffi.new("epic_sizes *", {name: ffi.sizeof(f"epic_{name}") for name, _ in ffi.typeof("epic_sizes").fields})
 
 
 def failure(status: int, message: str) -> EpicError:

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from epic.ir.host import Call, Counters, GroupConfig, Options
 from epic.ir.types import Algorithm
-from epic.runtime.binding import failure, library
+from epic.runtime.binding import failure, library, own_sizes
 from epic.support.errors import EpicError
 from epic.support.headers import CData
 
@@ -30,7 +30,7 @@ class Comm:
         c_options, opened = library().new("epic_options", options), self._ffi.new("epic_comm **")
         self._c.epic_flag_records(record_flags)
         try:
-            status = self._c.epic_open(self._group, rank, c_options, opened)
+            status = self._c.epic_open_sized(self._group, rank, c_options, opened, own_sizes())
         finally:
             self._c.epic_flag_records(0)
         self._handle = opened[0]
@@ -59,7 +59,8 @@ class Comm:
             raise self._failure(status)
 
     def algorithm_for(self, call: Call) -> Algorithm:
-        return list(Algorithm)[int(self._c.epic_algorithm_for(self._handle, _c_call(call)))]
+        number: int = self._c.epic_algorithm_for_sized(self._handle, _c_call(call), self._ffi.sizeof("epic_call"))
+        return list(Algorithm)[number]
 
     def planned_algorithm(self, call: Call) -> Algorithm:
         """Unlike `algorithm_for`, it is the same on all ranks also while they give up their switches."""
@@ -72,7 +73,7 @@ class Comm:
 
     def counters(self) -> Counters:
         counters = self._ffi.new("epic_counters *")
-        self._c.epic_read_counters(self._handle, counters)
+        self._c.epic_read_counters_sized(self._handle, counters, self._ffi.sizeof("epic_counters"))
         return Counters(**library().as_dict(counters))
 
     def abort(self) -> None:

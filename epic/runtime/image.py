@@ -1,47 +1,58 @@
-"""A group as one block of bytes, for libepic/comm/connect.c."""
+"""A group as one block of bytes, as libepic/comm/image.h describes it."""
 
 from __future__ import annotations
 
+import os
 import struct
-from dataclasses import is_dataclass
 from typing import Any
 
 from epic.ir.host import GroupConfig
-from epic.runtime.binding import library
+from epic.runtime.binding import library, own_sizes
+from epic.support.headers import CData
 
-_API_VERSION = 1
-_HEADER = struct.Struct("=IIQQ")
+
+class _Outgrown(Exception):
+    """A field is set that lies beyond the size which its struct is to have."""
 
 
 def group_image(config: GroupConfig, min_retransmit_ns: int) -> bytes:
-    native = library().new("epic_group", config)
-    image = bytearray(library().ffi.buffer(native))
-    _append_pointees(image, 0, config, native[0])
-    return _HEADER.pack(_API_VERSION, 0, len(image), min_retransmit_ns) + image
+    c = library().c
+    try:
+        version, body = c.IMAGE_OF_FIRST_SIZES, _lay_out(config, c.first_sizes)
+    except _Outgrown:
+        version, body = c.IMAGE_WITH_SIZES, library().ffi.buffer(own_sizes())[:] + _lay_out(config, own_sizes())
+    return _with_header(body, version=version, min_retransmit_ns=min_retransmit_ns)
 
 
 def refusal_image(status: int, message: str) -> bytes:
-    return _HEADER.pack(_API_VERSION, status, len(message.encode()), 0) + message.encode()
+    return _with_header(message.encode(), version=library().c.IMAGE_OF_FIRST_SIZES, status=status)
 
 
-def _append_pointees(image: bytearray, start: int, value: Any, native: Any) -> None:
-    """Appends what the struct at `start` points to, and replaces its pointers with offsets."""
-    for name, field in library().ffi.typeof(native).fields:
-        member, at = getattr(value, name), start + field.offset
-        if is_dataclass(member):
-            _append_pointees(image, at, member, getattr(native, name))
-        elif isinstance(member, tuple) or type(member) is str:
-            image += bytes(-len(image) % 8)
-            struct.pack_into("P", image, at, len(image) if member else 0)
-            if isinstance(member, tuple):
-                _append_array(image, member, getattr(native, name))
-            else:
-                image += library().ffi.string(getattr(native, name)) + b"\0"
+def _with_header(body: bytes, **header: int) -> bytes:
+    return bytes(library().ffi.buffer(library().new("image_header", {**header, "size": len(body)}))) + body
 
 
-def _append_array(image: bytearray, values: tuple[Any, ...], pointer: Any) -> None:
-    start, size = len(image), library().ffi.sizeof(library().ffi.typeof(pointer).item)
-    image += library().ffi.buffer(pointer, size * len(values))[:]
-    for index, value in enumerate(values):
-        if is_dataclass(value):
-            _append_pointees(image, start + index * size, value, pointer[index])
+def _lay_out(config: GroupConfig, sizes: CData) -> bytes:
+    ffi, image = library().ffi, bytearray(sizes.group)
+
+    def pack(ctype: Any, value: Any) -> bytes:
+        if ctype.kind == "pointer":
+            return struct.pack("P", append(ctype.item, value) if value else 0)
+        if ctype.kind != "struct":
+            return bytes(ffi.buffer(ffi.new(f"{ctype.cname} *", value)))
+        data = bytearray(ffi.buffer(library().new(ctype.cname, value)))
+        for name, field in reversed(ctype.fields):  # From the end, since a struct inside may shrink.
+            if field.type.kind in ("pointer", "struct"):
+                data[field.offset : field.offset + ffi.sizeof(field.type)] = pack(field.type, getattr(value, name))
+        size = getattr(sizes, ctype.cname.partition("epic_")[2])
+        if any(data[size:]):
+            raise _Outgrown
+        return bytes(data[:size])
+
+    def append(item: Any, values: str | tuple[Any, ...]) -> int:
+        data = os.fsencode(values) + b"\0" if isinstance(values, str) else b"".join(pack(item, each) for each in values)
+        image.extend(bytes(-len(image) % 8) + data)
+        return len(image) - len(data)
+
+    group = pack(ffi.typeof("epic_group"), config)
+    return group + image[len(group) :]

@@ -13,7 +13,8 @@ const char *epic_status_name(epic_status status)
 static epic_status run(epic_kind kind, const void *input, void *output, uint64_t count, epic_type type, epic_op op,
                        uint32_t root, epic_comm *comm)
 {
-    return epic_execute(comm, &(epic_call){kind, type, op, root, EPIC_AUTO, 0, count}, input, output);
+    epic_call call = {.kind = kind, .type = type, .op = op, .root = root, .algorithm = EPIC_AUTO, .count = count};
+    return epic_execute(comm, &call, input, output);
 }
 
 epic_status epic_allreduce(const void *input, void *output, size_t count, epic_type type, epic_op op, epic_comm *comm)

@@ -18,6 +18,7 @@
 #include "network.h"
 #include "packet_port.h"
 #include "probe_file.h"
+#include "sizes.h"
 #include "spinner.h"
 
 #define DEFAULT_TIMEOUT_NS 600000000000u
@@ -33,8 +34,9 @@
 
 struct epic_comm {
     epic_network *network; /* Null if it could not be opened. */
+    epic_group group;      /* The caller's, in this library's layout. */
     epic_probe *probe;     /* Null if there is nowhere to keep records. */
-    int probe_error;       /* Why that is, unless none were wanted. */
+    int probe_error;       /* The errno that left `probe` null, or 0 if no records were wanted. */
     pid_t owner;
     pthread_mutex_t lock;
     spinner spinner;
@@ -77,7 +79,7 @@ static void *serve_in_background(void *argument)
     epic_network *network = comm->network;
     int frames = -1;
     for (uint64_t deadline = 0; !sleep_until(deadline, frames, comm->stop_event);) {
-        /* It only looks in now and then when idle, or it would be woken by every packet of the caller's. */
+        /* While idle it wakes on a timer only. Watching the socket would wake it for each of the caller's packets. */
         frames = -1;
         deadline = monotonic_ns() + IDLE_INTERVAL_NS;
         if (pthread_mutex_trylock(&comm->lock))
@@ -124,19 +126,25 @@ epic_status comm_refuse(epic_status status, const char *reason, epic_comm **open
 }
 
 epic_status comm_open(network_opener *open, void *context, const epic_group *group, uint32_t rank,
-                      const epic_options *options, epic_comm **opened)
+                      const epic_options *options, epic_comm **opened, const epic_sizes *sizes)
 {
     if (!opened)
         return EPIC_ERROR_ARGUMENT;
-    const char *fault = rank_group_fault(group, rank);
-    epic_status status = comm_refuse(fault ? EPIC_ERROR_ARGUMENT : EPIC_OK, fault ? fault : "", opened);
-    if (status)
-        return status;
+    if (comm_refuse(EPIC_OK, "out of memory", opened))
+        return EPIC_ERROR_SYSTEM;
     epic_comm *comm = *opened;
-    epic_options chosen = options ? *options : (epic_options){0};
+    epic_status status = group_copy(&comm->group, group, sizes, 0);
+    if (status == EPIC_ERROR_SYSTEM)
+        return status;
+    epic_options chosen;
+    bool is_understood = !status && struct_resize(&chosen, sizeof chosen, options, sizes->options);
+    const char *fault = is_understood ? rank_group_fault(&comm->group, rank) : UNKNOWN_FIELDS;
+    snprintf(comm->error, sizeof comm->error, "%s", fault ? fault : "");
+    if (fault)
+        return EPIC_ERROR_ARGUMENT;
     chosen.timeout_ns = chosen.timeout_ns ? smaller(chosen.timeout_ns, MAX_WAIT_NS) : DEFAULT_TIMEOUT_NS;
     chosen.fallback_ns = chosen.fallback_ns ? chosen.fallback_ns : DEFAULT_FALLBACK_NS;
-    if (!(comm->network = open(context, group, rank, &chosen, comm->error)))
+    if (!(comm->network = open(context, &comm->group, rank, &chosen, comm->error)))
         return EPIC_ERROR_SYSTEM;
     *comm->error = 0;
     comm->probe = probe_file_open(getenv("EPIC_RECORDS"), comm->network->rank, &comm->network->counters);
@@ -154,9 +162,10 @@ epic_status comm_open(network_opener *open, void *context, const epic_group *gro
     return status;
 }
 
-epic_status epic_open(const epic_group *group, uint32_t rank, const epic_options *options, epic_comm **comm)
+epic_status epic_open_sized(const epic_group *group, uint32_t rank, const epic_options *options, epic_comm **comm,
+                            const epic_sizes *sizes)
 {
-    return comm_open(soft_network_open, NULL, group, rank, options, comm);
+    return comm_open(soft_network_open, NULL, group, rank, options, comm, sizes);
 }
 
 void comm_set_keeper(epic_comm *comm, comm_keeper keeper)
@@ -246,14 +255,28 @@ epic_status comm_run(epic_comm *comm, const epic_call *call, uintptr_t input, ui
     return unlock(comm, status ? status : drive(comm, nanoseconds));
 }
 
-epic_status epic_execute(epic_comm *comm, const epic_call *call, const void *input, void *output)
+static epic_status run_sized(epic_comm *comm, const epic_call *call, size_t size, const void *input, void *output,
+                             uint64_t nanoseconds)
 {
-    return comm_run(comm, call, (uintptr_t)input, (uintptr_t)output, MAX_WAIT_NS);
+    epic_call own;
+    if (struct_resize(&own, sizeof own, call, size))
+        return comm_run(comm, call ? &own : NULL, (uintptr_t)input, (uintptr_t)output, nanoseconds);
+    epic_rank *rank = lock(comm);
+    if (!rank)
+        return EPIC_ERROR_ARGUMENT;
+    if (!rank->failure)
+        snprintf(rank->error, sizeof rank->error, UNKNOWN_FIELDS);
+    return unlock(comm, rank->failure ? rank->failure : EPIC_ERROR_ARGUMENT);
 }
 
-epic_status epic_start(epic_comm *comm, const epic_call *call, const void *input, void *output)
+epic_status epic_execute_sized(epic_comm *comm, const epic_call *call, const void *input, void *output, size_t size)
 {
-    epic_status status = comm_run(comm, call, (uintptr_t)input, (uintptr_t)output, 0);
+    return run_sized(comm, call, size, input, output, MAX_WAIT_NS);
+}
+
+epic_status epic_start_sized(epic_comm *comm, const epic_call *call, const void *input, void *output, size_t size)
+{
+    epic_status status = run_sized(comm, call, size, input, output, 0);
     return status == EPIC_PENDING ? EPIC_OK : status;
 }
 
@@ -274,12 +297,13 @@ void epic_abort(epic_comm *comm)
     }
 }
 
-epic_algorithm epic_algorithm_for(epic_comm *comm, const epic_call *call)
+epic_algorithm epic_algorithm_for_sized(epic_comm *comm, const epic_call *call, size_t size)
 {
-    epic_rank *rank = call ? lock(comm) : NULL;
+    epic_call own;
+    epic_rank *rank = call && struct_resize(&own, sizeof own, call, size) ? lock(comm) : NULL;
     if (!rank)
         return EPIC_AUTO;
-    epic_algorithm algorithm = rank_resolve(rank, call).algorithm;
+    epic_algorithm algorithm = rank_resolve(rank, &own).algorithm;
     unlock(comm, EPIC_OK);
     return algorithm;
 }
@@ -302,16 +326,17 @@ const char *epic_error(const epic_comm *comm)
     return comm->network && !*comm->error ? comm->network->rank->error : comm->error;
 }
 
-void epic_read_counters(epic_comm *comm, epic_counters *counters)
+void epic_read_counters_sized(epic_comm *comm, epic_counters *counters, size_t size)
 {
-    *counters = (epic_counters){0};
+    memset(counters, 0, size);
     if (lock(comm)) {
-        *counters = comm->network->counters;
+        memcpy(counters, &comm->network->counters, smaller(size, sizeof *counters));
         unlock(comm, EPIC_OK);
     }
 }
 
-/* Peers may still need a resend, this rank's steps if a switch fails, or after a failure its account of that. */
+/* Keeps answering for a moment: a peer may still need a retransmission, our last steps for a failover, or to hear why
+ * this rank failed. */
 static void linger(epic_network *network, epic_probe *probe)
 {
     epic_rank *rank = network->rank;
@@ -351,5 +376,6 @@ void epic_close(epic_comm *comm)
         comm->network->close(comm->network);
     if (comm->keeper.on_close)
         comm->keeper.on_close(comm->keeper.context);
+    group_free(&comm->group);
     free(comm);
 }

@@ -11,28 +11,24 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "image.h"
 #include "network.h"
+#include "sizes.h"
 
 #define MAX_IMAGE_BYTES (64u << 20)
+#define OTHER_VERSION "`epicc join` is of another version than this library"
 #define ANSWER_SECONDS 660 /* Longer than `epicc join` waits for the other ranks. */
-
-/* Then come `size` bytes: a message if `status` is set, else an epic_group whose pointers are offsets from its start.
- * runtime/image.py writes both. */
-typedef struct image_header {
-    uint32_t version, status;
-    uint64_t size, min_retransmit_ns;
-} image_header;
 
 typedef struct membership {
     pid_t helper;
-    int socket;
+    int socket; /* Negative in a forked child. */
+    char *job;
     uint8_t *image;
     struct membership *next;
 } membership;
 
-/* Those with a socket. A forked child closes its copies, or the lease would last as long as it does. */
+/* A forked child closes its copies of their sockets, or the leases would last as long as the child does. */
 static membership *memberships;
-static bool is_child_of_member;
 static pthread_mutex_t memberships_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void lock_memberships(void) { pthread_mutex_lock(&memberships_lock); }
@@ -40,13 +36,25 @@ static void unlock_memberships(void) { pthread_mutex_unlock(&memberships_lock); 
 
 static void disown_memberships(void)
 {
-    is_child_of_member |= memberships != NULL;
-    for (; memberships; memberships = memberships->next)
-        close(memberships->socket);
+    for (membership *each = memberships; each; each = each->next) {
+        if (each->socket >= 0)
+            close(each->socket);
+        each->socket = -1;
+    }
     unlock_memberships();
 }
 
-/* It fails only without memory. A child then keeps the lease of a parent that dies, but not of one that closes. */
+static bool is_parents_job(const char *job)
+{
+    bool found = false;
+    lock_memberships();
+    for (membership *each = memberships; each && !found; each = each->next)
+        found = each->socket < 0 && !strcmp(each->job, job);
+    unlock_memberships();
+    return found;
+}
+
+/* This fails only without memory. Then a parent's lease outlives its death for as long as a child does. */
 static void watch_forks(void) { pthread_atfork(lock_memberships, unlock_memberships, disown_memberships); }
 
 /* Returns 0 or an errno. */
@@ -89,6 +97,7 @@ static void leave(void *context)
         close_socket(self);
     while (self->helper > 0 && waitpid(self->helper, NULL, 0) < 0 && errno == EINTR) {}
     free(self->image);
+    free(self->job);
     free(self);
 }
 
@@ -128,29 +137,27 @@ static bool read_all(int socket, void *to, size_t size)
     return true;
 }
 
-/* Turns an offset into a pointer. Null stays null, and so does what would reach outside the image. */
-static const void *locate(const uint8_t *image, uint64_t size, const void *offset, uint64_t bytes)
+static epic_status open_image(const uint8_t *image, const image_header *header, uint32_t rank, const epic_options *options,
+                              epic_comm **comm)
 {
-    uintptr_t start = (uintptr_t)offset;
-    return start && start % 8 == 0 && start <= size && bytes <= size - start ? image + start : NULL;
+    epic_sizes sizes = first_sizes;
+    size_t start = 0;
+    if (header->version == IMAGE_WITH_SIZES) {
+        struct_resize(&sizes, sizeof sizes, image, header->size);
+        start = sizes.sizes;
+        struct_resize(&sizes, sizeof sizes, image, start < header->size ? start : 0); /* Without the group's first bytes. */
+    }
+    epic_group group;
+    epic_status status = group_copy(&group, start < header->size ? image + start : NULL, &sizes, header->size - start);
+    if (status)
+        comm_refuse(status, status == EPIC_ERROR_SYSTEM ? "out of memory" : OTHER_VERSION, comm);
+    else
+        status = epic_open(group.rules || !group.rule_count ? &group : NULL, rank, options, comm);
+    group_free(&group);
+    return status;
 }
 
-static const epic_group *relocate(uint8_t *image, uint64_t size)
-{
-    epic_group *group = (epic_group *)image;
-    if (size < sizeof *group)
-        return NULL;
-    group->members = locate(image, size, group->members, group->ranks * sizeof *group->members);
-    for (epic_member *each = (epic_member *)group->members; each && each < group->members + group->ranks; each++)
-        each->qpns = locate(image, size, each->qpns, each->qpn_count * sizeof *each->qpns);
-    group->everyone.seats = locate(image, size, group->everyone.seats, group->everyone.size * sizeof(epic_seat));
-    group->leaders.seats = locate(image, size, group->leaders.seats, group->leaders.size * sizeof(epic_seat));
-    group->rules = locate(image, size, group->rules, group->rule_count * sizeof *group->rules);
-    group->local_fabric = locate(image, size, group->local_fabric, 1);
-    return group->rules || !group->rule_count ? group : NULL;
-}
-
-static epic_status join(membership *self, uint32_t rank, uint32_t ranks, const epic_options *options, epic_comm **comm)
+static epic_status join(membership *self, uint32_t rank, uint32_t ranks, epic_options chosen, epic_comm **comm)
 {
     image_header header;
     int error = spawn_helper(self, rank, ranks);
@@ -162,32 +169,39 @@ static epic_status join(membership *self, uint32_t rank, uint32_t ranks, const e
     if (!read_all(self->socket, &header, sizeof header))
         return comm_refuse(EPIC_ERROR_SYSTEM, "`epicc join` gave no answer: see what it printed, put epicc on PATH, "
                                               "or set EPIC_JOIN", comm);
-    if (header.version != EPIC_API_VERSION || header.size > MAX_IMAGE_BYTES)
-        return comm_refuse(EPIC_ERROR_SYSTEM, "`epicc join` is of another version than this library", comm);
+    if (header.version < IMAGE_OF_FIRST_SIZES || header.version > IMAGE_WITH_SIZES || header.size > MAX_IMAGE_BYTES)
+        return comm_refuse(EPIC_ERROR_SYSTEM, OTHER_VERSION, comm);
     if (!(self->image = calloc(1, header.size + 1)) || !read_all(self->socket, self->image, header.size))
         return comm_refuse(EPIC_ERROR_SYSTEM, "cannot read the group from `epicc join`", comm);
     if (header.status)
         return comm_refuse((epic_status)header.status, (char *)self->image, comm);
-    epic_options chosen = options ? *options : (epic_options){0};
     chosen.min_retransmit_ns = chosen.min_retransmit_ns ? chosen.min_retransmit_ns : header.min_retransmit_ns;
     chosen.fresh_switches = 1; /* The manager gives every group a new epoch. */
-    return epic_open(relocate(self->image, header.size), rank, &chosen, comm);
+    return open_image(self->image, &header, rank, &chosen, comm);
 }
 
-epic_status epic_connect(uint32_t rank, uint32_t ranks, const epic_options *options, epic_comm **comm)
+epic_status epic_connect_sized(uint32_t rank, uint32_t ranks, const epic_options *options, epic_comm **comm,
+                               const epic_sizes *sizes)
 {
     if (!comm)
         return EPIC_ERROR_ARGUMENT;
     if (rank >= ranks)
         return comm_refuse(EPIC_ERROR_ARGUMENT, "the group has no such rank", comm);
-    /* It would take the name of its parent's next group. */
-    if (is_child_of_member)
-        return comm_refuse(EPIC_ERROR_ARGUMENT, "the parent process is in this job, and a forked child cannot join it too", comm);
+    epic_options chosen;
+    if (!struct_resize(&chosen, sizeof chosen, options, sizes->options))
+        return comm_refuse(EPIC_ERROR_ARGUMENT, UNKNOWN_FIELDS, comm);
+    const char *key = getenv("EPIC_JOB") ? getenv("EPIC_JOB") : "";
     membership *self = calloc(1, sizeof *self);
-    if (!self)
+    if (!self || !(self->job = strndup(key, strcspn(key, "/@")))) { /* As job_of() in epic/control/messages.py. */
+        free(self);
         return comm_refuse(EPIC_ERROR_SYSTEM, "out of memory", comm);
+    }
     self->socket = -1;
-    epic_status status = join(self, rank, ranks, options, comm);
+    epic_status status;
+    if (is_parents_job(self->job)) /* The child would take the name of its parent's next group. */
+        status = comm_refuse(EPIC_ERROR_ARGUMENT, "the parent process is in this job, and a forked child cannot join it too", comm);
+    else
+        status = join(self, rank, ranks, chosen, comm);
     if (*comm)
         comm_set_keeper(*comm, (comm_keeper){report_fallback, leave, self});
     else

@@ -203,6 +203,69 @@ const char *epic_error(const epic_comm *comm);
 
 void epic_read_counters(epic_comm *comm, epic_counters *counters);
 
+/* ---- How the structs above can grow. A program need not call any of this by name.
+ *
+ * A struct gains fields only at its end, where it may have no padding, and zero in a new field means what was done
+ * before. The functions that take a struct pass its size along. The library reads the fields that a program lacks as
+ * zero, and refuses with EPIC_ERROR_ARGUMENT one that sets a field which the library lacks. So zero a struct before
+ * filling it. The symbols with the plain names, which dlsym() finds, take the structs of the first release. */
+
+typedef struct epic_sizes {
+    size_t sizes, options, call, counters, group, circle, seat, member, connection, rule, traffic;
+} epic_sizes;
+
+epic_status epic_connect_sized(uint32_t rank, uint32_t ranks, const epic_options *options, epic_comm **comm,
+                               const epic_sizes *sizes);
+epic_status epic_open_sized(const epic_group *group, uint32_t rank, const epic_options *options, epic_comm **comm,
+                            const epic_sizes *sizes);
+epic_status epic_execute_sized(epic_comm *comm, const epic_call *call, const void *input, void *output, size_t size);
+epic_status epic_start_sized(epic_comm *comm, const epic_call *call, const void *input, void *output, size_t size);
+epic_algorithm epic_algorithm_for_sized(epic_comm *comm, const epic_call *call, size_t size);
+void epic_read_counters_sized(epic_comm *comm, epic_counters *counters, size_t size);
+
+#ifndef EPIC_WITHOUT_SIZES
+static const epic_sizes epic_own_sizes = {
+    sizeof(epic_sizes), sizeof(epic_options), sizeof(epic_call), sizeof(epic_counters), sizeof(epic_group), sizeof(epic_circle),
+    sizeof(epic_seat), sizeof(epic_member), sizeof(epic_connection), sizeof(epic_rule), sizeof(epic_traffic)};
+
+/* These are functions, so that a pointer to one passes the sizes too. */
+#define epic_connect epic_connect_inline
+static inline epic_status epic_connect(uint32_t rank, uint32_t ranks, const epic_options *options, epic_comm **comm)
+{
+    return epic_connect_sized(rank, ranks, options, comm, &epic_own_sizes);
+}
+
+#define epic_open epic_open_inline
+static inline epic_status epic_open(const epic_group *group, uint32_t rank, const epic_options *options, epic_comm **comm)
+{
+    return epic_open_sized(group, rank, options, comm, &epic_own_sizes);
+}
+
+#define epic_execute epic_execute_inline
+static inline epic_status epic_execute(epic_comm *comm, const epic_call *call, const void *input, void *output)
+{
+    return epic_execute_sized(comm, call, input, output, sizeof *call);
+}
+
+#define epic_start epic_start_inline
+static inline epic_status epic_start(epic_comm *comm, const epic_call *call, const void *input, void *output)
+{
+    return epic_start_sized(comm, call, input, output, sizeof *call);
+}
+
+#define epic_algorithm_for epic_algorithm_for_inline
+static inline epic_algorithm epic_algorithm_for(epic_comm *comm, const epic_call *call)
+{
+    return epic_algorithm_for_sized(comm, call, sizeof *call);
+}
+
+#define epic_read_counters epic_read_counters_inline
+static inline void epic_read_counters(epic_comm *comm, epic_counters *counters)
+{
+    epic_read_counters_sized(comm, counters, sizeof *counters);
+}
+#endif
+
 #pragma GCC visibility pop
 
 #ifdef __cplusplus

@@ -36,6 +36,19 @@ epic_status epic_verbs_open(epic_verbs *verbs, const epic_group *group, uint32_t
 /* After epic_close(). */
 void epic_verbs_destroy(epic_verbs *verbs);
 
+/* As at the end of epic.h. */
+epic_status epic_verbs_open_sized(epic_verbs *verbs, const epic_group *group, uint32_t rank, const epic_options *options,
+                                  epic_comm **comm, const epic_sizes *sizes);
+
+#ifndef EPIC_WITHOUT_SIZES
+#define epic_verbs_open epic_verbs_open_inline
+static inline epic_status epic_verbs_open(epic_verbs *verbs, const epic_group *group, uint32_t rank,
+                                          const epic_options *options, epic_comm **comm)
+{
+    return epic_verbs_open_sized(verbs, group, rank, options, comm, &epic_own_sizes);
+}
+#endif
+
 #pragma GCC visibility pop
 
 #ifdef __cplusplus

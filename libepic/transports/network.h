@@ -30,7 +30,10 @@ network_opener soft_network_open;
 
 /* epic_open(), on any network. */
 epic_status comm_open(network_opener *open, void *context, const epic_group *group, uint32_t rank,
-                      const epic_options *options, epic_comm **comm);
+                      const epic_options *options, epic_comm **comm, const epic_sizes *sizes);
+
+/* Those of the first release's structs. They never change. */
+extern const epic_sizes first_sizes;
 
 /* epic_start() and epic_wait() in one, for Python, to which each call into C and each pointer is costly. */
 epic_status comm_run(epic_comm *comm, const epic_call *call, uintptr_t input, uintptr_t output, uint64_t nanoseconds);

@@ -15,11 +15,11 @@
 static int rank, has_heard_of_a_failure;
 
 /* Stands in for a failed switch, which the ranks hear of at different times. */
-epic_algorithm epic_algorithm_for(epic_comm *comm, const epic_call *call)
+epic_algorithm epic_algorithm_for_sized(epic_comm *comm, const epic_call *call, size_t size)
 {
-    static __typeof__(epic_algorithm_for) *real;
-    real = real ? real : dlsym(RTLD_NEXT, "epic_algorithm_for");
-    return has_heard_of_a_failure ? EPIC_RING : real(comm, call);
+    static __typeof__(epic_algorithm_for_sized) *real;
+    real = real ? real : dlsym(RTLD_NEXT, "epic_algorithm_for_sized");
+    return has_heard_of_a_failure ? EPIC_RING : real(comm, call, size);
 }
 
 static int sum_of_ranks(void)

@@ -89,3 +89,12 @@ def test_c(tmp_path):
     subprocess.run(["cc", "-Werror", ROOT / "tests/programs/forks.c", *flags, "-o", tmp_path / "forks"], check=True)
     refusal = "child: -1, this communicator belongs to the parent process, and a forked child cannot use it"
     assert sorted(launch(tmp_path, tmp_path / "forks").splitlines()) == [refusal] * 2 + ["parent: 2"] * 2
+
+
+def test_a_child_of_a_c_program_may_join_only_another_job(tmp_path):
+    flags, program = shlex.split(epicc("flags").stdout), tmp_path / "program"
+    subprocess.run(["cc", "-Werror", ROOT / "tests/programs/fork_and_connect.c", *flags, "-o", program], check=True)
+    refusal = "same job: the parent process is in this job, and a forked child cannot join it too"
+    assert (
+        sorted(epicc("launch", "--ranks", 2, "--", program).stdout.splitlines()) == ["other job: 2"] * 2 + [refusal] * 2
+    )

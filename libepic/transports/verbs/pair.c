@@ -164,7 +164,10 @@ static epic_completion retire(verbs_pair *pair, pair_ring *ring, const struct ib
                                        done->wc_flags & IBV_WC_WITH_IMM ? ntohl(done->imm_data) : 0};
     uint32_t packets = (uint32_t)larger(1, divide_up(completion.length, pair_path_mtu(pair)));
     ring->psn += packets;
-    *(ring == &pair->sends ? &pair->counters->packets_sent : &pair->counters->packets_received) += packets;
+    if (ring == &pair->sends)
+        pair->counters->packets_sent += packets;
+    else
+        pair->counters->packets_received += packets;
     feed(pair, ring);
     return completion;
 }

@@ -257,12 +257,19 @@ static epic_network *open_network(void *context, const epic_group *group, uint32
     return NULL;
 }
 
-epic_status epic_verbs_open(epic_verbs *verbs, const epic_group *group, uint32_t rank, const epic_options *options,
-                            epic_comm **comm)
+epic_status epic_verbs_open_sized(epic_verbs *verbs, const epic_group *group, uint32_t rank, const epic_options *options,
+                                  epic_comm **comm, const epic_sizes *sizes)
 {
     if (comm && (!verbs || verbs->is_spent))
         return comm_refuse(EPIC_ERROR_ARGUMENT, "these queue pairs could not be made, or have been used", comm);
     if (comm && verbs->owner != getpid())
         return comm_refuse(EPIC_ERROR_ARGUMENT, "these queue pairs belong to the parent process", comm);
-    return comm_open(open_network, verbs, group, rank, options, comm);
+    return comm_open(open_network, verbs, group, rank, options, comm, sizes);
+}
+
+#undef epic_verbs_open
+epic_status epic_verbs_open(epic_verbs *verbs, const epic_group *group, uint32_t rank, const epic_options *options,
+                            epic_comm **comm)
+{
+    return epic_verbs_open_sized(verbs, group, rank, options, comm, &first_sizes);
 }

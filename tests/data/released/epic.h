@@ -1,0 +1,209 @@
+/* The epicc host library: collectives over RoCEv2. No function here prints or exits. */
+#ifndef EPIC_H
+#define EPIC_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The shared libraries export what is declared here, and nothing else. */
+#pragma GCC visibility push(default)
+
+#define EPIC_API_VERSION 1
+
+typedef enum epic_status {
+    EPIC_OK,
+    EPIC_ERROR_ARGUMENT,  /* The call was refused; the communicator is still good. */
+    EPIC_ERROR_SYSTEM,    /* The operating system refused something. */
+    EPIC_ERROR_TIMEOUT,   /* Nothing moved for the whole timeout. */
+    EPIC_ERROR_MISMATCH,  /* Ranks called different collectives. */
+    EPIC_ERROR_TRANSPORT, /* A peer broke the protocol, or aborted. */
+    EPIC_ERROR_ABORTED,
+    EPIC_PENDING,
+} epic_status;
+
+typedef enum epic_kind {
+    EPIC_ALLREDUCE, EPIC_REDUCE, EPIC_BROADCAST, EPIC_REDUCE_SCATTER, EPIC_ALLGATHER, EPIC_BARRIER,
+} epic_kind;
+
+typedef enum epic_type {
+    EPIC_INT8, EPIC_INT16, EPIC_INT32, EPIC_INT64,
+    EPIC_UINT8, EPIC_UINT16, EPIC_UINT32, EPIC_UINT64,
+    EPIC_FLOAT16, EPIC_BFLOAT16, EPIC_FLOAT32, EPIC_FLOAT64,
+} epic_type;
+
+typedef enum epic_op {
+    EPIC_SUM, EPIC_AVG, EPIC_MIN, EPIC_MAX, EPIC_PROD, EPIC_AND, EPIC_OR, EPIC_XOR,
+} epic_op;
+
+/* A hybrid reduces within each tree, then among the leaders, and broadcasts within each tree again. */
+typedef enum epic_algorithm {
+    EPIC_TREE, EPIC_RING, EPIC_DOUBLING, EPIC_HYBRID_RING, EPIC_HYBRID_DOUBLING,
+    EPIC_AUTO,         /* What the group's rules say. */
+    EPIC_AUTO_ON_HOSTS /* The same, without the switches. */
+} epic_algorithm;
+
+/* One end of a reliable connection. Addresses are IPv4, in host byte order. */
+typedef struct epic_connection {
+    uint32_t qpn;
+    uint32_t peer_address;
+    uint32_t peer_qpn;
+    uint32_t source_port;
+    uint32_t mtu;    /* Payload bytes in a packet. */
+    uint32_t window; /* Packets in flight; a power of two. */
+    uint64_t retransmit_ns;
+} epic_connection;
+
+typedef struct epic_member {
+    uint64_t mac;
+    uint64_t gateway_mac;
+    uint32_t address;
+    uint32_t tree_ranks; /* How many share its tree; 0 if it has none. */
+    uint32_t position;   /* Among those, depth first. */
+    uint32_t leader;     /* The rank that speaks for them in a hybrid. */
+    epic_connection tree;
+    uint32_t qpn_count;   /* 0 unless a NIC chose this rank's queue-pair numbers. */
+    const uint32_t *qpns; /* Those, by the planned number less the group's `side_qpn`. */
+} epic_member;
+
+typedef struct epic_seat {
+    uint32_t rank;
+    uint32_t source_port; /* Toward the next seat; it selects the path. */
+} epic_seat;
+
+/* Ranks in a circle, each connected to those a power of two away. */
+typedef struct epic_circle {
+    uint32_t size;
+    uint32_t first_qpn;
+    uint32_t mtu;
+    uint32_t window;
+    uint64_t retransmit_ns;
+    const epic_seat *seats;
+} epic_circle;
+
+/* A call takes the first rule that matches it. */
+typedef struct epic_rule {
+    epic_kind kind;
+    epic_type type;
+    epic_op op;
+    epic_algorithm algorithm;
+    uint32_t lane_bits;
+    uint64_t up_to; /* The largest count. */
+} epic_rule;
+
+/* How a group's packets share the fabric. All zeros is one path in class 0, without congestion control. */
+typedef struct epic_traffic {
+    uint32_t traffic_class; /* The DSCP times 4, plus 2 if ranks react to ECN marks. */
+    uint32_t paths;         /* Above 1, neighbours in a ring who are on different switches use flowcells. */
+    uint32_t cell;          /* Packets in a flowcell. */
+    uint64_t link_rate;     /* Of the slowest rank's link, in bits a second. */
+} epic_traffic;
+
+/* Written by the compiler or the manager. It must outlive every communicator opened on it. */
+typedef struct epic_group {
+    uint32_t ranks;
+    uint32_t side_qpn;
+    uint32_t first_psn;
+    epic_circle everyone;
+    epic_circle leaders; /* Empty unless the group has hybrids. */
+    const epic_member *members;
+    uint32_t rule_count;
+    const epic_rule *rules;
+    const char *local_fabric; /* The socket of a fabric that is emulated on this machine, or null. */
+    epic_traffic traffic;
+} epic_group;
+
+typedef struct epic_call {
+    epic_kind kind;
+    epic_type type;
+    epic_op op;
+    uint32_t root;
+    epic_algorithm algorithm;
+    uint32_t lane_bits; /* Of the fixed point in which switches add floats: 16 or 32; 0 for floating point. */
+    uint64_t count;     /* Elements in each rank's input. */
+} epic_call;
+
+/* Zero selects each default. */
+typedef struct epic_options {
+    uint64_t timeout_ns;        /* How long a call may make no progress. Ten minutes. */
+    uint64_t min_retransmit_ns; /* A floor under the compiler's timeouts, for software's delays. 20 ms. */
+    uint32_t fresh_switches;    /* 1 promises that no switch has served this group before, which saves checking. */
+    uint32_t takes_turns;       /* 1 if the switches may serve another group between calls, so that no ACK can wait. */
+    uint64_t fallback_ns;       /* How long all ranks wait for a silent switch before they do without it. 3 s. */
+} epic_options;
+
+typedef struct epic_counters {
+    uint64_t packets_sent;
+    uint64_t packets_received;
+    uint64_t retransmissions;
+    uint64_t timeouts;
+    uint64_t bad_icrcs;
+    uint64_t marks;     /* Packets that arrived with an ECN mark. */
+    uint64_t rate_cuts;
+} epic_counters;
+
+typedef struct epic_comm epic_comm;
+
+/* The EPIC_API_VERSION of the library that is linked. */
+int epic_version(void);
+const char *epic_status_name(epic_status status);
+
+/* ---- Opening. On failure *comm may still be set, so that epic_error() can say why: close it either way. */
+
+/* Joins a group through the manager that the environment names; `epicc launch` sets it up. Every rank of the job
+ * calls this, in the same order as any other epic_connect(). It runs `epicc join`, or $EPIC_JOIN, beside itself. */
+epic_status epic_connect(uint32_t rank, uint32_t ranks, const epic_options *options, epic_comm **comm);
+
+/* Joins a compiled group, on the interface that has the rank's address. Needs CAP_NET_RAW. */
+epic_status epic_open(const epic_group *group, uint32_t rank, const epic_options *options, epic_comm **comm);
+
+/* Waits a moment for ranks that may still need this one. */
+void epic_close(epic_comm *comm);
+
+/* ---- Collectives, on a communicator from epic_connect(). Each returns when this rank has its result.
+ *
+ * `output` may be `input`; for reduce-scatter and allgather, the smaller buffer may be this rank's part of the
+ * larger. A buffer that a rank has no use for may be null. Any error but EPIC_ERROR_ARGUMENT ends the communicator,
+ * and leaves `output` undefined. One thread at a time may make calls on a communicator. */
+
+epic_status epic_allreduce(const void *input, void *output, size_t count, epic_type type, epic_op op, epic_comm *comm);
+epic_status epic_reduce(const void *input, void *output, size_t count, epic_type type, epic_op op, uint32_t root,
+                        epic_comm *comm);
+epic_status epic_broadcast(const void *input, void *output, size_t count, epic_type type, uint32_t root, epic_comm *comm);
+epic_status epic_reduce_scatter(const void *input, void *output, size_t output_count, epic_type type, epic_op op,
+                                epic_comm *comm);
+epic_status epic_allgather(const void *input, void *output, size_t input_count, epic_type type, epic_comm *comm);
+epic_status epic_barrier(epic_comm *comm);
+
+/* ---- Any call, on any communicator. */
+
+epic_status epic_execute(epic_comm *comm, const epic_call *call, const void *input, void *output);
+
+/* The same in two parts. The call runs in the background, and epic_wait() returns EPIC_PENDING if it has not
+ * finished within so long. There is one call at a time. */
+epic_status epic_start(epic_comm *comm, const epic_call *call, const void *input, void *output);
+epic_status epic_wait(epic_comm *comm, uint64_t nanoseconds);
+
+/* Ends the communicator, from any thread. It does not touch the current call's buffers afterwards. */
+void epic_abort(epic_comm *comm);
+
+/* The algorithm that a call would use now, with EPIC_AUTO resolved. */
+epic_algorithm epic_algorithm_for(epic_comm *comm, const epic_call *call);
+
+void epic_set_timeout(epic_comm *comm, uint64_t nanoseconds);
+
+/* Describes the latest failure. */
+const char *epic_error(const epic_comm *comm);
+
+void epic_read_counters(epic_comm *comm, epic_counters *counters);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
