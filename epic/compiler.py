@@ -6,27 +6,26 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 from epic.emit.bundle import Bundle
 from epic.ir.plan import Plan
 from epic.ir.program import Program
-from epic.ir.types import Mode, SwitchKind, Word
+from epic.ir.types import Mode
 from epic.lang.spec import read_program
 from epic.lower.pipeline import lower
 from epic.support.errors import InputError, suggest
 from epic.support.garbage import uncollected
 from epic.support.log import start_log
 from epic.support.source import Source
+from epic.targets.registry import DEFAULT_TARGET, find_target
 
-W = TypeVar("W", bound=Word)
 PathLike = str | os.PathLike[str]
 
 
 def compile(
     spec: PathLike,
     *,
-    target: str = "bmv2",
+    target: str = DEFAULT_TARGET,
     fabric: PathLike | None = None,
     mode: str = "auto",
     rate: float | None = None,
@@ -45,20 +44,16 @@ def ranks_source(ranks: int) -> Source:
 def plan_source(
     source: Source,
     *,
-    target: str = "bmv2",
+    target: str = DEFAULT_TARGET,
     fabric: PathLike | None = None,
     mode: str = "auto",
     rate: float | None = None,
     edit: Callable[[Program], Program] = lambda program: program,
 ) -> Plan:
-    program = read_program(source, _choice(SwitchKind, target, "target"), None if fabric is None else Path(fabric))
+    find_target(target)  # Refuses an unknown one even if every switch names its own.
+    program = read_program(source, target, None if fabric is None else Path(fabric))
     if rate is not None:
         program = replace(program, fabric=program.fabric.with_rate(rate))
-    return lower(edit(program), _choice(Mode, mode, "mode"))
-
-
-def _choice(vocabulary: type[W], text: str, what: str) -> W:
-    try:
-        return vocabulary(text)
-    except ValueError:
-        raise InputError(f"unknown {what} '{text}': {suggest(text, map(str, vocabulary))}") from None
+    if mode not in list(Mode):
+        raise InputError(f"unknown mode '{mode}': {suggest(mode, map(str, Mode))}")
+    return lower(edit(program), Mode(mode))

@@ -7,7 +7,8 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from epic.ir.types import DType, Kind, Operator, SwitchKind
+from epic.ir.types import DType, Kind, Operator
+from epic.targets.registry import target_names
 
 _TOKEN = re.compile(rb"\s+|(?:u?int|b?float|bmv)\d+|[A-Za-z_]+|\d+|&&&|&&|\|\||<<|>>|\+\+|[=!<>]=|.", re.S)
 _NUMBERS = (
@@ -44,7 +45,7 @@ _ODDITIES = (
     b"&a ",
 )
 _FAMILIES = (
-    *(" ".join(words) for words in (DType, Kind, Operator, SwitchKind)),
+    *(" ".join(words) for words in (DType, Kind, Operator, target_names())),
     "bps kbps Mbps Gbps Tbps",
     "ns us ms s",
     "B KiB MiB GiB Ki Mi Gi",

@@ -9,11 +9,10 @@ from typing import Any
 
 from epic.compiler import plan_source
 from epic.emit.bundle import Bundle
-from epic.ir.host import group_config
-from epic.ir.processor import processor_configs
 from epic.ir.topology import Topology
 from epic.ir.types import Word
 from epic.labs.wiring import is_internal, processor_of, with_processors
+from epic.lower.configs import group_config, processor_configs
 from epic.softswitch.switch import EmbeddedSwitch, load_program
 from epic.softswitch.translate import Translation, translate
 from epic.support.source import Source

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from epic.emit.bundle import Bundle
 from epic.ir.printer import format_plan
-from epic.ir.types import Mode, SwitchKind
+from epic.ir.types import Mode
 from epic.lang.spec import read_program
 from epic.lower.pipeline import lower
 from epic.softswitch.switch import NATIVE
@@ -18,6 +18,7 @@ from epic.softswitch.translate import translate
 from epic.support import native
 from epic.support.errors import InputError
 from epic.support.source import Source
+from epic.targets.registry import target_names
 
 _ROOT = Path(__file__).parent.parent
 _SEEDS = _ROOT / "fuzz" / "seeds"
@@ -27,7 +28,7 @@ _ANY_FABRIC = Source("any.epic", "group g = host[*]\ncollective c = allreduce(su
 
 
 def _compile(source: Source, choices: int, fabric: Path | None = None) -> None:
-    kinds, modes = list(SwitchKind), [mode for mode in Mode if mode is not Mode.AUTO]
+    kinds, modes = target_names(), [mode for mode in Mode if mode is not Mode.AUTO]
     program = read_program(source, kinds[choices % len(kinds)], fabric)
     if len(program.fabric.links) <= _MOST_LINKS:
         format_plan(Bundle.from_plan(lower(program, Mode.AUTO)).plan)

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from benchmarks.report import Figure, conclude
 from epic.control.manager.policies import Policy
-from epic.ir.types import SwitchKind
 from epic.lang.imports import read_fabric_file
 from epic.tools.simulate.cluster import simulate
 from epic.tools.simulate.jobs import Job, Server
@@ -69,7 +68,7 @@ def main() -> None:
     ratios = {"repeated": growth("repeated", SMALL, repeated, Scenario())}
     if sys.argv[1:]:
         trace, fabric = map(Path, sys.argv[1:])
-        setup = Setup(read_fabric_file(fabric, SwitchKind.BMV2))
+        setup = Setup(read_fabric_file(fabric, "bmv2"))
         ratios["trace"] = growth("trace", setup, traced(setup, trace, "monkeytree").jobs, Scenario(Policy.SPATIAL))
     conclude(
         *figures, *(Figure(f"{name}: time for ten times the jobs", each, 12, True) for name, each in ratios.items())

@@ -6,9 +6,9 @@ import resource
 from pathlib import Path
 
 from benchmarks.report import Figure, conclude
-from epic.ir.host import call_for
 from epic.ir.types import DType
 from epic.labs.sim.simulator import Simulator
+from epic.lower.configs import call_for
 from epic.tools.bench.contenders import RankData
 from epic.tools.bench.sweep import sweep_bundle
 

@@ -16,12 +16,12 @@ import numpy as np
 from benchmarks.report import Figure, conclude
 from epic.compiler import plan_source
 from epic.emit.bundle import Bundle
-from epic.ir.host import call_for
 from epic.ir.units import format_size
 from epic.labs.mininet.emulation import Emulation, prepare
 from epic.labs.mininet.isolation import isolated
 from epic.labs.mininet.processes import START_SECONDS, Remote
 from epic.labs.settings import Settings
+from epic.lower.configs import call_for
 from epic.runtime.arrays import address_of
 from epic.support.source import Source
 

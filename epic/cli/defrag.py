@@ -12,7 +12,6 @@ import click
 from epic.cli.options import PATH, json_option
 from epic.cli.output import print_json, print_table, progress, report_assumptions
 from epic.cli.planning import MEMORY, SECONDS, bound_option, target_option
-from epic.ir.types import SwitchKind
 from epic.lang.imports import read_named_fabric
 from epic.support.files import require_writable
 from epic.support.phrases import counted, some
@@ -50,7 +49,7 @@ def command(placement: Path, fabric: Path, bound: int | None, time_limit: float,
         require_highs()
     if options["output"]:
         require_writable(options["output"])
-    read, names = read_named_fabric(fabric, SwitchKind(options["target"]))
+    read, names = read_named_fabric(fabric, options["target"])
     racks = Racks(with_memory(read, options["size"]))
     spelling = {host: name for name, host in names.renamed.items() if host in racks.of}
     segments, unused = read_placement(

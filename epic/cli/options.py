@@ -13,7 +13,8 @@ import epic
 from epic.cli.output import report_assumptions
 from epic.emit.bundle import Bundle
 from epic.ir import units
-from epic.ir.types import Mode, SwitchKind
+from epic.ir.types import Mode
+from epic.targets.registry import DEFAULT_TARGET, target_names
 
 F = TypeVar("F", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)
@@ -63,7 +64,9 @@ def word_choice(vocabulary: Any) -> click.Choice[str]:
 
 spec_options = combined(
     click.option(
-        "--target", type=word_choice(SwitchKind), help="The kind of each switch that names none.  [default: bmv2]"
+        "--target",
+        type=word_choice(target_names()),
+        help=f"The kind of each switch that names none.  [default: {DEFAULT_TARGET}]",
     ),
     click.option(
         "--fabric",

@@ -7,7 +7,7 @@ import click
 from epic.cli.options import Parsed, parse_seconds, word_choice
 from epic.ir import units
 from epic.ir.memory import MAX_MEMORY
-from epic.ir.types import SwitchKind
+from epic.targets.registry import DEFAULT_TARGET, target_names
 
 
 def _seconds(text: str) -> float:
@@ -32,5 +32,8 @@ bound_option = click.option(
     help="The rings that may leave a rack.  [default: its uplinks]",
 )
 target_option = click.option(
-    "--target", type=word_choice(SwitchKind), default="bmv2", help="The kind of each switch that names none."
+    "--target",
+    type=word_choice(target_names()),
+    default=DEFAULT_TARGET,
+    help="The kind of each switch that names none.",
 )

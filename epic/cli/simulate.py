@@ -14,7 +14,6 @@ from epic.cli.output import print_json, print_table, progress_bar, report_assump
 from epic.cli.planning import SECONDS, bound_option, parse_memory, target_option
 from epic.control.manager.policies import Policy
 from epic.ir import units
-from epic.ir.types import SwitchKind
 from epic.lang.imports import read_fabric_file
 from epic.support.errors import InputError, suggest
 from epic.support.files import require_writable
@@ -126,7 +125,7 @@ def command(trace: Path | None, as_json: bool, **options: Any) -> None:
 
 
 def _setup(options: dict[str, Any]) -> Setup:
-    target, server = SwitchKind(options["target"]), Server(options["gpus_per_host"], options["nics_per_host"])
+    target, server = options["target"], Server(options["gpus_per_host"], options["nics_per_host"])
     if not options["fabric"] and not options["preset"]:
         raise InputError(f"give --fabric FILE, or a --preset: {', '.join(PRESETS)}")
     if server.nics > server.gpus:

@@ -57,7 +57,7 @@ def command(spec: Path | None, output: Path | None, html: Path | None, **options
         bundle = _load(spec, options, on_linux)
         result = _study(bundle, Request(options["flows"], options["collective"], options["min_bytes"], pin), options)
         if output and writes_bundle:
-            save_bundle(result, bundle, spec, output)
+            save_bundle(result, bundle, output)
         elif output:
             save_table(result, output)
         if html:

@@ -16,21 +16,18 @@ import msgspec
 
 from epic.emit.entries import switch_entries
 from epic.emit.host import host_files
-from epic.emit.p4 import switch_program
-from epic.emit.render import render
-from epic.ir import tofino
-from epic.ir.check import InvalidPlan, check_complete
 from epic.ir.check_entries import check_entries
 from epic.ir.entries import ENTRIES_VERSION, SwitchEntries
 from epic.ir.plan import PLAN_VERSION, Plan
-from epic.ir.port_rates import within_port_rates
+from epic.lower.check import InvalidPlan, check_complete
+from epic.lower.port_rates import within_port_rates
 from epic.support.errors import InputError
 from epic.support.files import read_text
 from epic.support.garbage import uncollected
 from epic.support.stored import MAX_FILE_BYTES, parse_versioned
+from epic.targets.registry import target_names, target_of
 
 _OWN_NAMES = ("plan.json", "switch", "host")
-_TOFINO_SETUP = "switch/setup_tofino.py"
 
 
 @dataclass(frozen=True)
@@ -45,10 +42,10 @@ class Bundle:
         files = {"plan.json": _to_json(plan)}
         entries = switch_entries(plan)
         for switch in plan.fabric.switches:
-            files[f"switch/{switch.name}.p4"] = switch_program(switch)
+            files[f"switch/{switch.name}.p4"] = target_of(switch).program(switch)
             files[f"switch/{switch.name}.entries.json"] = _to_json(entries[switch.name])
-        if any(switch.kind in tofino.CHIPS for switch in plan.fabric.switches):
-            files[_TOFINO_SETUP] = render("tofino/setup_tofino.py")
+        for target in dict.fromkeys(map(target_of, plan.fabric.switches)):
+            files |= {f"switch/{name}": text for name, text in target.support_files().items()}
         files |= {f"host/{name}": text for name, text in host_files(plan).items()}
         return cls(plan, files)
 
@@ -60,6 +57,8 @@ class Bundle:
             raise InputError(f"{root} is not a compiled directory: it has no plan.json")
         files = {"plan.json": read_text(root / "plan.json", MAX_FILE_BYTES)}
         plan = parse_versioned(files["plan.json"], Plan, PLAN_VERSION, str(root / "plan.json"))
+        if missing := {switch.kind for switch in plan.fabric.switches} - set(target_names()):
+            raise InputError(f"{root / 'plan.json'} needs the target {min(missing)!a}, which is not installed")
         try:
             _check_references(plan)
             check_complete(plan)
@@ -69,7 +68,9 @@ class Bundle:
         sources = (
             path for path in sorted(root.glob("host/**/*")) if path.suffix in (".c", ".h") or path.name == "Makefile"
         )
-        names += (path.relative_to(root).as_posix() for path in (*sources, *root.glob(_TOFINO_SETUP)))
+        targets = dict.fromkeys(map(target_of, plan.fabric.switches))
+        scripts = (path for each in targets for name in each.support_files() for path in root.glob(f"switch/{name}"))
+        names += (path.relative_to(root).as_posix() for path in (*sources, *scripts))
         files |= {name: read_text(root / name, MAX_FILE_BYTES) for name in names}
         for name in (name for name in names if name.endswith(".entries.json")):
             entries = parse_versioned(files[name], SwitchEntries, ENTRIES_VERSION, str(root / name))
@@ -113,8 +114,9 @@ def _check_references(plan: Plan) -> None:
     """What no pass gets wrong, but a stored plan lacks if a part of it was deleted or renamed."""
     if not plan.groups:
         raise InvalidPlan("it has no groups")
-    for switch in (each.name for each in plan.fabric.switches if each.name not in plan.routes):
-        raise InvalidPlan(f"it has no routes for {switch!a}")
+    for switch in plan.fabric.switches:
+        if switch.name not in plan.routes:
+            raise InvalidPlan(f"it has no routes for {switch.name!a}")
     links = {ends for link in plan.fabric.links for ends in ((link.a, link.b), (link.b, link.a))}
     for group in plan.groups:
         paths = (*group.everyone.paths, *group.leaders.paths)

@@ -5,15 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from epic.ir import memory
-from epic.ir.capabilities import CAPABILITIES, short_sum_bound
+from epic.ir.capabilities import short_sum_bound
 from epic.ir.fabric import Switch
 from epic.ir.plan import Alternative, Choice, CollectivePlan, GroupPlan, Plan, Traffic, Tree
 from epic.ir.printer import format_signature
 from epic.ir.reasons import why_not_in_switches
-from epic.ir.timing import Path
-from epic.ir.tofino_ports import circuits
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm, Congestion, DType, Operator
+from epic.lower.timing import Path
+from epic.targets.interface import tree_nodes
+from epic.targets.registry import target_of
 
 FORWARD = "forward"
 _METHODS = {
@@ -106,24 +107,23 @@ def _explain(plan: Plan, topology: Topology, collective: CollectivePlan) -> Expl
 
 
 def _aggregating(tree: Tree, topology: Topology) -> dict[str, SwitchRole]:
-    children, positions, needs = tree.children(), tree.positions(), memory.footprints(tree)
-    parents, roles = {edge.child: edge.parent for edge in tree.edges}, {}
-    pipes = circuits(tree, topology)
-    for switch, mode in tree.modes.items():
-        place = f"for {parents[switch]}" if switch in parents else "as the root"
-        reason = f"combines {len(positions[switch])} ranks from {len(children[switch])} children, {place}"
-        reason += f"; {pipes[switch]}" if switch in pipes else ""
-        roles[switch] = SwitchRole(str(mode), reason, needs[switch].size)
+    positions, needs, roles = tree.positions(), memory.footprints(tree), {}
+    for node in tree_nodes(tree):
+        place = f"for {node.up.parent}" if node.up else "as the root"
+        reason = f"combines {len(positions[node.switch])} ranks from {len(node.children)} children, {place}"
+        if detail := target_of(topology.switches[node.switch]).describe(topology, node):
+            reason += f"; {detail}"
+        roles[node.switch] = SwitchRole(str(node.aggregator.mode), reason, needs[node.switch].size)
     return roles
 
 
 def _is_capable(switch: Switch) -> bool:
-    return bool(CAPABILITIES[switch.kind].modes and switch.memory)
+    return bool(target_of(switch).capabilities.modes and switch.memory)
 
 
 def _why_forward(switch: Switch, crossed: set[str]) -> str:
     if not _is_capable(switch):
-        return "it has no memory" if CAPABILITIES[switch.kind].modes else f"a {switch.kind} switch only routes"
+        return "it has no memory" if target_of(switch).capabilities.modes else f"a {switch.kind} switch only routes"
     return (
         "the fastest tree only passes through it" if switch.name in crossed else "no path of this collective needs it"
     )

@@ -5,14 +5,15 @@ from __future__ import annotations
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from epic.emit.render import render
-from epic.ir.host import Call, call_for, group_config
+from epic.ir.host import Call
 from epic.ir.plan import CollectivePlan, Plan
 from epic.ir.printer import format_signature
 from epic.ir.program import MAX_LENGTH
 from epic.ir.topology import Topology
 from epic.ir.types import DType, Word
+from epic.lower.configs import call_for, group_config
 from epic.support import native
+from epic.support.render import render
 
 
 def host_files(plan: Plan) -> dict[str, str]:

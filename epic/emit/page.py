@@ -7,11 +7,11 @@ from itertools import pairwise
 
 from epic.emit.drawing import Drawing, draw
 from epic.emit.explanation import Explanation, SwitchRole, flows
-from epic.emit.render import render
 from epic.ir import units
 from epic.ir.plan import Plan
-from epic.ir.timing import Path
 from epic.ir.topology import Topology
+from epic.lower.timing import Path
+from epic.support.render import render
 
 _NAMES_LISTED = 4
 

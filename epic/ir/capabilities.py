@@ -1,13 +1,13 @@
-"""What each kind of switch can do, and what each collective asks of one."""
+"""What a switch can do, and what each collective asks of one."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum
 
-from epic.ir import tofino, wire
+from epic.ir import wire
 from epic.ir.program import Collective
-from epic.ir.types import DType, Mode, Operator, SwitchKind
+from epic.ir.types import DType, Mode, Operator
 
 
 class Operation(Enum):
@@ -30,18 +30,6 @@ class Capabilities:
 
     def children_in(self, mode: Mode) -> int:
         return min(self.most_children, wire.PARENT_NUMBER) if mode is Mode.AUGMENTED else self.most_children
-
-
-_TOFINO = Capabilities((Mode.TRANSLATED,), frozenset({Operation.ADD, Operation.MAX}), (32,), tofino.PAYLOAD)
-CAPABILITIES = {
-    SwitchKind.BMV2: Capabilities(
-        (Mode.TRANSLATED, Mode.AUGMENTED), frozenset({Operation.ADD, Operation.MAX, Operation.BITWISE})
-    ),
-    SwitchKind.TOFINO: _TOFINO,
-    SwitchKind.TOFINO2: replace(_TOFINO, modes=(Mode.TRANSLATED, Mode.AUGMENTED)),
-    SwitchKind.ENGINE: Capabilities((Mode.TERMINATED,), frozenset(Operation)),
-    SwitchKind.PLAIN: Capabilities(),
-}
 
 
 def can_nest(child: Mode, parent: Mode) -> bool:

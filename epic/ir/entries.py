@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 
@@ -20,6 +20,10 @@ class TableEntry:
     match: dict[str, Value]
     action: str
     parameters: dict[str, Value]
+
+    def number(self, name: str) -> int:
+        """A key or a parameter, or 0 if it has none of that name."""
+        return fitted((self.match | self.parameters).get(name, 0), 64, name)[0]
 
     def require_names(self, keys: Iterable[str], parameters: Iterable[str]) -> None:
         if self.match.keys() != set(keys) or self.parameters.keys() != set(parameters):
@@ -62,6 +66,13 @@ class SwitchEntries:
     ports: list[PortBinding] = field(default_factory=list)
     recirculation: list[int] = field(default_factory=list)
     """Device ports that hand what they send back to ingress."""
+
+    def of_table(self, table: str) -> list[TableEntry]:
+        return [entry for entry in self.tables if matching_names(table, [entry.table])]
+
+    def without_routes(self, prefixes: Collection[str]) -> list[TableEntry]:
+        routes = [entry for entry in self.of_table("routing.routes") if entry.match.get("destination") in prefixes]
+        return [entry for entry in self.tables if entry not in routes]
 
 
 def matching_names(name: str, known: Iterable[str]) -> list[str]:

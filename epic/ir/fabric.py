@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from epic.ir.types import SwitchKind
-
 MAX_HOSTS = 65536
 MAX_SWITCHES = 4096
 MAX_LINKS = 262144
@@ -16,12 +14,13 @@ RATE_TOPIC = "rate"
 @dataclass(frozen=True)
 class Switch:
     name: str
-    kind: SwitchKind
+    kind: str
+    """The name of its target."""
     memory: int
-    """Bytes set aside for aggregation; on a Tofino, in each pipe."""
+    """Bytes set aside for aggregation; in each pipe, if the target has pipes."""
     pipes: int = 4
     breakout: int = 0
-    """How many ports share each of a Tofino's cages; 0 for as few as will do."""
+    """How many ports share each cage of the front panel; 0 for as few as will do."""
 
 
 @dataclass(frozen=True)

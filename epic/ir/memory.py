@@ -4,18 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from epic.ir import tofino, wire
-from epic.ir.fabric import Switch
+from epic.ir import wire
 from epic.ir.plan import Tree
-from epic.ir.types import Mode, SwitchKind
+from epic.ir.types import Mode
 
-DEFAULT_MEMORY = {
-    SwitchKind.BMV2: 8 << 20,
-    SwitchKind.TOFINO: 2 << 20,
-    SwitchKind.TOFINO2: 4 << 20,
-    SwitchKind.ENGINE: 16 << 20,
-    SwitchKind.PLAIN: 0,
-}
 MAX_MEMORY = 1 << 30
 
 
@@ -43,14 +35,9 @@ _ENTRY_BYTES = Footprint(slots=16, words=wire.WORD_BYTES, arrivals=8, edges=16, 
 _SIXTY_FOURTHS = Footprint(slots=1, words=53, arrivals=8, edges=1, trees=1)
 
 
-def capacity(switch: Switch) -> Footprint:
-    """A fixed split of the memory, so that the P4 does not depend on the groups that use it."""
-    if switch.kind in tofino.CHIPS:
-        slots, arrivals = tofino.registers(switch.memory)
-        return Footprint(slots, slots, arrivals, tofino.MAX_EDGES, tofino.MAX_TREES)
-    room = Footprint(
-        *(switch.memory * share // 64 // size for share, size in zip(_SIXTY_FOURTHS, _ENTRY_BYTES, strict=True))
-    )
+def fixed_split(memory: int) -> Footprint:
+    """Divides so many bytes among the arrays, such that the P4 does not depend on the groups that use it."""
+    room = Footprint(*(memory * share // 64 // size for share, size in zip(_SIXTY_FOURTHS, _ENTRY_BYTES, strict=True)))
     return room._replace(edges=min(room.edges, wire.ACK_REPLICA - 1), trees=min(room.trees, wire.MAX_TREES - 1))
 
 

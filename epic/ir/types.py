@@ -83,14 +83,6 @@ class Kind(Word):
         return {Kind.REDUCE_SCATTER: length // ranks, Kind.ALLGATHER: length * ranks}.get(self, length)
 
 
-class SwitchKind(Word):
-    BMV2 = "bmv2"
-    TOFINO = "tofino"
-    TOFINO2 = "tofino2"
-    ENGINE = "engine"
-    PLAIN = "plain"
-
-
 class Algorithm(Word):
     TREE = "tree"
     RING = "ring"

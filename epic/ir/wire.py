@@ -15,7 +15,7 @@ STEP_OVERHEAD = 48
 ETHERNET_OVERHEAD = 38
 """Header, frame check, preamble and gap."""
 WORD_BYTES = 256
-"""The widest field that p4c allows, and so the unit of BMv2's slot memory."""
+"""The widest field that p4c allows, and so the unit of slot memory."""
 SHORT_PAYLOADS = (4, 8, 16, 32, 64, 128)
 PAYLOAD_SIZES = (0, *SHORT_PAYLOADS, *range(WORD_BYTES, 4096 + 1, WORD_BYTES))
 """Every size that a step can have. Its index here is the size code in the immediate."""

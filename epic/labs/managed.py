@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from epic.control.manager.ledger import Terms
 from epic.emit.bundle import Bundle
-from epic.ir.capabilities import CAPABILITIES
 from epic.ir.types import Mode
+from epic.targets.registry import target_of
 
 
 @dataclass(frozen=True)
@@ -42,5 +42,5 @@ class Managed:
         return [
             each.name
             for each in switches
-            if {Mode.AUGMENTED, Mode.TERMINATED}.intersection(CAPABILITIES[each.kind].modes)
+            if {Mode.AUGMENTED, Mode.TERMINATED}.intersection(target_of(each).capabilities.modes)
         ]

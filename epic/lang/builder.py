@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
-from epic.ir import tofino
 from epic.ir.fabric import MAX_HOSTS, MAX_LINKS, MAX_PORTS, MAX_SWITCHES, Fabric, Link, Switch, Wire
-from epic.ir.memory import DEFAULT_MEMORY
-from epic.ir.tofino_ports import misfit
-from epic.ir.types import SwitchKind
 from epic.ir.units import NAME
 from epic.support.errors import SourceError, Span
+from epic.targets.registry import find_target, target_of
 
 _SMALLER = "describe a smaller fabric"
 
 
 class FabricBuilder:
-    def __init__(self, name: str, default_kind: SwitchKind) -> None:
+    def __init__(self, name: str, default_kind: str) -> None:
         self.name, self.default_kind = name, default_kind
         self.hosts: dict[str, Span] = {}
         self.switches: dict[str, Switch] = {}
@@ -41,12 +38,14 @@ class FabricBuilder:
         self.hosts[name] = span
 
     def add_switch(
-        self, name: str, span: Span, kind: SwitchKind | None = None, memory: int | None = None, **layout: int
+        self, name: str, span: Span, kind: str | None = None, memory: int | None = None, **layout: int
     ) -> None:
         self.reserve(span, switches=1)
         self._declare(name, span)
         kind = kind or self.default_kind
-        self.switches[name] = Switch(name, kind, DEFAULT_MEMORY[kind] if memory is None else memory, **layout)
+        self.switches[name] = Switch(
+            name, kind, find_target(kind).default_memory if memory is None else memory, **layout
+        )
 
     def continue_at(self, switch: str, port: int, span: Span) -> None:
         """Numbers the switch's next links from this port on."""
@@ -78,7 +77,7 @@ class FabricBuilder:
             if not self._ports[host]:
                 raise SourceError(span, f"host '{host}' has no link", "link it to a switch")
         for name, switch in self.switches.items():
-            if switch.kind in tofino.CHIPS and (fault := misfit(switch, max(self._taken[name], default=0))):
+            if fault := target_of(switch).misfit(switch, max(self._taken[name], default=0)):
                 raise SourceError(self._declared[name.lower()], *fault)
         return Fabric(self.name, tuple(self.hosts), tuple(self.switches.values()), tuple(self._links))
 

@@ -7,7 +7,6 @@ from itertools import product
 from epic.ir import units
 from epic.ir.fabric import MAX_HOSTS, MAX_PORTS, Fabric, Wire
 from epic.ir.memory import MAX_MEMORY
-from epic.ir.types import SwitchKind
 from epic.lang import values
 from epic.lang.builder import FabricBuilder
 from epic.lang.names import NodeNames
@@ -15,6 +14,7 @@ from epic.lang.syntax import Node
 from epic.lang.values import between, tokens
 from epic.support.errors import SourceError, Span, suggest
 from epic.support.source import Source
+from epic.targets.registry import target_names
 
 WIRE_READERS: values.Readers = {
     "rate": units.parse_rate,
@@ -34,7 +34,7 @@ _CLOS_READERS: values.Readers = {
 }
 
 
-def own_fabric(source: Source, tree: Node, target: SwitchKind) -> tuple[Fabric, NodeNames] | None:
+def own_fabric(source: Source, tree: Node, target: str) -> tuple[Fabric, NodeNames] | None:
     statements = [statement for statement in tokens(tree) if statement.data == "fabric"]
     if len(statements) > 1:
         first, second = (source.span(tokens(statement)[0]) for statement in statements[:2])
@@ -42,14 +42,14 @@ def own_fabric(source: Source, tree: Node, target: SwitchKind) -> tuple[Fabric, 
     return read_fabric(source, statements[0], target) if statements else None
 
 
-def read_fabric(source: Source, statement: Node, target: SwitchKind) -> tuple[Fabric, NodeNames]:
+def read_fabric(source: Source, statement: Node, target: str) -> tuple[Fabric, NodeNames]:
     name, definition = tokens(statement)
     builder, names = FabricBuilder(values.declare(source, name, {}), target), NodeNames()
     (_read_body if definition.data == "body" else _read_clos)(source, definition, builder, names)
     return builder.build(), names
 
 
-def star(hosts: int, target: SwitchKind, span: Span) -> tuple[Fabric, NodeNames]:
+def star(hosts: int, target: str, span: Span) -> tuple[Fabric, NodeNames]:
     """The fabric of a spec that has none."""
     builder, names = FabricBuilder("star", target), NodeNames()
     builder.add_switch("switch0", span)
@@ -85,7 +85,9 @@ def _read_nodes(
 ) -> None:
     is_host = statement.data == "host"
     declarations, kind_token, attributes = (*tokens(statement), None, None)[:3]
-    kind = values.word(source, kind_token, SwitchKind, "kind of switch") if kind_token else None
+    kind = kind_token.lower() if kind_token else None
+    if kind_token and kind not in target_names():
+        raise source.error(kind_token, f"unknown kind of switch '{kind_token}'", suggest(kind_token, target_names()))
     settings = values.attributes(source, tokens(attributes), _SWITCH_READERS)
     for token, count_token in map(tokens, tokens(declarations)):
         name, span = values.declare(source, token, declared), source.span(token)

@@ -7,7 +7,7 @@ from pathlib import Path
 from epic.ir import units, wire
 from epic.ir.fabric import Fabric
 from epic.ir.program import MAX_GROUPS, MAX_LENGTH, MAX_RANKS, Collective, Group, Program
-from epic.ir.types import Congestion, DType, Kind, Multipath, Operator, SwitchKind
+from epic.ir.types import Congestion, DType, Kind, Multipath, Operator
 from epic.lang import values
 from epic.lang.fabrics import own_fabric, star
 from epic.lang.imports import read_named_fabric
@@ -44,7 +44,7 @@ _GROUP_READERS: values.Readers = {
 _COLLECTIVE_READERS: values.Readers = {"tolerance": units.parse_fraction}
 
 
-def read_program(source: Source, target: SwitchKind, fabric_file: Path | None = None) -> Program:
+def read_program(source: Source, target: str, fabric_file: Path | None = None) -> Program:
     tree = parse(source)
     group_statements = _statements(tree, "group")
     fabric, names = _choose_fabric(source, tree, target, fabric_file)
@@ -67,7 +67,7 @@ def _statements(tree: Node, kind: str) -> list[Node]:
     return [statement for statement in tokens(tree) if statement.data == kind]
 
 
-def _choose_fabric(source: Source, tree: Node, target: SwitchKind, file: Path | None) -> tuple[Fabric, NodeNames]:
+def _choose_fabric(source: Source, tree: Node, target: str, file: Path | None) -> tuple[Fabric, NodeNames]:
     if file is not None:
         return read_named_fabric(file, target)
     own = own_fabric(source, tree, target)

@@ -20,6 +20,7 @@ from epic.lower.rings import order_rings
 from epic.lower.source_ports import pin_edges
 from epic.lower.traffic import shape_traffic
 from epic.support.errors import SourceError, Span
+from epic.targets.registry import capacity_of
 
 _TYPICAL_LENGTH = 1 << 20
 
@@ -50,7 +51,7 @@ def plan_group(
     plan, context = _with_rings(base, topology, wishes, mode, tolerance)
     context = replace(context, crowding=crowding)
     used = {
-        name: memory.capacity(each) if name in avoid else memory.Footprint() for name, each in topology.switches.items()
+        name: capacity_of(each) if name in avoid else memory.Footprint() for name, each in topology.switches.items()
     }
     try:
         chooser = GroupChooser(plan, plan.groups[0], wishes, context, used)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from epic.ir.capabilities import CAPABILITIES, Operation, native_lane_bits, native_operation
+from epic.ir.capabilities import Operation, native_lane_bits, native_operation
 from epic.ir.plan import Tree
 from epic.ir.program import DEFAULT_TOLERANCE, Collective
 from epic.ir.topology import Topology
 from epic.ir.types import DType
 from epic.lower.sizing import Infeasible
+from epic.targets.registry import find_target
 
 _ELSEWHERE = "use --mode auto, or engine switches"
 
@@ -26,9 +27,9 @@ def choose_lanes(spec: Collective, trees: Sequence[Tree], topology: Topology) ->
 
     def obstacle(operation: Operation, bits: int) -> str:
         for kind, switch in kinds.items():
-            if operation not in CAPABILITIES[kind].operations:
+            if operation not in find_target(kind).capabilities.operations:
                 return f"{kind} switch '{switch}' cannot {operation.value}"
-            if bits not in CAPABILITIES[kind].lane_bits:
+            if bits not in find_target(kind).capabilities.lane_bits:
                 return f"{kind} switch '{switch}' has no {bits}-bit lanes"
         return f"a payload of {payload} bytes cannot hold a {bits}-bit lane" if bits > 8 * payload else ""
 

@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from epic.ir import memory
-from epic.ir.capabilities import CAPABILITIES
 from epic.ir.memory import Footprint
 from epic.ir.plan import Plan, Ring, Tree
 from epic.ir.program import Group
@@ -17,6 +15,7 @@ from epic.lower.context import Context
 from epic.lower.rings import order_ring
 from epic.lower.sizing import Infeasible, fit_tree
 from epic.lower.trees import rack_trees, spanning_trees
+from epic.targets.registry import capacity_of, find_target, target_names, target_of
 
 # Each switch runs in the first of these modes that it has. Translated comes first: it wins ties, needing no processor.
 _MIXES = (
@@ -66,7 +65,7 @@ def _shapes(
     for mix in ((context.mode,),) if forced else _MIXES:
         offered = _modes(topology, group, mix)
         if not offered and len(mix) == 1:
-            kinds = " or ".join(kind for kind, can in CAPABILITIES.items() if mix[0] in can.modes)
+            kinds = " or ".join(kind for kind in target_names() if mix[0] in find_target(kind).capabilities.modes)
             reason = f"no switch that '{group.name}' reaches has {mix[0]} mode"
             refusals[f"{mix[0]} tree"] = Infeasible(reason, f"use {kinds} switches with memory, or --mode auto")
         for modes in _subsets(topology, offered, used):
@@ -86,8 +85,8 @@ def _modes(topology: Topology, group: Group, mix: tuple[Mode, ...]) -> dict[str,
     modes = {}
     for name in topology.distances(topology.home(group.hosts[0])):
         switch = topology.switches[name]
-        offered = [mode for mode in mix if mode in CAPABILITIES[switch.kind].modes]
-        if offered and all(memory.capacity(switch)):
+        offered = [mode for mode in mix if mode in target_of(switch).capabilities.modes]
+        if offered and all(capacity_of(switch)):
             modes[name] = offered[0]
     return modes
 
@@ -95,8 +94,8 @@ def _modes(topology: Topology, group: Group, mix: tuple[Mode, ...]) -> dict[str,
 def _subsets(topology: Topology, modes: dict[str, Mode], used: Mapping[str, Footprint]) -> Iterator[dict[str, Mode]]:
     """All the switches; and all but those that would hold the others back, by their payload or their memory."""
     yield modes
-    payloads = {name: CAPABILITIES[topology.switches[name].kind].largest_payload for name in modes}
-    room = {name: memory.capacity(topology.switches[name]).words - used[name].words for name in modes}
+    payloads = {name: target_of(topology.switches[name]).capabilities.largest_payload for name in modes}
+    room = {name: capacity_of(topology.switches[name]).words - used[name].words for name in modes}
     largest, roomiest = max(payloads.values(), default=0), max(room.values(), default=0)
     yield {name: mode for name, mode in modes.items() if payloads[name] == largest}
     yield {name: mode for name, mode in modes.items() if 8 * room[name] >= roomiest}

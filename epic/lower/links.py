@@ -7,8 +7,8 @@ from itertools import islice, pairwise
 
 from networkx.utils import UnionFind
 
-from epic.ir.ecmp import Egress
 from epic.ir.topology import Topology
+from epic.targets.ecmp import Egress
 
 Way = tuple[Egress, ...]
 _MOST_WAYS = 1024  # A mesh has more than could be listed.

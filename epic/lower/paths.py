@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
 
-from epic.ir.timing import Hop, Path
 from epic.ir.topology import Topology
+from epic.lower.timing import Hop, Path
 
 
 class LinkLoad:

@@ -6,20 +6,20 @@ import logging
 import time
 from dataclasses import replace
 
-from epic.ir.check import check_complete, check_structure
 from epic.ir.plan import CollectivePlan, GroupPlan, Plan
-from epic.ir.port_rates import within_port_rates
 from epic.ir.program import Program
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
 from epic.lower.addresses import assign_addresses
+from epic.lower.check import check_complete, check_structure
 from epic.lower.choice import choose_algorithms
 from epic.lower.context import Context
+from epic.lower.port_rates import within_port_rates
 from epic.lower.queue_pairs import number_queue_pairs
 from epic.lower.rings import order_rings
 from epic.lower.routes import compute_routes
 from epic.lower.source_ports import pin_edges
-from epic.lower.tofino_tables import check_tofino_tables
+from epic.lower.tables import check_tables
 from epic.lower.traffic import shape_traffic
 from epic.support.phrases import some
 
@@ -31,7 +31,7 @@ PASSES = (
     pin_edges,
     shape_traffic,
     number_queue_pairs,
-    check_tofino_tables,
+    check_tables,
 )
 _log = logging.getLogger(__name__)
 

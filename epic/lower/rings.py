@@ -7,12 +7,14 @@ from dataclasses import replace
 from functools import partial
 from zlib import crc32
 
-from epic.ir import ecmp, timing, wire
+from epic.ir import wire
 from epic.ir.plan import Plan, Ring
 from epic.ir.topology import Topology
+from epic.lower import timing
 from epic.lower.context import Context
 from epic.lower.paths import LinkLoad
 from epic.support.errors import SourceError
+from epic.targets import ecmp
 
 
 def order_rings(plan: Plan, context: Context) -> Plan:

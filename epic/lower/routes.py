@@ -13,9 +13,10 @@ from ipaddress import IPv4Address
 from epic.ir import wire
 from epic.ir.plan import Plan, Route
 from epic.ir.topology import Port, Topology
-from epic.ir.types import SwitchKind
+from epic.ir.types import Mode
 from epic.lower.addresses import FIRST_ADDRESS, block_bits
 from epic.lower.context import Context
+from epic.targets.registry import target_of
 
 
 def compute_routes(plan: Plan, context: Context) -> Plan:
@@ -38,7 +39,7 @@ def compute_routes(plan: Plan, context: Context) -> Plan:
 
 
 def _host_routes(plan: Plan, topology: Topology, switch: str) -> Iterator[Route]:
-    if topology.switches[switch].kind is SwitchKind.ENGINE:
+    if Mode.TERMINATED in target_of(topology.switches[switch]).capabilities.modes:
         yield Route(f"{plan.addresses[switch]}/32", (wire.PROCESSOR_PORT,))
     for port in topology.ports[switch]:
         if port.peer not in topology.switches and topology.uplink(port.peer).number == port.peer_port:

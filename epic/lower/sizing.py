@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from epic.ir import memory, timing, wire
-from epic.ir.capabilities import CAPABILITIES
+from epic.ir import memory, wire
 from epic.ir.memory import Footprint
 from epic.ir.plan import Tree
 from epic.ir.program import Group
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
 from epic.ir.units import format_size
+from epic.lower import timing
+from epic.targets.registry import capacity_of, target_of
 
 
 class Infeasible(Exception):
@@ -27,7 +28,7 @@ def fit_tree(tree: Tree, group: Group, topology: Topology, used: Mapping[str, Fo
     """The tree with its payload, its window and its place in each switch's memory."""
     children = tree.children()
     for node in tree.aggregators:
-        most = CAPABILITIES[topology.switches[node.switch].kind].children_in(node.mode)
+        most = target_of(topology.switches[node.switch]).capabilities.children_in(node.mode)
         if len(children[node.switch]) > most:
             raise Infeasible(
                 f"'{node.switch}' takes at most {most} children in {node.mode} mode", "add a tier of switches"
@@ -36,9 +37,7 @@ def fit_tree(tree: Tree, group: Group, topology: Topology, used: Mapping[str, Fo
     tree = replace(tree, window=group.window or ideal_window(tree, topology))
     while True:
         needs = memory.footprints(tree)
-        full = [
-            name for name in needs if not used[name].plus(needs[name]).fits(memory.capacity(topology.switches[name]))
-        ]
+        full = [name for name in needs if not used[name].plus(needs[name]).fits(capacity_of(topology.switches[name]))]
         if not full:
             break
         if group.window or tree.window == 1:
@@ -53,7 +52,7 @@ def fit_tree(tree: Tree, group: Group, topology: Topology, used: Mapping[str, Fo
 def _payload(tree: Tree, group: Group, topology: Topology) -> int:
     mtu = min(topology.path_mtu(edge.parent, edge.child) for edge in tree.edges)
     limits = {f"an MTU of {mtu}": wire.payload_for_mtu(mtu)}
-    limits |= {f"'{name}'": CAPABILITIES[topology.switches[name].kind].largest_payload for name in tree.modes}
+    limits |= {f"'{name}'": target_of(topology.switches[name]).capabilities.largest_payload for name in tree.modes}
     tightest = min(limits, key=limits.__getitem__)
     if group.payload and group.payload > limits[tightest]:
         raise Infeasible(

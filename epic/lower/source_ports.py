@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from epic.ir import ecmp, tofino
 from epic.ir.plan import Edge, GroupPlan, Plan, Ring, Tree
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm, Mode, Multipath
 from epic.lower.balance import Balancer
 from epic.lower.context import Context
 from epic.lower.links import Links, Way
+from epic.targets import ecmp
+from epic.targets.registry import target_of
 
 _PATIENCE = 100_000
 _OWN_WEIGHT = 1e6
@@ -91,8 +92,7 @@ def _spread(streams: list[_Stream], links: Links) -> dict[_Stream, tuple[_Path, 
         stream, trunk = streams[index], trunks[index]
         if stream.group == _FIXED:
             return []
-        # A Tofino's pipes were chosen for these ports, and its ICRC leaves it no free source port.
-        if any(topology.switches[end].kind in tofino.CHIPS for end in stream.unrouted):
+        if not all(target_of(topology.switches[end]).can_reroute_edges for end in stream.unrouted):
             return []
         wires = list(topology.wires(trunk))  # Windows, payloads and predictions rest on these.
         return [

@@ -8,10 +8,10 @@ from dataclasses import replace
 from epic.ir import wire
 from epic.ir.plan import GroupPlan, Plan, Ring, Traffic
 from epic.ir.program import Group
-from epic.ir.timing import RingTiming
 from epic.ir.topology import Topology
 from epic.ir.types import Multipath
 from epic.lower.context import Context
+from epic.lower.timing import RingTiming
 
 _ROUND_TRIPS_PER_FLOWCELL = 1.5
 _SHORTEST_FLOWCELL = 16  # Packets. Each cell costs a token and that token's ACK.

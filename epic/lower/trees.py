@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from epic.ir.capabilities import CAPABILITIES, can_nest
+from epic.ir.capabilities import can_nest
 from epic.ir.plan import Aggregator, Edge, Tree
-from epic.ir.timing import both_ways, link_seconds
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
 from epic.lower.paths import LinkLoad
+from epic.lower.timing import both_ways, link_seconds
+from epic.targets.registry import target_of
 
 Modes = Mapping[str, Mode]
 _PARENTS_TRIED = 16
@@ -89,7 +90,7 @@ def _spread_out(topology: Topology, hosts: Sequence[str], root: str, modes: Mode
             name
             for name in depth
             if (node not in modes or can_nest(modes[node], modes[name]))
-            and children[name] < CAPABILITIES[topology.switches[name].kind].children_in(modes[name])
+            and children[name] < target_of(topology.switches[name]).capabilities.children_in(modes[name])
         ] or [root]
         # Weighing every switch would take too long in a large fabric. These are the nearest and the least busy.
         near = sorted(able, key=lambda name: depth[name] + hops[name])[:_PARENTS_TRIED]

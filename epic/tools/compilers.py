@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass
 
 from epic.emit.bundle import Bundle
 from epic.ir.fabric import Switch
-from epic.ir.tofino import CHIPS
-from epic.labs.mininet import bmv2
 from epic.support import native
 from epic.support.errors import EpicError
-from epic.targets.tofino import compiler
-from epic.targets.tofino.compiler import Usage
-
-_BMV2_TOOLS = {"p4c-bm2-ss": "install p4c as https://github.com/p4lang/p4c describes"}
+from epic.targets.interface import Usage
+from epic.targets.registry import target_of
 
 
 @dataclass(frozen=True)
@@ -25,7 +20,7 @@ class Verdict:
     compiler: str
     error: str = ""
     memory_bytes: int = 0
-    """On a Tofino, the SRAM that each pipe uses; on BMv2, the registers."""
+    """The SRAM that each pipe uses or, without a `usage`, the registers."""
     usage: Usage | None = None
 
 
@@ -34,22 +29,15 @@ def check_bundle(bundle: Bundle) -> list[Verdict]:
     tools: dict[str, str] = {}
     for switch in bundle.plan.fabric.switches:
         programs.setdefault(bundle.program(switch.name), []).append(switch)
-        tools |= compiler.TOOLS if switch.kind in CHIPS else _BMV2_TOOLS
+        tools |= target_of(switch).tools
     native.require_tools(tools)
     return [_check(bundle, text, switches) for text, switches in programs.items()]
 
 
 def _check(bundle: Bundle, text: str, switches: list[Switch]) -> Verdict:
-    kind, names = switches[0].kind, [switch.name for switch in switches]
-    tool = next(iter(compiler.TOOLS if kind in CHIPS else _BMV2_TOOLS))
+    target, names = target_of(switches[0]), [switch.name for switch in switches]
+    compiler = next(iter(target.tools))
     try:
-        if kind not in CHIPS:
-            registers = json.loads((bmv2.compile_program(text) / "program.json").read_bytes())["register_arrays"]
-            return Verdict(names, tool, "", sum(each["size"] * each["bitwidth"] for each in registers) // 8)
-        compiled = compiler.compile_program(text, kind)
-        for name in names:
-            compiler.check_entries(compiled, bundle.entries(name))
+        return Verdict(names, compiler, "", *target.check(text, [bundle.entries(name) for name in names]))
     except EpicError as error:
-        return Verdict(names, tool, str(error))
-    usage = compiler.read_usage(compiled, kind)
-    return Verdict(names, tool, "", usage.sram_blocks[0] * compiler.SRAM_BLOCK_BYTES, usage)
+        return Verdict(names, compiler, str(error))

@@ -6,10 +6,11 @@ import pytest
 from scapy.utils import RawPcapReader
 
 import epic
-from epic.ir.host import Counters, Options, call_for, group_config
+from epic.ir.host import Counters, Options
 from epic.ir.topology import Topology
 from epic.labs.settings import Faults, Settings
 from epic.labs.sim.simulator import Simulator
+from epic.lower.configs import call_for, group_config
 from tests.support.common import EXAMPLES, ROUGH, compile_text, epicc, need, run_right
 from tests.support.frames import has_valid_icrc
 from tests.support.internals import internals

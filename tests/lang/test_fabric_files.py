@@ -8,7 +8,6 @@ import pytest
 import yaml
 
 import epic
-from epic.ir.types import SwitchKind
 from epic.ir.units import NAME
 from epic.lang.hostlist import expand
 from epic.lang.imports import read_fabric_file
@@ -34,7 +33,7 @@ def save(tmp_path):
 
 
 def read(path):
-    return read_fabric_file(path, SwitchKind.BMV2)
+    return read_fabric_file(path, "bmv2")
 
 
 def cables(fabric):
@@ -43,16 +42,16 @@ def cables(fabric):
 
 def members(path, expression):
     spec = Source("test.epic", f"group g = {expression}\ncollective c = barrier over g")
-    return " ".join(read_program(spec, SwitchKind.BMV2, path).groups[0].hosts)
+    return " ".join(read_program(spec, "bmv2", path).groups[0].hosts)
 
 
 @pytest.mark.parametrize("name", FILES)
 def test_every_format_gives_the_same_racks(name):
-    fabric = read_fabric_file(FABRICS / name, SwitchKind.ENGINE)
+    fabric = read_fabric_file(FABRICS / name, "engine")
     assert (fabric.name, fabric.hosts) == ("racks", ("h1", "h2", "h3", "h4"))
     access = {("h1", "leaf1"), ("h2", "leaf1"), ("h3", "leaf2"), ("h4", "leaf2")}
     assert cables(fabric) == access | set(product(("leaf1", "leaf2"), ("spine1", "spine2")))
-    assert fabric.switches[0].kind is SwitchKind.ENGINE
+    assert fabric.switches[0].kind == "engine"
     assert {"kind: engine", "rate: 100Gbps"} <= {each.split(" for ")[0] for each in fabric.assumptions}
 
 
@@ -140,7 +139,7 @@ def test_the_order_of_json_keys_does_not_change_the_ranks(save):
 def test_a_lab_keeps_its_ports_and_labels_and_says_what_it_leaves_out():
     fabric = read(FABRICS / "racks.clab.yml")
     assert (fabric.links[-1].a_port, fabric.links[-1].wire.mtu) == (50, 9216)
-    assert fabric.switches[-1].kind is SwitchKind.PLAIN
+    assert fabric.switches[-1].kind == "plain"
     assert "left out: grafana, for having no link" in fabric.assumptions
 
 

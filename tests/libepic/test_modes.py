@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import epic
-from epic.ir.host import call_for
 from epic.ir.types import Algorithm, Mode
 from epic.labs.settings import Faults, Settings
 from epic.labs.sim.simulator import Simulator
 from epic.labs.workload.floats import to_real
 from epic.labs.workload.jobs import make_jobs
 from epic.labs.workload.oracle import count_wrong
+from epic.lower.configs import call_for
 from tests.support.common import EXAMPLES, FORCED, ROUGH, compile_text, need_mininet, run_right
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from epic.emit.bundle import Bundle
-from epic.ir.nic_numbers import with_nic_numbers
 from epic.ir.topology import Topology
+from epic.lower.nic_numbers import with_nic_numbers
 from epic.support.errors import InputError
 from tests.support.common import FORCED, ROOT, compile_text, need
 

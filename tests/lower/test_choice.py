@@ -6,10 +6,10 @@ import pytest
 from scapy.layers.inet import IP, UDP
 
 import epic
-from epic.ir.check import InvalidPlan, check_complete
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm, Mode
 from epic.labs.switches import start_switches
+from epic.lower.check import InvalidPlan, check_complete
 from epic.support.errors import SourceError
 from tests.support.common import EXAMPLES, ROUGH, compile_text, epicc, run_right
 from tests.support.frames import ethernet

@@ -53,11 +53,19 @@ def test_a_package_imports_only_from_the_rows_below_it(imports):
         return [*module.split("."), "__init__"][1]
 
     assert set(map(part_of, imports)) == levels("Python").keys()
-    assert against_the_flow(imports.edges, part_of, levels("Python")) == []
+    # The released manual imports from here, so the name must stay.
+    edges = [edge for edge in imports.edges if edge[0] != "epic.ir.nic_numbers"]
+    assert against_the_flow(edges, part_of, levels("Python")) == []
 
 
 def test_no_modules_import_each_other(imports):
-    assert imports.has_edge("epic.emit.p4", "epic.emit.tofino_p4") and cycles(imports) == []
+    assert imports.has_edge("epic.emit.bundle", "epic.emit.host") and cycles(imports) == []
+
+
+def test_nothing_but_its_own_lab_imports_a_chip(imports):
+    chips = ("epic.targets.bmv2", "epic.targets.tofino", "epic.targets.engine", "epic.targets.plain")
+    users = {user for user, used in imports.edges if used.startswith(chips) and not user.startswith(chips)}
+    assert users == {"epic.labs.mininet.bmv2"}
 
 
 def test_tests_share_code_only_through_tests_support():

@@ -28,6 +28,7 @@ from epic.labs.managed import Managed
 from epic.labs.settings import Settings
 from epic.labs.workload.jobs import read_arrays
 from epic.support.stored import parse_versioned
+from epic.targets.registry import capacity_of
 from epic.tools.diagnose.evidence import diagnose, read_evidence
 from epic.tools.diagnose.job import describe, read_log
 from tests.support.common import DATA, run_right
@@ -81,7 +82,7 @@ def test_a_manager_gives_out_no_more_than_a_stored_program_has(samples):
     bundle = epic.Bundle.read(samples / "augmented")
     sizes = {name: int(size) for size, name in re.findall(r"register<.*>\((\d+)\) (\w+);", bundle.program("left"))}
     room = sizes["slot_tags"], sizes["cells"], sizes["arrival_tags"], sizes["inputs"] - 1, sizes["edges_behind"] - 1
-    assert memory.capacity(bundle.plan.fabric.switches[0]).fits(memory.Footprint(*room))
+    assert capacity_of(bundle.plan.fabric.switches[0]).fits(memory.Footprint(*room))
 
 
 @pytest.mark.parametrize("name", BUNDLES)

@@ -12,10 +12,10 @@ import pytest
 from scapy.utils import rdpcap
 
 from epic.emit.bundle import Bundle
-from epic.ir.host import call_for
 from epic.ir.types import Algorithm
 from epic.labs.settings import Faults, Settings
 from epic.labs.sim.simulator import Simulator
+from epic.lower.configs import call_for
 from epic.tools.campaign.__main__ import DEFAULT_KINDS, Campaign
 from epic.tools.campaign.runs import SEEDS_PER_SCENARIO, Bench
 from tests.support.common import ROOT, compile_text, run_right

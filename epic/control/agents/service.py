@@ -71,7 +71,7 @@ class Agents:
         self._shares: dict[str, dict[int, Share]] = {name: {} for name in switches}
         self._past_packets: Counter[str] = Counter()
         self._earlier_packets: dict[tuple[str, int], int] = {}
-        """BMv2's counters still hold what an edge's last owner sent."""
+        """A switch's counters may still hold what an edge's last owner sent."""
         self._lock = threading.RLock()
         self._plan = plan
         self._poller: CounterPoller | None = None

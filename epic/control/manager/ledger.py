@@ -17,19 +17,20 @@ from epic.control.manager.policies import Policy, Refused, admit
 from epic.control.manager.state import EPOCHS, GroupRecord, Holding, State
 from epic.control.messages import Join, Share
 from epic.emit.entries import tree_entries
-from epic.ir import memory, wire
+from epic.ir import wire
 from epic.ir.host import GroupConfig
-from epic.ir.nic_numbers import with_nic_numbers
 from epic.ir.plan import GroupPlan, Plan, Traffic
-from epic.ir.processor import processor_configs
 from epic.ir.program import DEFAULT_TOLERANCE, MAX_GROUPS, Group
 from epic.ir.topology import Topology
-from epic.ir.types import Mode, Multipath, SwitchKind
+from epic.ir.types import Mode, Multipath
+from epic.lower.configs import processor_configs
 from epic.lower.dynamic import DynamicGroup, plan_group, plan_on_hosts
+from epic.lower.nic_numbers import with_nic_numbers
 from epic.lower.queue_pairs import GROUP_QPN_SHIFT, number_group
 from epic.lower.source_ports import pin_beside
 from epic.support.errors import EpicError, InputError, ToolError
 from epic.support.phrases import some
+from epic.targets.registry import capacity_of, target_of
 
 _TREES_TRIED = 4
 _log = logging.getLogger(__name__)
@@ -57,8 +58,7 @@ class Ledger:
         self._agents, self._save = agents, save
         self._has_strays = False
         self._laid_out = lru_cache(maxsize=64)(self._lay_out)
-        managed = (SwitchKind.BMV2, SwitchKind.ENGINE)
-        self._unmanaged = frozenset(each.name for each in base.fabric.switches if each.kind not in managed)
+        self._unmanaged = frozenset(each.name for each in base.fabric.switches if not target_of(each).is_manageable)
 
     def save(self) -> None:
         self._save(self.state)
@@ -265,7 +265,7 @@ class Ledger:
 
         def next_edge(switch: str) -> int:
             """These go round too. A rank that has outlived its group still sends to its old connection."""
-            most, last = memory.capacity(self.topology.switches[switch]).edges, self.state.last_edges.get(switch, 0)
+            most, last = capacity_of(self.topology.switches[switch]).edges, self.state.last_edges.get(switch, 0)
             edges = ((last + step) % most + 1 for step in range(most))
             if not (edge := next((each for each in edges if each not in used[switch]), 0)):
                 raise Refused(f"{switch} has no more connections", [switch])

@@ -11,6 +11,7 @@ from epic.ir import memory
 from epic.ir.plan import GroupPlan, Tree
 from epic.ir.topology import Topology
 from epic.ir.types import Word
+from epic.targets.registry import capacity_of
 
 
 class Policy(Word):
@@ -71,7 +72,7 @@ class Occupancy:
 
     def capacity(self, switch: str) -> memory.Footprint:
         if switch not in self._capacities:
-            self._capacities[switch] = memory.capacity(self._topology.switches[switch])
+            self._capacities[switch] = capacity_of(self._topology.switches[switch])
         return self._capacities[switch]
 
     def _start(self, switch: str, need: memory.Footprint) -> memory.Footprint:

@@ -75,7 +75,7 @@ class CounterPoller:
         """Starts to count for the trees of these entries."""
         trees: dict[object, dict[int, str]] = {}
         for entry in (entry for entry in entries.tables if entry.action == "from_child"):
-            with suppress(KeyError):  # A Tofino's entries are of another form, and it has no such counters.
+            with suppress(KeyError):  # Some targets' entries are of another form, and they have no such counters.
                 edge, child = int(entry.parameters["edge"]), self._names[str(entry.match["source"])]
                 trees.setdefault(entry.parameters["tree"], {})[edge] = child
         zero = self._read(switch, [edge for children in trees.values() for edge in children]) if trees else {}

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -13,12 +11,13 @@ from multiprocessing.connection import wait
 from pathlib import Path
 
 from epic.emit.bundle import Bundle
-from epic.ir import tofino, wire
+from epic.ir import wire
 from epic.ir.entries import SwitchEntries
 from epic.labs.mininet.network import Network
 from epic.labs.mininet.processes import START_SECONDS, Remote
-from epic.support import native
 from epic.support.errors import ToolError
+from epic.targets.bmv2.compiler import compile_program
+from epic.targets.registry import target_of
 
 TOOLS = {
     "p4c-bm2-ss": "install p4c as https://github.com/p4lang/p4c describes, or use --on mininet",
@@ -39,22 +38,9 @@ def require_client() -> None:
         raise ToolError("the Python module p4runtime_sh is missing: install epicc with its 'bmv2' extra")
 
 
-def compile_program(text: str) -> Path:
-    """The directory that holds program.json, p4info.txtpb and, in messages.txt, whatever p4c said."""
-
-    def build(directory: Path) -> None:
-        source = directory / "program.p4"
-        source.write_text(text, encoding="utf-8")
-        outputs = ["--p4runtime-files", str(directory / "p4info.txtpb"), "-o", str(directory / "program.json")]
-        (directory / "messages.txt").write_text(native.run_tool(["p4c-bm2-ss", *outputs, str(source)]))
-
-    compiler = os.stat(shutil.which("p4c-bm2-ss") or "")
-    return native.cached("bmv2", [text, f"{compiler.st_size} {compiler.st_mtime_ns}"], build)
-
-
 def compile_programs(bundle: Bundle) -> dict[str, Path]:
-    """BMv2 cannot run a Tofino's program."""
-    names = (switch.name for switch in bundle.plan.fabric.switches if switch.kind not in tofino.CHIPS)
+    """Of the switches whose architecture BMv2 has."""
+    names = (switch.name for switch in bundle.plan.fabric.switches if target_of(switch).architecture == "v1model")
     return {name: compile_program(bundle.program(name)) for name in names}
 
 

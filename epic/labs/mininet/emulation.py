@@ -12,8 +12,8 @@ from typing import Any
 from epic.control.telemetry.poller import CounterPoller
 from epic.emit.bundle import Bundle
 from epic.ir import wire
-from epic.ir.host import NEVER, Options, group_config
-from epic.ir.processor import IDLE, ProcessorConfig, processor_configs
+from epic.ir.host import NEVER, Options
+from epic.ir.processor import IDLE, ProcessorConfig
 from epic.ir.topology import Topology
 from epic.labs.library import library
 from epic.labs.mininet import bmv2
@@ -23,6 +23,7 @@ from epic.labs.processors import Processors
 from epic.labs.settings import Settings
 from epic.labs.switches import build_programs
 from epic.labs.wiring import processor_of
+from epic.lower.configs import group_config, processor_configs
 from epic.runtime.comm import Comm
 from epic.softswitch.switch import EmbeddedSwitch, Program
 

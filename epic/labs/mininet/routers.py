@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from epic.ir import ecmp
 from epic.ir.plan import Plan
 from epic.labs.mininet.network import Network
 from epic.labs.mininet.processes import visiting_network
 from epic.labs.settings import Settings
 from epic.support.errors import ToolError
+from epic.targets import ecmp
 
 # Policy 1 hashes the same fields, but trusts any hash that a packet brings, and a veth passes on its socket's.
 _SETTINGS = {

@@ -10,14 +10,15 @@ from functools import lru_cache
 from typing import TypeVar
 
 from epic.emit.bundle import Bundle
-from epic.ir import timing
-from epic.ir.host import Call, Counters, Options, group_config
-from epic.ir.processor import IDLE, processor_configs
+from epic.ir.host import Call, Counters, Options
+from epic.ir.latency import SWITCH_LATENCY
+from epic.ir.processor import IDLE
 from epic.ir.topology import Port, Topology
 from epic.labs.library import library
 from epic.labs.settings import Settings
 from epic.labs.switches import start_switches
 from epic.labs.wiring import is_internal, processor_of, with_processors
+from epic.lower.configs import group_config, processor_configs
 from epic.runtime.arrays import Array, address_of
 from epic.support.errors import CollectiveError, ToolError
 from epic.support.headers import CData
@@ -119,7 +120,7 @@ class Simulator:
         settings = {
             "faults": self._settings.faults,
             "buffer_bytes": self._settings.buffer,
-            "switch_latency_ps": round(timing.SWITCH_LATENCY * 1e12),
+            "switch_latency_ps": round(SWITCH_LATENCY * 1e12),
             "marking": self._settings.marking,
             "pause_bytes": self._settings.pfc,
         }

@@ -12,12 +12,13 @@ from tokenize import TokenError
 
 import numpy as np
 
-from epic.ir.host import Call, call_for
+from epic.ir.host import Call
 from epic.ir.plan import Choice, CollectivePlan, Plan
 from epic.ir.program import Collective
 from epic.ir.types import DType, Kind, Operator
 from epic.ir.units import format_size
 from epic.labs.workload.floats import from_real
+from epic.lower.configs import call_for
 from epic.runtime.arrays import Array, numpy_type
 from epic.support.errors import InputError, suggest
 

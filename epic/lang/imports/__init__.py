@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 
 from epic.ir.fabric import Fabric
-from epic.ir.types import SwitchKind
 from epic.lang.fabrics import own_fabric
 from epic.lang.imports.detect import choose_reader
 from epic.lang.imports.draft import Draft
@@ -17,12 +16,12 @@ from epic.support.source import MAX_SPEC_BYTES, Source
 MAX_FILE_BYTES = 8 << 20
 
 
-def read_fabric_file(path: Path, target: SwitchKind) -> Fabric:
+def read_fabric_file(path: Path, target: str) -> Fabric:
     """The fabric in a file of any format that `--fabric` takes."""
     return read_named_fabric(path, target)[0]
 
 
-def read_named_fabric(path: Path, target: SwitchKind) -> tuple[Fabric, NodeNames]:
+def read_named_fabric(path: Path, target: str) -> tuple[Fabric, NodeNames]:
     source = Source.read_pasted(path, MAX_FILE_BYTES)
     reader = choose_reader(source)
     if reader is None:
@@ -35,7 +34,7 @@ def read_named_fabric(path: Path, target: SwitchKind) -> tuple[Fabric, NodeNames
     return fabric, names
 
 
-def _read_spec(source: Source, target: SwitchKind) -> tuple[Fabric, NodeNames]:
+def _read_spec(source: Source, target: str) -> tuple[Fabric, NodeNames]:
     if len(source.text.encode()) > MAX_SPEC_BYTES:
         raise InputError(f"{source.name} is larger than the limit of {MAX_SPEC_BYTES >> 20} MiB")
     found = own_fabric(source, parse(source), target)

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from epic.formats.document import Item
 from epic.ir import units
-from epic.ir.types import SwitchKind
 from epic.lang.fabrics import WIRE_READERS
 from epic.lang.imports.draft import Draft, End
 from epic.support.errors import SourceError, Span, suggest
 from epic.support.phrases import some
+from epic.targets.registry import DEFAULT_TARGET, target_names
 
 LABEL = "epic-kind"
-_ROLES = ("host", *map(str, SwitchKind))
+_ROLES = ("host", *target_names())
 _COMPUTERS = ("linux", "ext-container", "generic_vm", "k8s-kind", "host")
 _OUTSIDE = ("host", "macvlan", "mgmt-net")
 _FORWARDS = re.compile(
@@ -58,7 +58,7 @@ def read_containerlab(document: Item, draft: Draft) -> None:
         raise SourceError(span, f"this lab has no host among its kinds: {kinds}", hint)
     for a, b, mtu in cables:
         if a.node != b.node and a.node in hosts and b.node in hosts:
-            hint = f"if one is a switch, give it the label '{LABEL}: bmv2'"
+            hint = f"if one is a switch, give it the label '{LABEL}: {DEFAULT_TARGET}'"
             raise SourceError(a.span, f"{a.node!r} and {b.node!r} are linked, but both seem to be hosts", hint)
         draft.add_link(a, b, **({"mtu": min(mtu, _MAX_MTU)} if mtu else {}))
     if any(mtu and mtu > _MAX_MTU for _, _, mtu in cables):
@@ -149,7 +149,7 @@ def _add_nodes(nodes: dict[str, _Node], peers: dict[str, list[str]], draft: Draf
             hosts[name] = None
             draft.add_host(name, node.span)
         else:
-            draft.add_switch(name, node.span, SwitchKind(node.role) if node.role else None)
+            draft.add_switch(name, node.span, node.role or None)
     if guessed := [name for name in hosts if not nodes[name].role]:
         kinds = some(dict.fromkeys(nodes[name].kind for name in guessed))
         draft.assume("hosts", f"{some(guessed)}, being of kind {kinds} (the label {LABEL} overrides this)")

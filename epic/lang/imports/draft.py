@@ -9,7 +9,6 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from epic.ir.fabric import MAX_PORTS, RATE_TOPIC, Fabric, Wire
-from epic.ir.types import SwitchKind
 from epic.ir.units import format_duration, format_rate
 from epic.lang.builder import FabricBuilder
 from epic.lang.imports.renaming import safe_name
@@ -26,7 +25,7 @@ class End(NamedTuple):
 
 
 class Draft:
-    def __init__(self, source: Source, target: SwitchKind) -> None:
+    def __init__(self, source: Source, target: str) -> None:
         self._source = source
         self._builder = FabricBuilder("fabric", target)
         self._names: dict[str, str] = {}
@@ -52,7 +51,7 @@ class Draft:
     def add_host(self, name: str, span: Span) -> None:
         self._builder.add_host(self._rename(name, span), span)
 
-    def add_switch(self, name: str, span: Span, kind: SwitchKind | None = None) -> None:
+    def add_switch(self, name: str, span: Span, kind: str | None = None) -> None:
         self._builder.add_switch(self._rename(name, span), span, kind)
         self._kinds_assumed += kind is None
 

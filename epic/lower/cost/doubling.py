@@ -6,11 +6,13 @@ from functools import cached_property
 from itertools import cycle, pairwise
 from typing import NamedTuple
 
-from epic.ir import ecmp, wire
+from epic.ir import wire
+from epic.ir.latency import Latency
 from epic.ir.plan import Plan, Ring
-from epic.ir.timing import Latency, link_seconds, path_latency
 from epic.ir.topology import Topology
 from epic.lower.cost.loss import any_loss, path_loss
+from epic.lower.timing import link_seconds, path_latency
+from epic.targets import ecmp
 
 _FAR_WINDOW = 16  # As in libepic/core/ring.c.
 _FLOWS_TRACED = 256  # In a larger ring, these stand for the rest.

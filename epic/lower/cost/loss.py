@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from epic.ir.timing import Path
 from epic.ir.topology import Topology
+from epic.lower.timing import Path
 
 
 def path_loss(path: Path, topology: Topology) -> float:

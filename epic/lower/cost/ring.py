@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from epic.ir import wire
 from epic.ir.capabilities import native_lane_bits
+from epic.ir.latency import Latency
 from epic.ir.plan import Plan, Ring
 from epic.ir.program import Collective
-from epic.ir.timing import Latency, RingTiming
 from epic.ir.topology import Topology
 from epic.ir.types import Kind
 from epic.lower.cost.doubling import DoublingCost
 from epic.lower.cost.loss import path_loss, ring_overhead
+from epic.lower.timing import RingTiming
 
 
 class RingCost:

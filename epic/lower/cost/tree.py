@@ -6,10 +6,10 @@ from epic.ir import wire
 from epic.ir.capabilities import element_bits
 from epic.ir.plan import Tree
 from epic.ir.program import Collective
-from epic.ir.timing import TreeTiming
 from epic.ir.topology import Topology
 from epic.ir.types import Kind, Mode
 from epic.lower.cost.loss import any_loss, end_to_end_overhead, path_loss, per_hop_overhead
+from epic.lower.timing import TreeTiming
 
 _SCALE_BYTES_PER_ELEMENT, _SCALE_BYTES_PER_BLOCK, _SCALE_BYTES_PER_STEP = 4, 8, 512
 _ACKS_PER_WINDOW = 4

@@ -5,15 +5,14 @@ from __future__ import annotations
 import json
 import os
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from epic.ir import tofino
 from epic.ir.entries import SwitchEntries, TableEntry, fitted, matching_names
-from epic.ir.types import SwitchKind
 from epic.support import native
 from epic.support.errors import InputError
+from epic.targets.interface import Usage
+from epic.targets.tofino import chips
 
 _HINT = "build p4c with -DENABLE_TOFINO=ON, as https://github.com/p4lang/p4c describes"
 TOOLS = {"p4c-barefoot": _HINT, "bfas": _HINT}
@@ -21,40 +20,27 @@ SRAM_BLOCK_BYTES = 16 << 10
 _COMPILE_SECONDS = 3600
 
 
-@dataclass(frozen=True)
-class Usage:
-    """Of one pipe. Each pair is what the program uses and what there is."""
-
-    compiler_version: str
-    stages: tuple[int, int]
-    sram_blocks: tuple[int, int]
-    tcam_blocks: tuple[int, int]
-    stateful_alus: tuple[int, int]
-    phv_containers: tuple[int, int]
-
-
-def compile_program(text: str, kind: SwitchKind) -> Path:
+def compile_program(text: str, chip: chips.Chip) -> Path:
     """The directory that holds bfrt.json and, in pipe/, the binary, context.json and the logs."""
 
     def build(directory: Path) -> None:
         source, pipe = directory / "program.p4", directory / "pipe"
         source.write_text(text, encoding="utf-8")
-        generation = list(tofino.CHIPS).index(kind) + 1
-        target = ["--target", str(kind), "--arch", tofino.CHIPS[kind].architecture, f"-D__TARGET_TOFINO__={generation}"]
+        target = ["--target", chip.name, "--arch", chip.architecture, f"-D__TARGET_TOFINO__={chip.generation}"]
         outputs = ["-g", "-o", str(directory), "--bf-rt-schema", str(directory / "bfrt.json")]
         native.run_tool(["p4c-barefoot", *target, *outputs, str(source)], _COMPILE_SECONDS)
         # Only the assembler refuses a program that takes more stages than there are.
-        assembler = ["bfas", "--target", str(kind), "--no-warn", "--log-hashes"]
+        assembler = ["bfas", "--target", chip.name, "--no-warn", "--log-hashes"]
         native.run_tool([*assembler, "-o", str(pipe), str(pipe / "program.bfa")])
 
     tools = [os.stat(shutil.which(tool) or "") for tool in TOOLS]
-    return native.cached(str(kind), [text, *(f"{tool.st_size} {tool.st_mtime_ns}" for tool in tools)], build)
+    return native.cached(chip.name, [text, *(f"{tool.st_size} {tool.st_mtime_ns}" for tool in tools)], build)
 
 
-def read_usage(compiled: Path, kind: SwitchKind) -> Usage:
+def read_usage(compiled: Path, chip: chips.Chip) -> Usage:
     report = json.loads((compiled / "pipe/logs/resources.json").read_bytes())
     containers = json.loads((compiled / "pipe/logs/phv.json").read_bytes())["containers"]
-    stages, available = report["resources"]["mau"]["mau_stages"], tofino.CHIPS[kind].stages
+    stages, available = report["resources"]["mau"]["mau_stages"], chip.stages
 
     def blocks(resource: str, listed: str) -> tuple[int, int]:
         grid = stages[0][resource]
@@ -67,7 +53,7 @@ def read_usage(compiled: Path, kind: SwitchKind) -> Usage:
         tcam_blocks=blocks("tcams", "tcams"),
         stateful_alus=(
             sum(len(stage["meter_alus"]["meters"]) for stage in stages),
-            available * tofino.STATEFUL_ALUS_PER_STAGE,
+            available * chips.STATEFUL_ALUS_PER_STAGE,
         ),
         phv_containers=(
             len(containers),

@@ -12,9 +12,9 @@ from functools import partial
 
 import numpy as np
 
-from epic.ir.host import call_for
 from epic.ir.plan import CollectivePlan
 from epic.ir.types import DType, Kind
+from epic.lower.configs import call_for
 from epic.runtime.arrays import Array, address_of, numpy_type
 from epic.runtime.comm import Comm
 

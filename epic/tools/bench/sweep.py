@@ -11,7 +11,6 @@ from typing import Any
 
 from epic.compiler import plan_source, ranks_source
 from epic.emit.bundle import Bundle
-from epic.ir.host import call_for
 from epic.ir.plan import Plan
 from epic.ir.program import Collective, Program
 from epic.ir.types import DType, Kind
@@ -22,6 +21,7 @@ from epic.labs.mininet.processes import START_SECONDS, Remote, gather
 from epic.labs.settings import Settings
 from epic.labs.sim.simulator import Simulator
 from epic.labs.workload.jobs import require_memory
+from epic.lower.configs import call_for
 from epic.support.errors import CollectiveError, InputError
 from epic.support.source import Source
 from epic.tools.bench import peers

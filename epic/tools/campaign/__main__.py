@@ -20,10 +20,12 @@ import click
 
 from epic.emit.bundle import Bundle
 from epic.ir.printer import format_plan
-from epic.ir.types import SwitchKind
+from epic.targets.registry import DEFAULT_TARGET, find_target, target_names
 from epic.tools.campaign.runs import SEEDS_PER_SCENARIO, Bench
 
-DEFAULT_KINDS = (SwitchKind.BMV2, SwitchKind.ENGINE, SwitchKind.PLAIN)
+DEFAULT_KINDS = [
+    name for name in target_names() if find_target(name).architecture == find_target(DEFAULT_TARGET).architecture
+]
 _SEEDS_PER_PROCESS = 1000
 
 
@@ -41,7 +43,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Campaign:
-    kinds: Sequence[SwitchKind] = DEFAULT_KINDS
+    kinds: Sequence[str] = DEFAULT_KINDS
     edit: Callable[[Bundle], Bundle] | None = None
     """Changes each bundle before it runs, to plant a bug."""
     cpu_seconds_per_run: float = 60.0
@@ -102,7 +104,7 @@ def _receive(reader: Any, running: dict[Any, tuple[Any, Sequence[int]]], report:
     return []
 
 
-def replay(seed: int, kinds: Sequence[SwitchKind], pcap: Path | None) -> bool:
+def replay(seed: int, kinds: Sequence[str], pcap: Path | None) -> bool:
     bench = Bench(seed // SEEDS_PER_SCENARIO, kinds)
     click.echo(f"{bench.scenario.spec}\n{format_plan(bench.scenario.plan)}")
     fault = bench.run(seed, Counter(), pcap)
@@ -114,12 +116,12 @@ def replay(seed: int, kinds: Sequence[SwitchKind], pcap: Path | None) -> bool:
 @click.option("--runs", type=click.IntRange(1), default=100_000, show_default=True)
 @click.option("--first", type=click.IntRange(0), default=0, show_default=True, help="The first seed.")
 @click.option("--jobs", type=click.IntRange(1), default=1, show_default=True, help="Processes.")
-@click.option("--kind", "kinds", type=click.Choice(SwitchKind, False), multiple=True, help="Of switch; repeatable.")
+@click.option("--kind", "kinds", type=click.Choice(target_names(), False), multiple=True, help="Of switch; repeatable.")
 @click.option("--replay", "seed", type=click.IntRange(0), help="Run this seed alone, and show what it does.")
 @click.option("--pcap", type=Path, help="With --replay, capture every link.")
-def main(runs: int, first: int, jobs: int, kinds: Sequence[SwitchKind], seed: int | None, pcap: Path | None) -> None:
+def main(runs: int, first: int, jobs: int, kinds: Sequence[str], seed: int | None, pcap: Path | None) -> None:
     """Runs random collectives on random faulty fabrics. Exits with 1 if any fails."""
-    kinds = [kind for kind in SwitchKind if kind in (kinds or DEFAULT_KINDS)]
+    kinds = [kind for kind in target_names() if kind in (kinds or DEFAULT_KINDS)]
     if seed is not None:
         sys.exit(not replay(seed, kinds, pcap))
     started, report = (

@@ -11,9 +11,10 @@ from epic.emit.bundle import Bundle
 from epic.ir import wire
 from epic.ir.plan import GroupPlan
 from epic.ir.topology import Topology
-from epic.ir.types import Algorithm, Mode, SwitchKind
+from epic.ir.types import Algorithm, Mode
 from epic.labs.settings import Faults, Marking, Settings
 from epic.labs.sim.simulator import Simulator
+from epic.targets.registry import target_of
 from epic.tools.campaign.calls import Trial, random_job
 from epic.tools.campaign.specs import random_scenario
 
@@ -23,14 +24,13 @@ SEEDS_PER_SCENARIO = 50  # Compiling takes as long as many runs.
 class Bench:
     """The compiled scenario that a block of seeds shares. Nothing else passes from one seed to the next."""
 
-    def __init__(self, block: int, kinds: Sequence[SwitchKind], edit: Callable[[Bundle], Bundle] | None = None) -> None:
+    def __init__(self, block: int, kinds: Sequence[str], edit: Callable[[Bundle], Bundle] | None = None) -> None:
         self.scenario = random_scenario(Random(f"scenario {block}"), kinds)
         bundle = Bundle.from_plan(self.scenario.plan)
         self._simulator = Simulator(edit(bundle) if edit else bundle)
         self._topology = Topology(bundle.plan.fabric)
         modes = [each for group in bundle.plan.groups for tree in group.trees for each in tree.modes.items()]
-        # Tofino 1 does not check the ICRC of what it adds up: it relies on Ethernet's own check.
-        self._checks_icrcs = not any(self._topology.switches[switch].kind is SwitchKind.TOFINO for switch, _ in modes)
+        self._checks_icrcs = all(target_of(self._topology.switches[switch]).checks_icrc for switch, _ in modes)
         self._stateful = sorted({switch for switch, mode in modes if mode is not Mode.TERMINATED})
         self.wiped: list[str] = []
         self.settings = Settings()

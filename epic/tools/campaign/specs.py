@@ -13,10 +13,11 @@ from epic.ir import wire
 from epic.ir.plan import GroupPlan, Plan
 from epic.ir.printer import format_signature
 from epic.ir.program import Collective
-from epic.ir.types import DType, Kind, Mode, Operator, SwitchKind
+from epic.ir.types import DType, Kind, Mode, Operator
 from epic.lower.layouts import Layout
 from epic.support.errors import InputError
 from epic.support.source import Source
+from epic.targets.registry import find_target
 from epic.tools.campaign.plans import is_hybrid, plan_with_layout
 
 _MEMORY = "256KiB"  # The P4 depends on this alone, so it is built once for each kind.
@@ -30,7 +31,7 @@ class Scenario(NamedTuple):
     plan: Plan
 
 
-def random_scenario(chance: Random, kinds: Sequence[SwitchKind]) -> Scenario:
+def random_scenario(chance: Random, kinds: Sequence[str]) -> Scenario:
     """Draws again while the compiler refuses, as it must when a forced mode does not fit the fabric."""
     style = chance.choice(
         ["auto", *_FORCED_MODES, Mode.TRANSLATED, *["mixed layouts"] * 5, *["hybrid layouts"] * 2, "any layouts"]
@@ -70,7 +71,7 @@ def _with_short_flowcells(group: GroupPlan, chance: Random) -> GroupPlan:
     return replace(group, traffic=replace(group.traffic, cell=cell), everyone=everyone, leaders=leaders)
 
 
-def _spec(chance: Random, kinds: Sequence[SwitchKind]) -> str:
+def _spec(chance: Random, kinds: Sequence[str]) -> str:
     lines, hosts = _fabric(chance, kinds)
     for group in (f"g{number}" for number in range(chance.choice((1, 1, 1, 2, 3)))):
         members = chance.sample(range(hosts), chance.choice((hosts, hosts, chance.randint(1, hosts))))
@@ -80,7 +81,7 @@ def _spec(chance: Random, kinds: Sequence[SwitchKind]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _fabric(chance: Random, kinds: Sequence[SwitchKind]) -> tuple[list[str], int]:
+def _fabric(chance: Random, kinds: Sequence[str]) -> tuple[list[str], int]:
     """A random tree of switches, with more links that make cycles and equal-cost paths."""
     switches, hosts = chance.choice((1, 2, 3, 3, 4, 5, 6)), chance.choice((2, 3, 4, 5, 5, 6, 6, 7, 9))
     if chance.random() < 0.04:
@@ -92,8 +93,9 @@ def _fabric(chance: Random, kinds: Sequence[SwitchKind]) -> tuple[list[str], int
     ends += [(f"h[{host}]", f"s{chance.choice(racks)}") for host in range(hosts)]
     lines = [f"host h[{hosts}]"]
     for switch in range(switches):
-        kind = chance.choices(kinds, [1 if each is SwitchKind.PLAIN else 3 for each in kinds])[0]
-        lines.append(f"switch s{switch} : {kind}" + f" {{ memory = {_MEMORY} }}" * (kind is not SwitchKind.PLAIN))
+        kind = chance.choices(kinds, [3 if find_target(each).capabilities.modes else 1 for each in kinds])[0]
+        memory = f" {{ memory = {_MEMORY} }}" if find_target(kind).capabilities.modes else ""
+        lines.append(f"switch s{switch} : {kind}{memory}")
     mtus = chance.choice(((576,), (1500,), (9000,), (576, 1500, 9000, 9000, 9000)))
     for a, b in ends:
         rate, delay = chance.choice((10, 100, 100, 100, 400)), chance.choice((100, 1000, 1000, 5000))

@@ -9,13 +9,13 @@ from itertools import islice
 from epic.control.manager.crowding import Crowding
 from epic.control.manager.policies import Claim, Occupancy, Policy, Refused
 from epic.ir import memory
-from epic.ir.capabilities import CAPABILITIES
 from epic.ir.plan import Tree
 from epic.ir.program import Group
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
 from epic.lower.sizing import Infeasible, fit_tree
 from epic.lower.trees import Modes, spanning_trees
+from epic.targets.registry import capacity_of, target_of
 
 _TREES_TRIED = 4
 
@@ -30,7 +30,7 @@ class Offload:
             name: mode
             for name, switch in topology.switches.items()
             for mode in mix
-            if mode in CAPABILITIES[switch.kind].modes and name in reachable and all(memory.capacity(switch))
+            if mode in target_of(switch).capabilities.modes and name in reachable and all(capacity_of(switch))
         }
         self._empty: defaultdict[str, memory.Footprint] = defaultdict(memory.Footprint)
         self._crowding = Crowding(topology)

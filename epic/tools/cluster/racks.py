@@ -8,9 +8,9 @@ from dataclasses import replace
 from epic.ir.fabric import Fabric
 from epic.ir.plan import Plan
 from epic.ir.topology import Topology
-from epic.ir.types import SwitchKind
 from epic.lower.rings import order_ring
 from epic.support.errors import InputError
+from epic.targets.registry import target_of
 
 
 class Racks:
@@ -40,5 +40,5 @@ def with_memory(fabric: Fabric, size: int | None) -> Fabric:
     """The fabric with so many bytes in every switch that can aggregate; None leaves each its own."""
     if size is None:
         return fabric
-    switches = (each if each.kind is SwitchKind.PLAIN else replace(each, memory=size) for each in fabric.switches)
+    switches = (replace(each, memory=size) if target_of(each).capabilities.modes else each for each in fabric.switches)
     return replace(fabric, switches=tuple(switches))

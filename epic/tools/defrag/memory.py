@@ -9,6 +9,7 @@ from itertools import pairwise
 from epic.control.manager.policies import Policy
 from epic.ir import memory
 from epic.ir.plan import Tree
+from epic.targets.registry import capacity_of
 from epic.tools.cluster.offload import Offload
 from epic.tools.cluster.racks import Racks
 from epic.tools.defrag.placement import Segment
@@ -37,7 +38,7 @@ def count_slots(racks: Racks, segments: Sequence[Segment]) -> Slots | None:
     if tree is None:
         return None
     words = max(need.words for need in memory.footprints(tree).values())
-    slots = {name: memory.capacity(switch).words // words for name, switch in racks.topology.switches.items()}
+    slots = {name: capacity_of(switch).words // words for name, switch in racks.topology.switches.items()}
     settled: Counter[str] = Counter()
     for segment in segments:
         if len({racks.of[host] for host in segment.hosts}) == 1:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from epic.control.telemetry.records import UNFINISHED
-from epic.emit.render import render
 from epic.ir.units import format_duration
+from epic.support.render import render
 from epic.tools.diagnose.dumps import Dump
 from epic.tools.diagnose.evidence import Evidence
 from epic.tools.diagnose.findings import Diagnosis

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from epic.ir import timing, wire
+from epic.ir import wire
 from epic.ir.fabric import MAX_PORTS, Fabric, Link
 from epic.ir.plan import Tree
-from epic.ir.timing import Hop, Path
 from epic.ir.topology import Topology
+from epic.lower import timing
+from epic.lower.timing import Hop, Path
 from epic.tools.simulate.fairness import Transfer
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from epic.ir.fabric import Fabric
-from epic.ir.types import SwitchKind
 from epic.lang.fabrics import read_fabric
 from epic.lang.syntax import parse
 from epic.lang.values import tokens
 from epic.support.source import Source
+from epic.targets.registry import DEFAULT_TARGET
 from epic.tools.simulate.jobs import Job
 from epic.tools.simulate.mixes import GPT3_175B, LLAMA_65B
 
@@ -22,11 +22,11 @@ class Preset(NamedTuple):
     job_count: int = 200
     load: float = 0.9
 
-    def fabric(self, target: SwitchKind = SwitchKind.BMV2) -> Fabric:
+    def fabric(self, target: str = DEFAULT_TARGET) -> Fabric:
         return fabric_of(f"= {self.clos}", target)
 
 
-def fabric_of(definition: str, target: SwitchKind = SwitchKind.BMV2) -> Fabric:
+def fabric_of(definition: str, target: str = DEFAULT_TARGET) -> Fabric:
     """From what follows the name in a `fabric` statement."""
     source = Source("--preset", f"fabric preset {definition}")
     return read_fabric(source, tokens(parse(source))[0], target)[0]

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from epic.control.manager.policies import Claim, Policy
-from epic.ir import ecmp, timing
 from epic.ir.plan import Aggregator, Edge, Tree
+from epic.lower import timing
 from epic.support.errors import InputError
+from epic.targets import ecmp
 from epic.tools.cluster.colouring import Colouring, Hop
 from epic.tools.cluster.offload import Offload
 from epic.tools.simulate.fairness import Transfer

@@ -12,8 +12,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from epic.emit.drawing import find_tiers
-from epic.ir.ecmp import Egress
 from epic.lower.links import Links
+from epic.targets.ecmp import Egress
 from epic.tools.trace.walk import Trace, routed_ends
 
 

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
 import msgspec
 
 from epic.emit.bundle import Bundle
-from epic.ir import tofino, wire
-from epic.ir.entries import SwitchEntries, TableEntry, Value, fitted, matching_names
+from epic.ir import wire
 from epic.ir.topology import Topology
-from epic.ir.types import SwitchKind
 from epic.lower.links import Links
 from epic.softswitch.switch import EmbeddedSwitch, Program, load_program
 from epic.support.errors import InputError
 from epic.support.phrases import some
+from epic.targets.registry import find_target
 from epic.tools.trace.flows import TCP, UDP, FiveTuple, Place, dotted
 from epic.tools.trace.network import Answer, Arrival, Questions, StaticRoute
 
@@ -34,14 +33,6 @@ def _frame(key: FiveTuple) -> bytes:
     rest = {UDP: struct.pack("!H", _BODY), TCP: bytes(8) + b"\x50\x10"}.get(key.protocol, b"")
     body = struct.pack("!HH", key.source_port, key.destination_port) + rest
     return _ETHERNET + struct.pack("!10H", *words) + body.ljust(_BODY, b"\0")
-
-
-def _of_table(entries: SwitchEntries, table: str) -> Iterator[TableEntry]:
-    return (entry for entry in entries.tables if matching_names(table, [entry.table]))
-
-
-def _number(values: dict[str, Value], name: str) -> int:
-    return fitted(values.get(name, 0), 64, name)[0]
 
 
 class P4Network:
@@ -96,18 +87,15 @@ class P4Network:
         """For each tree edge that a switch's P4 sends on: the peer's address, the UDP source port and the port."""
         if switch not in self._edges:
             entries = self.bundle.entries(switch)
-            named = (
-                *((entry.parameters, entry.parameters) for entry in _of_table(entries, "lookup.endpoints")),
-                *((entry.match, entry.parameters) for entry in _of_table(entries, "send.ports")),
-            )
-            ports = {_number(edge, "edge"): _number(values, "port") for edge, values in named}
+            named = entries.of_table("lookup.endpoints") + entries.of_table("send.ports")
+            ports = {entry.number("edge"): entry.number("port") for entry in named}
             ports |= {replica.instance: replica.port for group in entries.multicast for replica in group.replicas}
             outside = {binding.device_port: binding.number for binding in entries.ports}
             self._edges[switch] = {}
-            for entry in _of_table(entries, "translation.edges"):
-                edge, values = _number(entry.match, "edge"), entry.parameters
+            for entry in entries.of_table("translation.edges"):
+                edge = entry.number("edge")
                 port = outside.get(ports.get(edge, 0), ports.get(edge, 0))
-                self._edges[switch][edge] = _number(values, "peer"), _number(values, "source_port"), port
+                self._edges[switch][edge] = entry.number("peer"), entry.number("source_port"), port
         return self._edges[switch]
 
     def can_route(self, route: StaticRoute) -> bool:
@@ -119,37 +107,11 @@ class P4Network:
     def with_routes(self, routes: Sequence[StaticRoute]) -> P4Network:
         files = dict(self.bundle.files)
         for switch in dict.fromkeys(route.switch for route in routes):
-            entries = self._routed(switch, [route for route in routes if route.switch == switch])
+            ports = {f"{dotted(route.destination)}/32": route.port for route in routes if route.switch == switch}
+            entries = find_target(self._kinds[switch]).with_routes(switch, self.bundle.entries(switch), ports)
             files[f"switch/{switch}.entries.json"] = msgspec.json.format(msgspec.json.encode(entries)).decode() + "\n"
         return P4Network(replace(self.bundle, files=files))
 
-    def _routed(self, switch: str, routes: list[StaticRoute]) -> SwitchEntries:
-        entries = self.bundle.entries(switch)
-        matches: list[dict[str, Value]] = [{"destination": f"{dotted(route.destination)}/32"} for route in routes]
-        replaced = {match["destination"] for match in matches}
-        tables = [
-            entry
-            for entry in entries.tables
-            if not (matching_names("routing.routes", [entry.table]) and entry.match.get("destination") in replaced)
-        ]
-        if self._kinds[switch] in tofino.CHIPS:
-            inside = {binding.number: binding.device_port for binding in entries.ports}
-            for match, route in zip(matches, routes, strict=True):
-                tables.append(TableEntry("routing.routes", match, "forward", {"port": inside.get(route.port, 0)}))
-            room = tofino.TABLE_SIZES["routing.routes"]
-            if sum(entry.table == "routing.routes" for entry in tables) > room:
-                raise InputError(f"{switch} would need more than its {room} routes: pin with source ports")
-            return replace(entries, tables=tables)
-        last = max((_number(entry.match, "next_hop") for entry in _of_table(entries, "routing.next_hops")), default=0)
-        hops = {port: index for index, port in enumerate(sorted({route.port for route in routes}), start=last + 1)}
-        tables += (
-            TableEntry("routing.next_hops", {"next_hop": hops[port]}, "forward", {"port": port}) for port in hops
-        )
-        for match, route in zip(matches, routes, strict=True):
-            spread: dict[str, Value] = {"first_hop": hops[route.port], "hops": 1, "salt": 1}
-            tables.append(TableEntry("routing.routes", match, "spread", spread))
-        return replace(entries, tables=tables)
-
     def caveats(self, crossed: Collection[str]) -> list[str]:
-        plain = [name for name in crossed if self._kinds[name] is SwitchKind.PLAIN]
+        plain = [name for name in crossed if not find_target(self._kinds[name]).runs_our_program]
         return [f"{some(plain)}: a plain switch takes these paths only if it runs the emitted P4"] if plain else []

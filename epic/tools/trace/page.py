@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from epic.emit.drawing import Drawing, draw
-from epic.emit.render import render
-from epic.ir.ecmp import Egress
 from epic.ir.units import format_size
 from epic.support.phrases import counted
+from epic.support.render import render
+from epic.targets.ecmp import Egress
 from epic.tools.trace.imbalance import Load
 from epic.tools.trace.report import findings, link_name, summary
 from epic.tools.trace.study import Study

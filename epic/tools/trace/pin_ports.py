@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import random
 
-from epic.ir import tofino, wire
+from epic.ir import wire
 from epic.lower.balance import Balancer
 from epic.lower.links import Way
+from epic.targets.registry import target_of
 from epic.tools.trace.flows import FiveTuple
 from epic.tools.trace.imbalance import Load
 from epic.tools.trace.network import Network
@@ -68,8 +69,8 @@ def pin_ports(before: Load, network: Network) -> Load:
 
 def _paths_open_to(trace: Trace, network: Network) -> int:
     flow, switch = trace.flow, network.links.topology.switches.get(trace.flow.source.node)
-    # A Tofino's own source ports are fixed by its ICRC.
-    if not flow.key.has_ports or not flow.destination or (switch and switch.kind in tofino.CHIPS and flow.source.port):
+    is_fixed = switch and not target_of(switch).can_reroute_edges and flow.source.port
+    if not flow.key.has_ports or not flow.destination or is_fixed:
         return 0
     return len(network.links.ways(*routed_ends(flow, network.links)))
 

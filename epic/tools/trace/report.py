@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from epic.ir.ecmp import Egress
 from epic.ir.units import format_size
 from epic.support.phrases import counted
+from epic.targets.ecmp import Egress
 from epic.tools.trace.flows import dotted
 from epic.tools.trace.imbalance import Load
 from epic.tools.trace.study import Study

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from epic.ir.host import group_config
 from epic.ir.plan import Ring
-from epic.ir.processor import processor_configs
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
 from epic.labs.switches import start_switches
 from epic.labs.wiring import processor_of, with_processors
+from epic.lower.configs import group_config, processor_configs
 from epic.runtime.arrays import address_of
 from epic.support.errors import InputError
 from epic.support.headers import Library

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import epic
+from epic.targets.registry import target_of
 from epic.targets.tofino.compiler import TOOLS, compile_program
 from tests.support.common import EXAMPLES
 
@@ -37,4 +38,4 @@ def pod(target):
 @pytest.fixture
 def compiled(pod):
     """What the compiler makes of the program of the pod's switches."""
-    return compile_program(pod.program("leaf0"), pod.plan.fabric.switches[0].kind)
+    return compile_program(pod.program("leaf0"), target_of(pod.plan.fabric.switches[0]).chip)

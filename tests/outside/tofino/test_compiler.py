@@ -11,8 +11,8 @@ from dataclasses import replace
 import pytest
 
 import epic
-from epic.ir import tofino
 from epic.support.errors import InputError
+from epic.targets.tofino import chips
 from epic.targets.tofino.compiler import check_entries
 from epic.tools.compilers import check_bundle
 from tests.support.common import compile_text, epicc, example_on
@@ -38,14 +38,14 @@ def test_the_examples_compile(spec, target, tmp_path):
     done = epicc("compile", path, "--target", target, "--check", "--json", "-o", tmp_path / "bundle")
     (usage,) = (check["usage"] for check in json.loads(done.stdout)["checks"] if check["compiler"] == "p4c-barefoot")
     assert 0 < usage["stages"][0] <= usage["stages"][1]
-    assert usage["stateful_alus"][0] == tofino.LANES_PER_PASS + {"tofino": 4, "tofino2": 9}[target]
+    assert usage["stateful_alus"][0] == chips.LANES_PER_PASS + {"tofino": 4, "tofino2": 9}[target]
 
 
 def test_the_most_memory_that_lowering_allows_compiles(target):
-    text = f"""fabric f {{ switch s {{ memory = {tofino.MAX_MEMORY} }}  host h  link h -- s }}
+    text = f"""fabric f {{ switch s {{ memory = {chips.MAX_MEMORY} }}  host h  link h -- s }}
         group g = h  collective c = barrier over g"""
     (verdict,) = check_bundle(compile_text(text, target=target))
-    assert not verdict.error and verdict.memory_bytes > tofino.MAX_MEMORY
+    assert not verdict.error and verdict.memory_bytes > chips.MAX_MEMORY
 
 
 def test_a_broken_program_is_reported(pod):
@@ -107,16 +107,16 @@ def hashed_terms(compiled, fields, size):
 def test_the_hash_matrices_compute_the_crc_of_the_payload(compiled):
     names = re.findall(r"hdr\.(part\d+\.lane(\d+)) = 0;", (compiled / "program.p4").read_text())
     lanes = {name: (8 * HASHED_HEADERS + 32 * (int(number) + 1), 32) for name, number in names}
-    found, due = hashed_terms(compiled, lanes, tofino.PAYLOAD)
+    found, due = hashed_terms(compiled, lanes, chips.PAYLOAD)
     # Payloads of under 64 bytes are hashed with their headers, each size on its own.
     copies = {
-        name: 1 + sum(4 * (tofino.LANES - int(number)) <= size < 64 for size in tofino.PAYLOAD_SIZES)
+        name: 1 + sum(4 * (chips.LANES - int(number)) <= size < 64 for size in chips.PAYLOAD_SIZES)
         for name, number in names
     }
-    assert len(lanes) == tofino.LANES and all(found[at, out] >= copies[at[0]] for at, out in due)
+    assert len(lanes) == chips.LANES and all(found[at, out] >= copies[at[0]] for at, out in due)
 
 
-@pytest.mark.parametrize("size", tofino.PAYLOAD_SIZES)
+@pytest.mark.parametrize("size", chips.PAYLOAD_SIZES)
 def test_the_hash_matrices_compute_the_crc_of_the_headers(compiled, size):
     found, due = hashed_terms(compiled, COMMON_FIELDS | INGRESS_FIELDS, size)
     assert found.keys() == due
@@ -131,7 +131,7 @@ def seeds_hold(compiled, table, size, opcode=0):
     return {expected & 0xFFFF, expected >> 16} <= {seed >> shift & 0xFFFF for seed in seeds for shift in (0, 16, 32)}
 
 
-@pytest.mark.parametrize("size", tofino.PAYLOAD_SIZES)
+@pytest.mark.parametrize("size", chips.PAYLOAD_SIZES)
 def test_the_hash_seeds_are_the_crc_of_the_constant_fields(compiled, size):
     assert seeds_hold(compiled, f"hash_head{size}", size)
 

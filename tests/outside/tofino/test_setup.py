@@ -10,12 +10,12 @@ from types import SimpleNamespace
 import pytest
 
 import epic
-from epic.ir import tofino
 from epic.ir.entries import MulticastGroup, Replica, SwitchEntries, TableEntry
 from epic.labs.settings import Faults
 from epic.labs.sim import simulator
 from epic.labs.switches import build_programs
 from epic.softswitch.switch import EmbeddedSwitch
+from epic.targets.registry import target_of
 from tests.support.common import EXAMPLES, compile_text, run_right
 from tests.support.tofino_driver import Board
 
@@ -93,7 +93,7 @@ def test_collectives_run_on_what_the_script_installs_however_wired(target, mode,
         board = make_board(bindings)
         for _ in range(2):
             script = set_up(pod, name, board)
-        chip = tofino.CHIPS[pod.plan.fabric.switches[0].kind]
+        chip = target_of(pod.plan.fabric.switches[0]).chip
         assert set(script["TABLES"] + script["AUGMENTED_TABLES"] * chip.is_augmented) == chip.table_sizes.keys()
         switches[name] = EmbeddedSwitch(program)
         switches[name].install(installed(board, bindings))

@@ -7,11 +7,11 @@ from scapy.utils import RawPcapReader
 
 from epic.emit.bundle import Bundle
 from epic.ir import wire
-from epic.ir.host import group_config
 from epic.ir.topology import Topology
 from epic.labs.mininet.emulation import prepare
 from epic.labs.mininet.isolation import isolated
 from epic.labs.settings import Faults, Settings
+from epic.lower.configs import group_config
 from tests.support.common import FORCED, compile_text, need, need_mininet
 from tests.support.verbs.cluster import GUEST_OPTIONS, SOFT_RANK, Cluster
 from tests.support.verbs.image import kernel, root_file_system

@@ -9,9 +9,8 @@ import numpy as np
 from epic.compiler import plan_source
 from epic.control.manager.policies import Policy
 from epic.emit.bundle import Bundle
-from epic.ir.host import call_for
-from epic.ir.types import SwitchKind
 from epic.labs.sim.simulator import Simulator
+from epic.lower.configs import call_for
 from epic.support.source import Source
 from epic.tools.simulate.cluster import simulate
 from epic.tools.simulate.jobs import Job, Model, Server
@@ -52,7 +51,7 @@ CASES = {
 
 def compare(case: Case, size: int, congestion: str) -> list[tuple[float, float]]:
     """Each job's seconds for one allreduce of so many bytes: by flows, and by packets."""
-    setup = Setup(fabric_of(case.fabric, SwitchKind(case.target)), Server(1, 1))
+    setup = Setup(fabric_of(case.fabric, case.target), Server(1, 1))
     jobs = [Job(f"job{index}", 0.0, 1, Model(gpus, dp_bytes=size)) for index, gpus in enumerate(case.sizes)]
     flows = simulate(setup, jobs, Scenario(None if case.mode == "host" else Policy.SPATIAL)).jobs
     assert all(bool(each.offloaded) == (case.mode != "host") for each in flows)

@@ -9,11 +9,12 @@ from itertools import pairwise
 
 from epic.compiler import plan_source
 from epic.emit.bundle import Bundle
-from epic.ir import ecmp, wire
+from epic.ir import wire
 from epic.ir.plan import Plan
 from epic.ir.topology import Topology
 from epic.labs.workload.jobs import make_jobs
 from epic.support.source import Source
+from epic.targets import ecmp
 from epic.tools.run import run
 
 _SPEC = """
@@ -30,8 +31,8 @@ def crossing_ring(multipath: str, rate: str, length: int, leaves: int = 2, spine
     group, topology = plan.groups[0], Topology(plan.fabric)
     order = [group.hosts[leaf * spines + place] for place in range(spines) for leaf in range(leaves)]
     paths = tuple(
-        (host, topology.home(host), f"spine{rank_data // leaves}", topology.home(following), following)
-        for rank_data, (host, following) in enumerate(pairwise([*order, order[0]]))
+        (host, topology.home(host), f"spine{position // leaves}", topology.home(following), following)
+        for position, (host, following) in enumerate(pairwise([*order, order[0]]))
     )
     ports = tuple(ecmp.pin(topology, path, plan.address(path[0]), plan.address(path[-1])) for path in paths)
     everyone = replace(group.everyone, paths=paths, source_ports=ports)

@@ -13,8 +13,8 @@ import numpy as np
 from epic.compiler import plan_source
 from epic.emit.bundle import Bundle
 from epic.ir.host import Call
-from epic.ir.timing import both_ways
 from epic.ir.types import Algorithm, DType, Kind, Operator
+from epic.lower.timing import both_ways
 from epic.runtime.arrays import Array
 from epic.support.source import Source
 from epic.tools.diagnose.findings import Diagnosis, Verdict

@@ -12,11 +12,11 @@ import numpy as np
 from epic.compiler import plan_source
 from epic.emit.bundle import Bundle
 from epic.ir import wire
-from epic.ir.host import group_config
 from epic.ir.topology import Topology
 from epic.labs import library as lab
 from epic.labs.settings import Settings
 from epic.labs.sim.simulator import Simulator
+from epic.lower.configs import group_config
 from epic.runtime.arrays import Array
 from epic.runtime.binding import library_path
 from epic.support import native

@@ -8,10 +8,10 @@ import numpy as np
 
 from epic.compiler import plan_source
 from epic.emit.bundle import Bundle
-from epic.ir.host import call_for
 from epic.ir.types import Mode
 from epic.labs.settings import Faults, Settings
 from epic.labs.sim.simulator import Simulator
+from epic.lower.configs import call_for
 from epic.runtime.arrays import numpy_type
 from epic.support.errors import SourceError
 from epic.support.source import Source

@@ -10,16 +10,17 @@ from typing import NamedTuple
 
 from epic.compiler import plan_source
 from epic.emit.bundle import Bundle
-from epic.ir.capabilities import CAPABILITIES, can_nest
-from epic.ir.check import check_complete
+from epic.ir.capabilities import can_nest
 from epic.ir.plan import Choice, Plan
 from epic.ir.program import Program
 from epic.ir.topology import Topology
-from epic.ir.types import Algorithm, Mode, SwitchKind
+from epic.ir.types import Algorithm, Mode
+from epic.lower.check import check_complete
 from epic.lower.context import Context
 from epic.lower.rings import order_ring
 from epic.lower.routes import compute_routes
 from epic.support.source import Source
+from epic.targets.registry import find_target
 from epic.tools.verify.cases import Size, list_cases
 from epic.tools.verify.checker import Budget, check
 from epic.tools.verify.findings import Finding
@@ -71,10 +72,8 @@ def _with_modes(plan: Plan, root: Mode, below: Mode) -> Plan:
     """The compiler picks a mix by its cost, so it is simpler to impose one than to find a fabric for each."""
     group, tree = plan.groups[0], plan.groups[0].trees[0]
     nodes = tuple(replace(node, mode=root if node.switch == tree.root else below) for node in tree.aggregators)
-    engines = {node.switch for node in nodes if node.mode in CAPABILITIES[SwitchKind.ENGINE].modes}
-    switches = (
-        replace(each, kind=SwitchKind.ENGINE) if each.name in engines else each for each in plan.fabric.switches
-    )
+    engines = {node.switch for node in nodes if node.mode in find_target("engine").capabilities.modes}
+    switches = (replace(each, kind="engine") if each.name in engines else each for each in plan.fabric.switches)
     groups = (replace(group, trees=(replace(tree, aggregators=nodes),)),)
     fabric = replace(plan.fabric, switches=tuple(switches))
     context = Context(Program(fabric, (), (), {}, {}), Topology(fabric), Mode.AUTO)

@@ -10,12 +10,12 @@ import numpy as np
 
 from epic.emit.bundle import Bundle
 from epic.ir.host import NEVER, Options
-from epic.ir.nic_numbers import with_nic_numbers
 from epic.ir.topology import Topology
 from epic.labs.mininet.emulation import Emulation
 from epic.labs.mininet.processes import START_SECONDS, Remote
 from epic.labs.workload.jobs import make_jobs
 from epic.labs.workload.oracle import count_wrong
+from epic.lower.nic_numbers import with_nic_numbers
 from epic.runtime.arrays import address_of
 from epic.runtime.comm import Comm
 from epic.support.errors import CollectiveError

@@ -9,10 +9,10 @@ from scapy.layers.l2 import Ether
 
 import epic
 from epic.emit.entries import switch_entries
-from epic.ir.tofino import PAYLOAD_SIZES
 from epic.ir.wire import PROCESSOR_PORT
 from epic.labs.settings import Faults
 from epic.support.errors import SourceError
+from epic.targets.tofino.chips import PAYLOAD_SIZES
 from tests.support.bench import CAPABLE, MARKED, ONE, PAIR, THREE, TWO, Bench, with_class
 from tests.support.common import EXAMPLES, compile_text, run_right
 from tests.support.frames import MAX, generator_for, has_valid_icrc, immediate, payload_of

@@ -7,11 +7,11 @@ import pytest
 from scapy.utils import RawPcapReader
 
 from epic.emit.explanation import explain
-from epic.emit.tofino_p4 import Event
 from epic.ir.types import Algorithm
 from epic.labs.settings import Faults
 from epic.labs.switches import start_switches
 from epic.support.errors import SourceError
+from epic.targets.tofino.program import Event
 from epic.tools import run as running
 from tests.support.common import EXAMPLES, MIXED_RACKS, ROUGH, compile_text, epicc, example_on, need, run_right
 from tests.support.frames import has_valid_icrc

@@ -12,10 +12,10 @@ from scapy.layers.l2 import Ether
 
 import epic
 from epic.emit.entries import switch_entries
-from epic.emit.tofino_p4 import Event
-from epic.ir import ecmp
 from epic.ir.topology import Topology
 from epic.labs.switches import start_switches
+from epic.targets import ecmp
+from epic.targets.tofino.program import Event
 from tests.support.bench import CAPABLE, MARKED, ONE, PAIR, THREE, TWO, Bench, with_class
 from tests.support.common import EXAMPLES, compile_text
 from tests.support.frames import ADD, MAX, XOR, ethernet, has_valid_icrc

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from epic.control.telemetry import records
-from epic.ir.host import call_for
 from epic.labs.settings import Settings
 from epic.labs.sim.recorded import RecordedSimulator
+from epic.lower.configs import call_for
 from epic.support.errors import InputError
 from epic.tools.diagnose.evidence import Thresholds, diagnose, read_evidence
 from epic.tools.diagnose.timeline import timeline_page

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from epic.control.manager.policies import Policy
-from epic.ir.types import SwitchKind
 from epic.tools.simulate.cluster import simulate
 from epic.tools.simulate.fairness import Flow, Sharing, Transfer
 from epic.tools.simulate.jobs import Job, Model, Phase, Server, parties
@@ -22,7 +21,7 @@ ONE_GPU = Server(1, 1)
 MIB = 1 << 20
 
 
-def clos(shape, server=ONE_GPU, target=SwitchKind.BMV2, **choices):
+def clos(shape, server=ONE_GPU, target="bmv2", **choices):
     return Setup(fabric_of(f"= clos({shape})", target), server, **choices)
 
 
@@ -190,7 +189,7 @@ def test_disjoint_refuses_a_shared_link_that_spatial_allows():
 
 
 def test_plain_switches_offload_nothing():
-    setup = clos("leaves = 2, hosts = 2, spines = 1", target=SwitchKind.PLAIN)
+    setup = clos("leaves = 2, hosts = 2, spines = 1", target="plain")
     result = simulate(setup, [Job("a", 0, 1, Model(4, 0, SECOND))], Scenario(Policy.SPATIAL, MIB))
     assert (result.summary()["offloaded"], result.jobs[0].seconds) == (0, pytest.approx(1.5, 1e-4))
 

@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections import defaultdict
 from dataclasses import replace
 
-from epic.ir import tofino
 from epic.ir.fabric import Fabric
-from epic.ir.tofino_ports import Panel
 from epic.ir.topology import Topology
 from epic.ir.units import format_rate
 from epic.support.phrases import some
+from epic.targets.registry import target_of
 
 _log = logging.getLogger(__name__)
 
 
 def within_port_rates(fabric: Fabric) -> Fabric:
-    chips = [switch.name for switch in fabric.switches if switch.kind in tofino.CHIPS]
-    if not chips:
-        return fabric
     topology = Topology(fabric)
-    limits = {name: Panel(topology, name).fastest_rate for name in chips}
+    limits = {each.name: target_of(each).fastest_rate(topology, each.name) for each in fabric.switches}
     links, slowed = [], defaultdict[tuple[float, float], dict[str, None]](dict)
     for link in fabric.links:
-        rate, switch = min(((limits[end], end) for end in (link.a, link.b) if end in limits), default=(0.0, ""))
-        if switch and rate < link.wire.rate:
+        rate, switch = min((limits.get(end, math.inf), end) for end in (link.a, link.b))
+        if rate < link.wire.rate:
             slowed[rate, link.wire.rate][switch] = None
             link = replace(link, wire=replace(link.wire, rate=rate))
         links.append(link)

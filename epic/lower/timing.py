@@ -6,38 +6,24 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
-from epic.ir import tofino, wire
+from epic.ir import wire
+from epic.ir.latency import SWITCH_LATENCY, Latency
 from epic.ir.plan import Edge, Ring, Tree
-from epic.ir.tofino_ports import recirculation_seconds
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
+from epic.targets.interface import tree_nodes
+from epic.targets.registry import target_of
 
-SWITCH_LATENCY = 400e-9
-"""Seconds from the last bit in to the first bit out, as the simulator and the cost model both assume."""
 MIN_WINDOW = 64
 """Covers the scheduling delays of software hosts and switches, which no link's delay shows."""
 _QUEUED_WINDOWS = 8
-"""Of each child's repeats, at a Tofino's recirculation port. Timers that do not outlast that queue only add to it."""
+"""Of each child's repeats, inside a switch that is slower than its links. Shorter timers only add to that queue."""
 _RESENDING_SHARE = 0.4
-"""Of an augmented Tofino's children, those that are taken to share that port for resends. Fitted to the simulator."""
+"""Of such a switch's children in augmented mode, those that are taken to resend at once. Fitted to the simulator."""
 
 Path = Sequence[str]
 Hop = tuple[str, str]
-
-
-class Latency(NamedTuple):
-    """Of one packet on idle links, which store and forward it."""
-
-    fixed: float = 0.0
-    per_byte: float = 0.0
-
-    def of(self, payload: int) -> float:
-        return self.fixed + self.per_byte * wire.packet_bytes(payload)
-
-    def plus(self, other: Latency) -> Latency:
-        return Latency(self.fixed + other.fixed, self.per_byte + other.per_byte)
 
 
 def path_latency(path: Path, topology: Topology) -> Latency:
@@ -49,16 +35,7 @@ def path_latency(path: Path, topology: Topology) -> Latency:
 
 def node_latency(switch: str, mode: Mode, topology: Topology) -> Latency:
     """Of passing through an aggregating switch once."""
-    if topology.switches[switch].kind in tofino.CHIPS:
-        if mode is Mode.AUGMENTED:
-            return Latency(3 * SWITCH_LATENCY, 16 / tofino.RECIRCULATION_RATE)
-        # Every result takes a pass for its ICRC. The pass that only a full payload takes is spread over its bytes.
-        harvest = SWITCH_LATENCY / tofino.PAYLOAD
-        return Latency(2 * SWITCH_LATENCY - harvest * wire.packet_bytes(0), harvest + 16 / tofino.RECIRCULATION_RATE)
-    if mode is not Mode.TERMINATED:
-        return Latency(SWITCH_LATENCY)
-    inside = topology.processor_wire(switch)
-    return Latency(2 * (SWITCH_LATENCY + inside.delay), 2 * 8 / inside.rate)
+    return target_of(topology.switches[switch]).latency(topology, switch, mode)
 
 
 def link_seconds(paths: Iterable[Path], topology: Topology) -> dict[Hop, float]:
@@ -80,10 +57,14 @@ class TreeTiming:
     def __init__(self, tree: Tree, topology: Topology) -> None:
         self._tree, self._topology, self._modes = tree, topology, tree.modes
         self.busy = link_seconds(both_ways(tree), topology)
-        self.per_byte = max(*self.busy.values(), recirculation_seconds(tree, topology))
+        nodes = tree_nodes(tree)
+        inside = [target_of(topology.switches[node.switch]).seconds_per_byte(topology, node) for node in nodes]
+        self.per_byte = max(*self.busy.values(), *inside)
         self.step = self.per_byte * wire.packet_bytes(tree.payload)
         """Seconds for which a full step occupies the busiest link."""
-        self._repeats = recirculation_seconds(tree, topology, repeated=True) * wire.packet_bytes(tree.payload)
+        # When every child repeats a step, each is answered alone.
+        repeats = max(seconds * len(node.children) for node, seconds in zip(nodes, inside, strict=True))
+        self._repeats = repeats * wire.packet_bytes(tree.payload)
         self.repeated_step = max(self.step, self._repeats)
         self.resent_step = max(self.step, _RESENDING_SHARE * self._repeats)
         """The same where each link resends for itself."""

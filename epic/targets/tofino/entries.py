@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-from epic.emit import tofino_icrc
-from epic.emit.tofino_p4 import PROGRESS_FINAL, PROGRESS_FULL, Pass, Recipient
-from epic.ir import ecmp, tofino, wire
+from epic.ir import wire
 from epic.ir.entries import MulticastGroup, PortBinding, Replica, SwitchEntries, TableEntry, Value
-from epic.ir.plan import Aggregator, Plan, Tree
-from epic.ir.tofino_ports import Circuit, Panel, circuit
+from epic.ir.plan import GroupPlan, Plan, Tree
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
+from epic.support.errors import InputError
+from epic.targets import ecmp
+from epic.targets.interface import TreeNode
+from epic.targets.tofino import chips, icrc
+from epic.targets.tofino.ports import Circuit, Panel, circuit
+from epic.targets.tofino.program import PROGRESS_FINAL, PROGRESS_FULL, Pass, Recipient
 
 _EPOCHS = 0xFFFF  # 16 bits, without the 0 that registers start with.
 
@@ -49,14 +53,25 @@ def _order(psn: int) -> int:
     return psn % wire.PSN_MODULUS << 8
 
 
-class TofinoWriter:
-    def __init__(self, plan: Plan, topology: Topology, switch: str, entries: SwitchEntries) -> None:
-        self._plan, self._topology, self._switch, self._panel = plan, topology, switch, Panel(topology, switch)
-        self._pipes, self._entries = range(topology.switches[switch].pipes), entries
-        self._chip = tofino.CHIPS[topology.switches[switch].kind]
+def with_routes(switch: str, entries: SwitchEntries, ports: Mapping[str, int]) -> SwitchEntries:
+    tables, inside = entries.without_routes(ports), {each.number: each.device_port for each in entries.ports}
+    for prefix, port in ports.items():
+        tables.append(TableEntry("routing.routes", {"destination": prefix}, "forward", {"port": inside.get(port, 0)}))
+    room = chips.TABLE_SIZES["routing.routes"]
+    if sum(entry.table == "routing.routes" for entry in tables) > room:
+        raise InputError(f"{switch} would need more than its {room} routes: pin with source ports")
+    return replace(entries, tables=tables)
 
-    def write_routing(self, macs: dict[str, str]) -> None:
-        """What the switch needs whichever trees it is in."""
+
+class TofinoWriter:
+    """Writes either a switch's base entries or those of one tree."""
+
+    def __init__(self, chip: chips.Chip, plan: Plan, topology: Topology, switch: str) -> None:
+        self._chip, self._plan, self._topology, self._switch = chip, plan, topology, switch
+        self._panel, self._pipes = Panel(chip, topology, switch), range(topology.switches[switch].pipes)
+        self._entries = SwitchEntries()
+
+    def base(self, macs: Mapping[str, str]) -> SwitchEntries:
         self._entries.tables.extend(self._routing())
         self._entries.recirculation.extend(map(self._panel.recirculation_port, self._pipes))
         for port in self._topology.ports[self._switch]:
@@ -65,6 +80,7 @@ class TofinoWriter:
             self._add("neighbours.macs", {"port": self._panel.device_port(port.number)}, "set_macs", **ends)
         if self._chip.generator_port is not None:
             self._entries.ports.append(PortBinding(wire.PROCESSOR_PORT, self._chip.generator_port, "", 0))
+        return self._entries
 
     def _add(self, table: str, match: dict[str, Value], action: str, **parameters: Value) -> None:
         self._entries.tables.append(TableEntry(table, match, action, parameters))
@@ -80,17 +96,16 @@ class TofinoWriter:
                 yield TableEntry("routing.routes", match, "spread", {"group": group})
         salt = ecmp.salt(self._switch)
         for ports, group in groups.items():
-            for bucket in range(tofino.ECMP_BUCKETS):
+            for bucket in range(chips.ECMP_BUCKETS):
                 port = self._panel.device_port(ports[ecmp.choose(bucket, salt, len(ports))])
                 yield TableEntry("routing.next_hops", {"group": group, "bucket": bucket}, "forward", {"port": port})
 
-    def write_tree(self, tree: Tree, node: Aggregator, tree_id: int, ack_interval: int) -> None:
-        children = tree.children()[self._switch]
-        up = next((edge for edge in tree.edges if edge.child == self._switch), None)
+    def tree(self, group: GroupPlan, part: TreeNode, tree_id: int) -> SwitchEntries:
+        tree, node, children, up = part
         ends = [_End(edge.parent_qpn, edge.child_qpn, edge.path[::-1], True) for edge in children]
         ends += [_End(up.child_qpn, up.parent_qpn, up.path, False)] if up else []
-        is_augmented = node.mode is Mode.AUGMENTED
-        pipes = circuit(self._topology, children, up, tree.payload, is_augmented=is_augmented)
+        is_augmented = part.is_augmented
+        pipes = circuit(self._chip, self._topology, part)
         home_port = self._panel.recirculation_port(pipes.home)
 
         for index, end in enumerate(ends):
@@ -100,8 +115,8 @@ class TofinoWriter:
             self._endpoints(end, home_port, slots | ({"is_first": int(index == 0)} if end.is_child else {}))
             if is_augmented:
                 self._generator_endpoints(end, home_port, slots)
-                self._augment(end, tree, home_port)
-        stand_in, solutions = tofino_icrc.solve([self._connection(end) for end in ends])
+                self._augment(end, group, tree, home_port)
+        stand_in, solutions = icrc.solve([self._connection(end) for end in ends])
         for end, free in zip(ends, solutions, strict=True):
             peer = {"source": self._plan.addresses[self._switch], "peer": self._plan.addresses[end.path[-1]]}
             self._add(
@@ -113,14 +128,12 @@ class TofinoWriter:
         if is_augmented and up:
             upward = [Replica(self._port(ends[-1]), ends[-1].edge)]
             self._entries.multicast.append(MulticastGroup(tree_id + wire.MAX_TREES, upward))
-        # An augmented switch would take a pause in the stream for a loss, unless every packet asks for an ACK.
-        ack_mask = 0 if is_augmented else ack_interval - 1
 
         settings = {"opening": PROGRESS_FULL + len(children) - 1, "parent_edge": ends[-1].edge if up else 0}
         for pipe in self._pipes:
             match: dict[str, Value] = {"tree": tree_id, "pipe": pipe}
             if pipe == pipes.home:
-                self._add("find_tree.trees", match, "set_tree", **settings, ack_mask=ack_mask)
+                self._add("find_tree.trees", match, "set_tree", **settings, ack_mask=part.ack_interval - 1)
             else:
                 self._add("find_tree.trees", match, "steer", recirculation_port=home_port)
         for to, sealing in _sealing_pipes(pipes, node.mode).items():
@@ -128,6 +141,7 @@ class TofinoWriter:
                 port = self._panel.recirculation_port(pipe)
                 match = {"tree": tree_id, "lap": next_pass.value, "to": to.value}
                 self._add("recirculate.laps", match, "go_round", recirculation_port=port, source_port=stand_in)
+        return self._entries
 
     def _port(self, end: _End) -> int:
         return self._panel.device_port(self._topology.port(self._switch, end.path[1]).number)
@@ -148,9 +162,8 @@ class TofinoWriter:
             match: dict[str, Value] = {"port": port, "source": address, "destination": address, "qp": end.qpn}
             self._add("lookup.endpoints", match, "from_generator", **parameters)
 
-    def _augment(self, end: _End, tree: Tree, home_port: int) -> None:
+    def _augment(self, end: _End, group: GroupPlan, tree: Tree, home_port: int) -> None:
         """The chip adds a parameter but cannot subtract one, so some are negated."""
-        group = next(group for group in self._plan.groups if any(each is tree for each in group.trees))
         first, lag = group.first_psn, tree.window if end.is_child else 0
         edge: dict[str, Value] = {"edge": end.edge}
         sent = PROGRESS_FINAL if end.is_child and self._switch != tree.root else PROGRESS_FULL
@@ -166,7 +179,7 @@ class TofinoWriter:
         leaving |= {"dscp": group.traffic.dscp, "ecn": group.traffic.ecn}
         self._add("augmented_egress.departures", edge, "open", **leaving)
 
-    def _connection(self, end: _End) -> tofino_icrc.Connection:
+    def _connection(self, end: _End) -> icrc.Connection:
         source, peer = self._plan.address(self._switch), self._plan.address(end.path[-1])
         follows = ecmp.follower(self._topology, end.path[1:], source, peer)
-        return tofino_icrc.Connection(source, peer, end.peer_qpn, follows)
+        return icrc.Connection(source, peer, end.peer_qpn, follows)

@@ -7,8 +7,9 @@ import zlib
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 
-from epic.ir import tofino, wire
+from epic.ir import wire
 from epic.ir.topology import Topology
+from epic.targets.registry import target_of
 
 _FLOW = struct.Struct("!IIBHH")
 _UDP = 17
@@ -30,17 +31,12 @@ def choose(flow: int, switch_salt: int, hops: int) -> int:
     return ((flow * switch_salt & 0xFFFFFFFF) >> 16) * hops >> 16
 
 
-def port_index(topology: Topology, switch: str, flow: int, hops: int) -> int:
-    """A Tofino cannot multiply, so it looks up the choice for the flow's last byte in a table."""
-    is_tofino = topology.switches[switch].kind in tofino.CHIPS
-    return choose(flow % tofino.ECMP_BUCKETS if is_tofino else flow, salt(switch), hops)
-
-
 def trace(topology: Topology, source: str, destination: str, flow: int) -> tuple[str, ...]:
     path = [source] if source in topology.switches else [source, topology.home(source)]
     while path[-1] != destination:
         ports = topology.ports_toward(path[-1], destination)
-        path.append(ports[port_index(topology, path[-1], flow, len(ports))].peer if len(ports) > 1 else ports[0].peer)
+        index = target_of(topology.switches[path[-1]]).port_index(path[-1], flow, len(ports))
+        path.append(ports[index].peer)
     return tuple(path)
 
 
@@ -57,11 +53,12 @@ def _follower(
     for node, number in links:
         ports = topology.ports_toward(node, goal) if node in topology.switches else []
         if len(ports) > 1:
-            forks.append((node, len(ports), [port.number for port in ports].index(number)))
+            wanted = [port.number for port in ports].index(number)
+            forks.append((target_of(topology.switches[node]), node, len(ports), wanted))
 
     def follows(source_port: int) -> bool:
         flow = flow_hash(source, destination, source_port)
-        return all(port_index(topology, node, flow, hops) == wanted for node, hops, wanted in forks)
+        return all(target.port_index(node, flow, hops) == wanted for target, node, hops, wanted in forks)
 
     return follows
 

@@ -7,8 +7,9 @@ from functools import cache
 from itertools import pairwise
 from types import SimpleNamespace
 
-from epic.emit.render import render
-from epic.ir import tofino, wire
+from epic.ir import wire
+from epic.support.render import render
+from epic.targets.tofino import chips
 
 PROGRESS_FINAL, PROGRESS_FULL = 1, 3
 _LANES_PER_HASH = 16
@@ -52,30 +53,30 @@ class Event(IntEnum):
 
 def _parts() -> dict[int, range]:
     """The lanes that each size of payload has in front of those of the next smaller size."""
-    sizes = tofino.PAYLOAD_SIZES[::-1]
-    return {size: range(tofino.LANES - size // 4, tofino.LANES - smaller // 4) for size, smaller in pairwise(sizes)}
+    sizes = chips.PAYLOAD_SIZES[::-1]
+    return {size: range(chips.LANES - size // 4, chips.LANES - smaller // 4) for size, smaller in pairwise(sizes)}
 
 
 @cache
-def tofino_program(chip: tofino.Chip, memory: int) -> str:
-    parts, (slots, arrivals) = _parts(), tofino.registers(memory)
+def tofino_program(chip: chips.Chip, memory: int) -> str:
+    parts, (slots, arrivals) = _parts(), chips.registers(memory)
     part_of = {lane: size for size, lanes in parts.items() for lane in lanes}
     return render(
         "p4/tna/switch.p4.j2",
         aggregates=True,
-        capacity=SimpleNamespace(slots=max(slots, 1), arrivals=max(arrivals, 1), edges=tofino.MAX_EDGES + 1),
+        capacity=SimpleNamespace(slots=max(slots, 1), arrivals=max(arrivals, 1), edges=chips.MAX_EDGES + 1),
         chip=chip,
         events=list(Event),
         lane=lambda number: f"hdr.part{part_of[number]}.lane{number}",
-        lanes=tofino.LANES,
+        lanes=chips.LANES,
         passes={each.name: each.value for each in Pass},
         part_of=part_of.get,
         parts=parts,
-        pieces=[range(first, first + _LANES_PER_HASH) for first in range(0, tofino.LANES, _LANES_PER_HASH)],
+        pieces=[range(first, first + _LANES_PER_HASH) for first in range(0, chips.LANES, _LANES_PER_HASH)],
         progress_final=PROGRESS_FINAL,
         progress_full=PROGRESS_FULL,
         recipients={each.name: each.value for each in Recipient},
-        sizes=tofino.PAYLOAD_SIZES,
+        sizes=chips.PAYLOAD_SIZES,
         tables=chip.table_sizes,
         wire=wire,
     )

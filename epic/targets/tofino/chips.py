@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from epic.ir import wire
-from epic.ir.types import SwitchKind
 
 STATEFUL_ALUS_PER_STAGE = 4
 _LANE_STAGES = 8
@@ -47,7 +46,9 @@ _ARRIVAL_BYTES = 8
 
 @dataclass(frozen=True)
 class Chip:
-    title: str
+    name: str
+    """As its compiler calls it."""
+    generation: int
     architecture: str
     stages: int
     cages_per_pipe: int
@@ -63,6 +64,10 @@ class Chip:
     """The CPU's port, if the chip has room for augmented mode."""
 
     @property
+    def title(self) -> str:
+        return f"Tofino {self.generation}"
+
+    @property
     def is_augmented(self) -> bool:
         return self.generator_port is not None
 
@@ -71,12 +76,10 @@ class Chip:
         return TABLE_SIZES | (_AUGMENTED_TABLE_SIZES if self.is_augmented else {})
 
 
-CHIPS = {
-    SwitchKind.TOFINO: Chip("Tofino 1", "tna", 12, 16, 4, 25, first_port=0, recirculation_port=68, checks_icrc=False),
-    SwitchKind.TOFINO2: Chip(
-        "Tofino 2", "t2na", 20, 8, 8, 50, first_port=8, recirculation_port=6, checks_icrc=True, generator_port=0
-    ),
-}
+TOFINO = Chip("tofino", 1, "tna", 12, 16, 4, 25, first_port=0, recirculation_port=68, checks_icrc=False)
+TOFINO2 = Chip(
+    "tofino2", 2, "t2na", 20, 8, 8, 50, first_port=8, recirculation_port=6, checks_icrc=True, generator_port=0
+)
 
 
 def registers(memory: int) -> tuple[int, int]:

@@ -7,16 +7,16 @@ from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network
 from itertools import pairwise
 
-from epic.ir import memory, tofino, wire
-from epic.ir.capabilities import CAPABILITIES, can_nest
-from epic.ir.contributions import delivers_once
+from epic.ir import memory, wire
+from epic.ir.capabilities import can_nest
 from epic.ir.fabric import MAX_PORTS
 from epic.ir.plan import GroupPlan, Plan, Route, Tree
 from epic.ir.program import MAX_LENGTH, MAX_RANKS
-from epic.ir.tofino_ports import misfit
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm
 from epic.ir.units import NAME
+from epic.lower.contributions import delivers_once
+from epic.targets.registry import capacity_of, target_of
 
 
 class InvalidPlan(ValueError):
@@ -46,7 +46,7 @@ def _check_shape(group: GroupPlan, tree: Tree, topology: Topology) -> None:
     _require(tree.aggregators and tree.hosts, f"group {group.name} has an empty tree")
     modes = tree.modes
     for node in tree.aggregators:
-        offered = CAPABILITIES[topology.switches[node.switch].kind].modes
+        offered = target_of(topology.switches[node.switch]).capabilities.modes
         _require(node.mode in offered, f"{node.switch} has no {node.mode} mode")
     for edge in tree.edges:
         nests = edge.child not in modes or can_nest(modes[edge.child], modes[edge.parent])
@@ -115,8 +115,8 @@ def _check_fabric(plan: Plan, topology: Topology) -> None:
     for switch in plan.fabric.switches:
         _require(0 <= switch.memory <= memory.MAX_MEMORY and switch.breakout >= 0, f"{switch.name} is impossible")
         numbers = [port.number for port in topology.ports[switch.name]]
-        if switch.kind in tofino.CHIPS and (fault := misfit(switch, max(numbers, default=0))):
-            raise InvalidPlan(fault[0])
+        if fault := target_of(switch).misfit(switch, max(numbers, default=0)):
+            raise InvalidPlan(fault.message)
         _check_routes(switch.name, plan.routes[switch.name], {*numbers, wire.PROCESSOR_PORT})
 
 
@@ -159,7 +159,7 @@ def _check_memory(plan: Plan, topology: Topology) -> None:
                 start = memory.Footprint(node.first_slot, node.first_cell, node.first_arrival)
                 _require(min(start) >= 0, f"a tree has a negative place in the memory of {node.switch}")
                 end = start.plus(needs[node.switch])
-                _require(end.fits(memory.capacity(topology.switches[node.switch])), f"{node.switch} is out of memory")
+                _require(end.fits(capacity_of(topology.switches[node.switch])), f"{node.switch} is out of memory")
                 for array, extent in enumerate(zip(start[:3], end[:3], strict=True)):
                     taken.setdefault((node.switch, array), []).append(extent)
     for (switch, _), extents in taken.items():

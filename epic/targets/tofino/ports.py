@@ -3,43 +3,46 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from epic.ir import tofino, wire
 from epic.ir.entries import PortBinding
 from epic.ir.fabric import Switch
-from epic.ir.plan import Edge, Tree
 from epic.ir.topology import Port, Topology
-from epic.ir.types import Mode
 from epic.ir.units import format_size
+from epic.targets.interface import Misfit, TreeNode
+from epic.targets.tofino import chips
 
 _PORTS_PER_PIPE = 128
 _SPEEDS = (10, 25, 40, 50, 100, 200, 400)
 _CHANNELS_OF_40_GBPS = 4
 
 
-def misfit(switch: Switch, highest_port: int) -> tuple[str, str] | None:
+def misfit(chip: chips.Chip, switch: Switch, highest_port: int) -> Misfit | None:
     """Why no Tofino can be this switch, and what would help."""
-    chip = tofino.CHIPS[switch.kind]
     name = f"{chip.title} '{switch.name}'"
-    if switch.pipes not in tofino.PIPE_COUNTS:
-        return f"{name} cannot have {switch.pipes} pipes", "give it 1, 2 or 4"
+    if switch.pipes not in chips.PIPE_COUNTS:
+        return Misfit(f"{name} cannot have {switch.pipes} pipes", "give it 1, 2 or 4")
     if switch.breakout.bit_count() > 1 or switch.breakout > chip.channels_per_cage:
-        return f"{name} cannot split a cage in {switch.breakout}", f"use a power of two up to {chip.channels_per_cage}"
-    if switch.memory > tofino.MAX_MEMORY:
-        return f"{name} cannot set {format_size(switch.memory)} aside", f"use {format_size(tofino.MAX_MEMORY)} or less"
+        return Misfit(
+            f"{name} cannot split a cage in {switch.breakout}", f"use a power of two up to {chip.channels_per_cage}"
+        )
+    if switch.memory > chips.MAX_MEMORY:
+        return Misfit(
+            f"{name} cannot set {format_size(switch.memory)} aside", f"use {format_size(chips.MAX_MEMORY)} or less"
+        )
     most = switch.pipes * chip.cages_per_pipe * (switch.breakout or chip.channels_per_cage)
     if highest_port > most:
-        return f"{name} has {most} ports, and no port {highest_port}", "use lower ports, or add a tier of switches"
+        return Misfit(
+            f"{name} has {most} ports, and no port {highest_port}", "use lower ports, or add a tier of switches"
+        )
     return None
 
 
 class Panel:
     """Cages are taken to fill the pipes in order. On a real board, the set-up script asks the driver instead."""
 
-    def __init__(self, topology: Topology, name: str) -> None:
-        self._switch, self._chip = topology.switches[name], tofino.CHIPS[topology.switches[name].kind]
+    def __init__(self, chip: chips.Chip, topology: Topology, name: str) -> None:
+        self._switch, self._chip = topology.switches[name], chip
         cages_needed = max((port.number for port in topology.ports[name]), default=1) - 1
         self._breakout = self._switch.breakout or 1 << (cages_needed // self._cages).bit_length()
 
@@ -86,7 +89,6 @@ class Circuit(NamedTuple):
     seals_up: int
     seals_answers: int
     """Resends and reflected ACKs, which go to one child."""
-    children: int
     steered: int
     """How many of the children and the parent are in other pipes."""
     passes: int
@@ -94,46 +96,21 @@ class Circuit(NamedTuple):
 
     def __str__(self) -> str:
         steering = f", to which {self.steered} of its peers are steered" if self.steered else ""
-        gbps = tofino.RECIRCULATION_RATE / self.passes / 1e9
+        gbps = chips.RECIRCULATION_RATE / self.passes / 1e9
         return f"slots in pipe {self.home}{steering}; recirculation allows {gbps:.3g} Gbps"
 
 
-def circuits(tree: Tree, topology: Topology) -> dict[str, Circuit]:
-    """For each Tofino that aggregates in a tree."""
-    names = [name for name in tree.modes if topology.switches[name].kind in tofino.CHIPS]
-    children, upward = (tree.children(), {edge.child: edge for edge in tree.edges}) if names else ({}, {})
-    augmented = {node.switch for node in tree.aggregators if node.mode is Mode.AUGMENTED}
-    return {
-        name: circuit(topology, children[name], upward.get(name), tree.payload, is_augmented=name in augmented)
-        for name in names
-    }
-
-
-def circuit(
-    topology: Topology, children: Sequence[Edge], up: Edge | None, payload: int, *, is_augmented: bool = False
-) -> Circuit:
+def circuit(chip: chips.Chip, topology: Topology, node: TreeNode) -> Circuit:
     """The slots go where most peers are. Sealing needs no registers, so it borrows the idlest ports."""
-    name = children[0].parent
-    panel, pipes = Panel(topology, name), range(topology.switches[name].pipes)
+    name, children, up = node.switch, node.children, node.up
+    panel, pipes = Panel(chip, topology, name), range(topology.switches[name].pipes)
     neighbours = [edge.path[-2] for edge in children] + ([up.path[1]] if up else [])
     arriving = Counter(panel.pipe(topology.port(name, each).number) for each in neighbours)
     home = max(pipes, key=arriving.__getitem__)
     steered = len(neighbours) - arriving[home]
-    passes = Counter({home: steered + (is_augmented or payload > 4 * tofino.LANES_PER_PASS)})
+    passes = Counter({home: steered + (node.is_augmented or node.tree.payload > 4 * chips.LANES_PER_PASS)})
     seals = []
     for _ in range(2 if up else 1):
         seals.append(min(pipes, key=passes.__getitem__))
         passes[seals[-1]] += 1
-    return Circuit(
-        home, seals[0], seals[-1], min(pipes, key=passes.__getitem__), len(children), steered, max(passes.values())
-    )
-
-
-def recirculation_seconds(tree: Tree, topology: Topology, *, repeated: bool = False) -> float:
-    """How long each byte of a step occupies the busiest recirculation port of any Tofino in a tree.
-
-    When every child repeats a step, each is answered alone, and so takes passes of its own.
-    """
-    passes = (each.passes * (each.children if repeated else 1) for each in circuits(tree, topology).values())
-    growth = 1 + tofino.PASS_HEADER_BYTES / wire.packet_bytes(tree.payload)
-    return max(passes, default=0) * growth * 8 / tofino.RECIRCULATION_RATE
+    return Circuit(home, seals[0], seals[-1], min(pipes, key=passes.__getitem__), steered, max(passes.values()))

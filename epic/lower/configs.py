@@ -1,0 +1,99 @@
+"""From a plan to what the C runtime is told: on the hosts, and behind a switch's processor port."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from epic.ir import wire
+from epic.ir.host import Call, Connection, GroupConfig, Member, RingConfig, RingPosition, TrafficConfig
+from epic.ir.plan import CollectivePlan, Edge, GroupPlan, Plan, Ring, Tree
+from epic.ir.processor import EngineConfig, EngineEdge, GeneratorConfig, ProcessorConfig
+from epic.ir.topology import Topology
+from epic.ir.types import Mode
+from epic.lower.timing import RingTiming, TreeTiming
+from epic.targets.registry import target_of
+
+BLANKS_PER_BATCH = 32
+
+
+def child_end(plan: Plan, tree: Tree, edge: Edge, timing: TreeTiming) -> Connection:
+    ends = edge.child_qpn, plan.address(edge.parent), edge.parent_qpn, edge.child_source_port
+    return Connection(*ends, tree.payload, tree.window, timing.timeout_ns(edge))
+
+
+def group_config(plan: Plan, group: GroupPlan, topology: Topology) -> GroupConfig:
+    ranks = {host: rank for rank, host in enumerate(group.hosts)}
+    members = {}
+    for host, rank in ranks.items():
+        address, gateway = plan.address(host), plan.address(topology.home(host))
+        members[host] = Member(wire.mac_of(address), wire.mac_of(gateway), address, 0, 0, rank, Connection())
+    for tree in group.trees:
+        hosts, positions, timing = tree.hosts, tree.positions(), TreeTiming(tree, topology)
+        for edge in (edge for edge in tree.edges if edge.child in ranks):
+            members[edge.child] = replace(
+                members[edge.child],
+                tree_ranks=len(hosts),
+                position=positions[edge.child].start,
+                leader=ranks[hosts[0]],
+                tree=child_end(plan, tree, edge, timing),
+            )
+
+    def config(ring: Ring) -> RingConfig:
+        if not ring.paths:
+            return RingConfig()
+        order = tuple(RingPosition(ranks[host], port) for host, port in zip(ring.hosts, ring.source_ports, strict=True))
+        timeout = RingTiming(ring, topology).timeout_ns
+        return RingConfig(len(order), ring.first_qpn, ring.payload, ring.window, timeout, order)
+
+    rings = config(group.everyone), config(group.leaders)
+    rate = max(1, round(min(topology.uplink(host).wire.rate for host in ranks)))
+    traffic = TrafficConfig(group.traffic.traffic_class, group.traffic.paths, group.traffic.cell, rate)
+    return GroupConfig(len(ranks), group.side_qpn, group.first_psn, *rings, tuple(members.values()), traffic=traffic)
+
+
+def call_for(collective: CollectivePlan, length: int) -> Call:
+    spec, choice = collective.spec, collective.choice(length)
+    return Call(spec.kind, spec.dtype, spec.operator, spec.root, choice.algorithm, choice.lane_bits, length)
+
+
+def processor_configs(plan: Plan, topology: Topology) -> dict[str, ProcessorConfig]:
+    """For each switch that has an augmented or a terminated tree."""
+    engines: dict[str, list[EngineConfig]] = {}
+    timeouts: dict[str, dict[int, int]] = {}
+    for group in plan.groups:
+        for tree in group.trees:
+            for switch, engine in _as_engines(plan, group, tree, topology).items():
+                if tree.modes[switch] is Mode.TERMINATED:
+                    engines.setdefault(switch, []).append(engine)
+                else:
+                    ends = (edge.connection for edge in engine.edges)
+                    timeouts.setdefault(switch, {}).update({end.qpn: end.retransmit_ns for end in ends})
+    configs = {}
+    for switch in (name for name in topology.switches if name in engines or name in timeouts):
+        address, ticked, own = plan.address(switch), timeouts.get(switch, {}), tuple(engines.get(switch, ()))
+        period = max(ticked.values(), default=0)
+        numbered = target_of(topology.switches[switch]).numbered_blank_bytes
+        generator = GeneratorConfig(
+            wire.mac_of(address), period, address, BLANKS_PER_BATCH, len(ticked), tuple(ticked), numbered
+        )
+        configs[switch] = ProcessorConfig(generator, len(own), own)
+    return configs
+
+
+def _as_engines(plan: Plan, group: GroupPlan, tree: Tree, topology: Topology) -> dict[str, EngineConfig]:
+    """The connections of each switch that is an RC peer."""
+    timing, positions, children = TreeTiming(tree, topology), tree.positions(), tree.children()
+    upward, configs = {edge.child: edge for edge in tree.edges}, {}
+    for switch in (node.switch for node in tree.aggregators if node.mode is not Mode.TRANSLATED):
+        edges = []
+        for edge in children[switch]:
+            ends = edge.parent_qpn, plan.address(edge.child), edge.child_qpn, edge.parent_source_port
+            connection = Connection(*ends, tree.payload, tree.window, timing.timeout_ns(edge))
+            edges.append(EngineEdge(connection, positions[edge.child][0], positions[edge.child][-1]))
+        if switch in upward:
+            edges.append(EngineEdge(child_end(plan, tree, upward[switch], timing), 0, 0))
+        address, counts = plan.address(switch), (len(children[switch]), int(switch in upward))
+        configs[switch] = EngineConfig(
+            wire.mac_of(address), address, group.first_psn, *counts, tuple(edges), group.traffic.traffic_class
+        )
+    return configs

@@ -1,0 +1,64 @@
+"""BMv2 as a target. Other switches that run the v1model program are its subclasses."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+from epic.ir import wire
+from epic.ir.capabilities import Capabilities, Operation
+from epic.ir.entries import SwitchEntries
+from epic.ir.fabric import Switch
+from epic.ir.memory import Footprint
+from epic.ir.plan import GroupPlan, Plan
+from epic.ir.topology import Topology
+from epic.ir.types import Mode
+from epic.support.render import render
+from epic.targets import ecmp
+from epic.targets.bmv2 import compiler
+from epic.targets.bmv2.entries import ICRC_ENTRIES, TreeWriter, routing, with_routes
+from epic.targets.interface import Target, TreeNode, Usage
+
+_MODES = (Mode.TRANSLATED, Mode.AUGMENTED)
+
+
+class Bmv2(Target):
+    capabilities = Capabilities(_MODES, frozenset({Operation.ADD, Operation.MAX, Operation.BITWISE}))
+    default_memory = 8 << 20
+    architecture = "v1model"
+    tools = compiler.TOOLS
+    is_manageable = True
+
+    def port_index(self, switch: str, flow: int, ports: int) -> int:
+        return ecmp.choose(flow, ecmp.salt(switch), ports)
+
+    def program(self, switch: Switch) -> str:
+        return _program(self.capacity(switch) if self._aggregates(switch) else None)
+
+    def base_entries(self, plan: Plan, topology: Topology, switch: str, macs: Mapping[str, str]) -> SwitchEntries:
+        entries = SwitchEntries(tables=list(routing(plan, topology, switch, macs)))
+        if self._aggregates(topology.switches[switch]):
+            entries.tables.extend(ICRC_ENTRIES)
+        return entries
+
+    def tree_entries(
+        self, plan: Plan, topology: Topology, group: GroupPlan, node: TreeNode, tree_id: int
+    ) -> SwitchEntries:
+        return TreeWriter(plan, topology, group, node).entries(tree_id)
+
+    def with_routes(self, switch: str, entries: SwitchEntries, ports: Mapping[str, int]) -> SwitchEntries:
+        return with_routes(entries, ports)
+
+    def check(self, program: str, entries: Sequence[SwitchEntries]) -> tuple[int, Usage | None]:
+        registers = json.loads((compiler.compile_program(program) / "program.json").read_bytes())["register_arrays"]
+        return sum(each["size"] * each["bitwidth"] for each in registers) // 8, None
+
+    def _aggregates(self, switch: Switch) -> bool:
+        """Otherwise its program only routes."""
+        return any(mode in _MODES for mode in self.capabilities.modes) and all(self.capacity(switch))
+
+
+@cache
+def _program(capacity: Footprint | None) -> str:
+    return render("p4/v1model/switch.p4.j2", aggregates=capacity is not None, capacity=capacity, wire=wire)

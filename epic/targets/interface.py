@@ -1,0 +1,142 @@
+"""All that the compiler, the manager and the tools know about a kind of switch."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from epic.ir import memory
+from epic.ir.capabilities import Capabilities
+from epic.ir.entries import SwitchEntries
+from epic.ir.fabric import Switch
+from epic.ir.latency import SWITCH_LATENCY, Latency
+from epic.ir.plan import Aggregator, Edge, GroupPlan, Plan, Tree
+from epic.ir.topology import Topology
+from epic.ir.types import Mode
+
+_ACKS_PER_WINDOW = 4
+
+
+class Misfit(NamedTuple):
+    message: str
+    hint: str
+
+
+class TreeNode(NamedTuple):
+    """One switch's part in one tree."""
+
+    tree: Tree
+    aggregator: Aggregator
+    children: Sequence[Edge]
+    up: Edge | None
+
+    @property
+    def switch(self) -> str:
+        return self.aggregator.switch
+
+    @property
+    def is_augmented(self) -> bool:
+        return self.aggregator.mode is Mode.AUGMENTED
+
+    @property
+    def ack_interval(self) -> int:
+        """An augmented switch would take a pause in the stream for a loss, unless every packet asks for an ACK."""
+        return 1 if self.is_augmented else max(1, self.tree.window // _ACKS_PER_WINDOW)
+
+
+def tree_nodes(tree: Tree) -> list[TreeNode]:
+    children, upward = tree.children(), {edge.child: edge for edge in tree.edges}
+    return [TreeNode(tree, each, children[each.switch], upward.get(each.switch)) for each in tree.aggregators]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Of one pipe. Each pair is what the program uses and what there is."""
+
+    compiler_version: str
+    stages: tuple[int, int]
+    sram_blocks: tuple[int, int]
+    tcam_blocks: tuple[int, int]
+    stateful_alus: tuple[int, int]
+    phv_containers: tuple[int, int]
+
+
+class Target(ABC):
+    """One instance, made without arguments, serves all switches of its kind."""
+
+    capabilities: Capabilities
+    default_memory: int
+    architecture: str
+    """Of its P4, such as v1model."""
+    tools: Mapping[str, str]
+    """The programs that `check` runs, the compiler first, each with how to get it."""
+    is_manageable = False
+    """Whether a manager can add and remove its trees. If not, it only routes under a manager."""
+    runs_our_program = True
+    """If not, its program only stands in for it in the labs."""
+    checks_icrc = True
+    """Whether it refuses to add a packet whose ICRC is wrong."""
+    can_reroute_edges = True
+    """Whether its edges can be moved to other paths, by other source ports, once its trees are chosen."""
+    numbered_blank_bytes = 0
+    """If not 0, its packet generator sends blanks of this size, and numbers them."""
+
+    def capacity(self, switch: Switch) -> memory.Footprint:
+        return memory.fixed_split(switch.memory)
+
+    def misfit(self, switch: Switch, highest_port: int) -> Misfit | None:
+        """Why no device of this kind can be that switch."""
+        return None
+
+    def overflows(self, plan: Plan, topology: Topology, switches: Collection[str]) -> Iterator[tuple[str, Misfit]]:
+        """The groups whose entries the tables of these switches cannot hold."""
+        return iter(())
+
+    def fastest_rate(self, topology: Topology, switch: str) -> float:
+        """Of each of its ports, in bits a second."""
+        return math.inf
+
+    def latency(self, topology: Topology, switch: str, mode: Mode) -> Latency:
+        """Of aggregating one packet."""
+        return Latency(SWITCH_LATENCY)
+
+    def seconds_per_byte(self, topology: Topology, node: TreeNode) -> float:
+        """How long each byte of a step occupies it, if that can be longer than on its links."""
+        return 0.0
+
+    def describe(self, topology: Topology, node: TreeNode) -> str:
+        """What `epicc explain` adds about its part in a tree."""
+        return ""
+
+    def support_files(self) -> dict[str, str]:
+        """Scripts for the bundle's switch/ directory, by file name."""
+        return {}
+
+    @abstractmethod
+    def port_index(self, switch: str, flow: int, ports: int) -> int:
+        """Which of so many equal-cost ports its program gives to the flow with this hash."""
+
+    @abstractmethod
+    def program(self, switch: Switch) -> str:
+        """Its P4, which never depends on the groups that use it."""
+
+    @abstractmethod
+    def base_entries(self, plan: Plan, topology: Topology, switch: str, macs: Mapping[str, str]) -> SwitchEntries:
+        """What it needs whichever trees it is in."""
+
+    @abstractmethod
+    def tree_entries(
+        self, plan: Plan, topology: Topology, group: GroupPlan, node: TreeNode, tree_id: int
+    ) -> SwitchEntries:
+        """What it needs for one tree in translated or augmented mode."""
+
+    @abstractmethod
+    def with_routes(self, switch: str, entries: SwitchEntries, ports: Mapping[str, int]) -> SwitchEntries:
+        """The entries, with each of these IPv4 prefixes routed by one port."""
+
+    @abstractmethod
+    def check(self, program: str, entries: Sequence[SwitchEntries]) -> tuple[int, Usage | None]:
+        """Runs the real compiler, and returns the bytes of memory that the program takes. Raises an EpicError."""

@@ -1,0 +1,97 @@
+"""The two Tofinos as targets."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from epic.ir import wire
+from epic.ir.capabilities import Capabilities, Operation
+from epic.ir.entries import SwitchEntries
+from epic.ir.fabric import Switch
+from epic.ir.latency import SWITCH_LATENCY, Latency
+from epic.ir.memory import Footprint
+from epic.ir.plan import GroupPlan, Plan
+from epic.ir.topology import Topology
+from epic.ir.types import Mode
+from epic.support.render import render
+from epic.targets import ecmp
+from epic.targets.interface import Misfit, Target, TreeNode, Usage
+from epic.targets.tofino import chips, compiler
+from epic.targets.tofino.entries import TofinoWriter, with_routes
+from epic.targets.tofino.ports import Panel, circuit, misfit
+from epic.targets.tofino.program import tofino_program
+from epic.targets.tofino.tables import overflows
+
+
+class Tofino(Target):
+    chip = chips.TOFINO
+    capabilities = Capabilities((Mode.TRANSLATED,), frozenset({Operation.ADD, Operation.MAX}), (32,), chips.PAYLOAD)
+    default_memory = 2 << 20
+    architecture, checks_icrc = chip.architecture, chip.checks_icrc
+    tools = compiler.TOOLS
+    can_reroute_edges = False  # Its pipes were chosen for these ports, and its ICRC leaves it no free source port.
+    numbered_blank_bytes = chips.PAYLOAD
+
+    def capacity(self, switch: Switch) -> Footprint:
+        slots, arrivals = chips.registers(switch.memory)
+        return Footprint(slots, slots, arrivals, chips.MAX_EDGES, chips.MAX_TREES)
+
+    def misfit(self, switch: Switch, highest_port: int) -> Misfit | None:
+        return misfit(self.chip, switch, highest_port)
+
+    def overflows(self, plan: Plan, topology: Topology, switches: Collection[str]) -> Iterator[tuple[str, Misfit]]:
+        return overflows(plan, topology, switches)
+
+    def fastest_rate(self, topology: Topology, switch: str) -> float:
+        return Panel(self.chip, topology, switch).fastest_rate
+
+    def latency(self, topology: Topology, switch: str, mode: Mode) -> Latency:
+        if mode is Mode.AUGMENTED:
+            return Latency(3 * SWITCH_LATENCY, 16 / chips.RECIRCULATION_RATE)
+        # Every result takes a pass for its ICRC. The pass that only a full payload takes is spread over its bytes.
+        harvest = SWITCH_LATENCY / chips.PAYLOAD
+        return Latency(2 * SWITCH_LATENCY - harvest * wire.packet_bytes(0), harvest + 16 / chips.RECIRCULATION_RATE)
+
+    def seconds_per_byte(self, topology: Topology, node: TreeNode) -> float:
+        """At the busiest recirculation port."""
+        growth = 1 + chips.PASS_HEADER_BYTES / wire.packet_bytes(node.tree.payload)
+        return circuit(self.chip, topology, node).passes * growth * 8 / chips.RECIRCULATION_RATE
+
+    def describe(self, topology: Topology, node: TreeNode) -> str:
+        return str(circuit(self.chip, topology, node))
+
+    def support_files(self) -> dict[str, str]:
+        return {"setup_tofino.py": render("tofino/setup_tofino.py")}
+
+    def port_index(self, switch: str, flow: int, ports: int) -> int:
+        """It cannot multiply, so it looks up the choice for the flow's last byte in a table."""
+        return ecmp.choose(flow % chips.ECMP_BUCKETS, ecmp.salt(switch), ports)
+
+    def program(self, switch: Switch) -> str:
+        return tofino_program(self.chip, switch.memory)
+
+    def base_entries(self, plan: Plan, topology: Topology, switch: str, macs: Mapping[str, str]) -> SwitchEntries:
+        return TofinoWriter(self.chip, plan, topology, switch).base(macs)
+
+    def tree_entries(
+        self, plan: Plan, topology: Topology, group: GroupPlan, node: TreeNode, tree_id: int
+    ) -> SwitchEntries:
+        return TofinoWriter(self.chip, plan, topology, node.switch).tree(group, node, tree_id)
+
+    def with_routes(self, switch: str, entries: SwitchEntries, ports: Mapping[str, int]) -> SwitchEntries:
+        return with_routes(switch, entries, ports)
+
+    def check(self, program: str, entries: Sequence[SwitchEntries]) -> tuple[int, Usage | None]:
+        compiled = compiler.compile_program(program, self.chip)
+        for each in entries:
+            compiler.check_entries(compiled, each)
+        usage = compiler.read_usage(compiled, self.chip)
+        return usage.sram_blocks[0] * compiler.SRAM_BLOCK_BYTES, usage
+
+
+class Tofino2(Tofino):
+    chip = chips.TOFINO2
+    capabilities = replace(Tofino.capabilities, modes=(Mode.TRANSLATED, Mode.AUGMENTED))
+    default_memory = 4 << 20
+    architecture, checks_icrc = chip.architecture, chip.checks_icrc
