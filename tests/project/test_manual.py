@@ -23,7 +23,7 @@ WHOLE = os.environ.get("MANUAL") == "whole"
 SECONDS = 4 * 3600 if WHOLE else 500
 COMPILER_SECONDS = 3600
 DOCS = ROOT / "docs"
-PAGES = {path: Page(path) for path in [ROOT / "README.md", *ROOT.glob("CONTRIBUTING.md"), *sorted(DOCS.rglob("*.md"))]}
+PAGES = {path: Page(path) for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]}
 SOURCE_SUFFIXES = (".py", ".c", ".h", ".j2")
 AS_WRITTEN, NOT_RUN = r"\g<0>", None
 
