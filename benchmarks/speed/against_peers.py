@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from benchmarks.report import Figure, conclude, show
 from epic.ir.types import DType
+from epic.labs.mininet.lab import MininetLab
 from epic.labs.settings import Settings
 from epic.tools.bench.sweep import Sweep, bench, speedups, sweep_bundle
 
 
 def main() -> None:
-    sweep = Sweep((16 << 20,), "mininet", ("gloo", "mpi"), repeats=3)
-    timings = bench(sweep_bundle(8, DType.FLOAT32, rate=200e6), sweep, Settings())
+    sweep = Sweep((16 << 20,), ("gloo", "mpi"), repeats=3)
+    timings = bench(sweep_bundle(8, DType.FLOAT32, rate=200e6), sweep, MininetLab(), Settings())
     ring = bench(sweep_bundle(8, DType.FLOAT32, rate=200e6, mode="host"), replace(sweep, peers=("gloo",)), Settings())
     show(timings + ring)
     conclude(

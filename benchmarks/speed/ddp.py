@@ -12,11 +12,12 @@ from benchmarks.report import Figure, conclude
 from epic.compiler import plan_source, ranks_source
 from epic.ir.plan import Plan
 from epic.labs.mininet.isolation import isolated
+from epic.labs.mininet.lab import hosts_of
 from epic.labs.settings import Settings
 from epic.support import native
 from epic.tools.bench.peers import bridged_network
 from epic.tools.launch.commands import run_together
-from epic.tools.launch.job import Launch, commands_in_mininet
+from epic.tools.launch.job import Launch, rank_commands
 
 RANKS = 8
 SCRIPT = Path(__file__).parents[2] / "examples" / "train_ddp.py"
@@ -25,7 +26,7 @@ TRAINING = (sys.executable, str(SCRIPT), "--width", "2048", "--steps", "9")  # 1
 
 def on_gloo(plan: Plan) -> str:
     job = Launch((*TRAINING, "--backend", "gloo"), RANKS)
-    commands = commands_in_mininet(job, bridged_network(plan, Settings()), plan.fabric.hosts)
+    commands = rank_commands(job, hosts_of(bridged_network(plan, Settings()), plan.fabric.hosts))
     with tempfile.TemporaryFile("w+") as output:
         run_together(commands, dict(os.environ), (output.fileno(), output.fileno()), job.grace)
         output.seek(0)

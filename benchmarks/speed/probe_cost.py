@@ -17,7 +17,7 @@ from benchmarks.report import Figure, conclude
 from epic.compiler import plan_source
 from epic.emit.bundle import Bundle
 from epic.ir.units import format_size
-from epic.labs.mininet.emulation import Emulation, prepare
+from epic.labs.mininet.emulation import Emulation
 from epic.labs.mininet.isolation import isolated
 from epic.labs.mininet.processes import START_SECONDS, Remote
 from epic.labs.settings import Settings
@@ -50,7 +50,7 @@ class _Rank:
 
 
 def _in_lab(bundle: Bundle) -> dict[int, list[list[list[float]]]]:
-    emulation = Emulation(bundle, "mininet", Settings())
+    emulation = Emulation(bundle, Settings())
     ranks = [
         Remote.fork(host, emulation.network.pid(host), partial(_Rank, emulation, rank))
         for rank, host in enumerate(bundle.plan.groups[0].hosts)
@@ -59,7 +59,7 @@ def _in_lab(bundle: Bundle) -> dict[int, list[list[list[float]]]]:
     results = {}
     for size in TURNS:
         for rank in ranks:
-            rank.ask("measure", size)
+            rank.ask(_Rank.measure, size)
         results[size] = emulation.gather(ranks)
     return results
 
@@ -70,7 +70,7 @@ def main() -> None:
     figures = []
     for mode in ("translated", "host"):
         bundle = Bundle.from_plan(plan_source(Source("probe.epic", "\n".join(lines)), mode=mode))
-        prepare(bundle, "mininet")
+        Emulation.prepare(bundle)
         for size, by_rank in isolated(_in_lab, bundle).items():
             on0, off0, off1, on1 = np.mean(by_rank, axis=0).T
             costs = 100 * (1 - (off0 + off1) / (on0 + on1))

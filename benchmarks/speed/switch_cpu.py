@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from benchmarks.report import Figure, conclude, show
 from epic.ir.types import DType
+from epic.labs.lab import lab_named
 from epic.labs.settings import Settings
 from epic.tools.bench.sweep import Sweep, bench, sweep_bundle
 
@@ -14,7 +15,7 @@ def main() -> None:
     bundle = sweep_bundle(RANKS, DType.INT32, mode="translated")
     cost, rate = {}, {}
     for lab in ("mininet", "bmv2"):
-        (timing,) = bench(bundle, Sweep((BYTES,), lab), Settings())
+        (timing,) = bench(bundle, Sweep((BYTES,)), lab_named(lab), Settings())
         show([timing])
         cost[lab] = (timing.switch_cpu_seconds or 0) / (RANKS * BYTES / PAYLOAD)
         rate[lab] = timing.algorithm_bandwidth * 8 / 1e6

@@ -9,6 +9,7 @@ import matplotlib.pyplot as plt
 from benchmarks.report import Figure, conclude, save_plot, show
 from epic.ir.types import DType
 from epic.ir.units import format_size
+from epic.labs.mininet.lab import MininetLab
 from epic.labs.settings import Settings
 from epic.tools.bench.sweep import Sweep, Timing, bench, speedups, sweep_bundle
 
@@ -17,7 +18,7 @@ NAMES = {"epicc": "epicc", "gloo": "Gloo", "mpi": "Open MPI, its best algorithm"
 
 
 def measure(dtype: DType, sizes: tuple[int, ...]) -> tuple[list[Timing], dict[int, float]]:
-    timings = bench(sweep_bundle(8, dtype), Sweep(sizes, "mininet", ("gloo", "mpi"), repeats=7), Settings())
+    timings = bench(sweep_bundle(8, dtype), Sweep(sizes, ("gloo", "mpi"), repeats=7), MininetLab(), Settings())
     print(dtype)
     show(timings)
     return timings, {timing.bytes: ratio for timing, ratio in speedups(timings).items()}

@@ -9,12 +9,13 @@ from typing import Any
 
 import click
 
-from epic.cli.labs import WHERE, lab_settings
+from epic.cli.labs import lab_settings
 from epic.cli.options import LABS, PATH, SIZE, Parsed, json_option, lab_options, spec_options, take
 from epic.cli.output import print_json, print_table, progress
 from epic.ir import units
 from epic.ir.program import MAX_RANKS
 from epic.ir.types import DType
+from epic.labs.lab import lab_named
 from epic.support.errors import InputError, suggest
 from epic.tools.bench.peers import PEERS
 from epic.tools.bench.sweep import Sweep, Timing, bench, speedups, sweep_bundle
@@ -52,15 +53,16 @@ def command(spec: Path | None, ranks: int | None, on: str | None, dtype: str, as
     if spec and ranks:
         raise InputError("give either SPEC or --ranks, not both")
     sizes = options["sizes"] or _geometric(options["min_bytes"], options["max_bytes"], options["factor"])
-    sweep = Sweep(sizes, on or ("mininet" if options["peers"] else "sim"), options["peers"], options["repeats"])
+    on = on or ("mininet" if options["peers"] else "sim")
+    sweep, lab = Sweep(sizes, options["peers"], options["repeats"]), lab_named(on)
     with progress("Timing"):
         bundle = sweep_bundle(spec or ranks or 8, DType(dtype), **take(options, "target", "fabric", "mode", "rate"))
-        timings = bench(bundle, sweep, lab_settings(options, sweep.on))
+        timings = bench(bundle, sweep, lab, lab_settings(options, lab))
     ok, ratios = not any(timing.wrong for timing in timings), speedups(timings)
     if as_json:
-        print_json({"ok": ok, "on": sweep.on, "type": dtype, "results": [_as_json(each, ratios) for each in timings]})
+        print_json({"ok": ok, "on": on, "type": dtype, "results": [_as_json(each, ratios) for each in timings]})
     else:
-        click.echo(f"# allreduce(sum), {timings[0].ranks} ranks, {WHERE[sweep.on]}")
+        click.echo(f"# allreduce(sum), {timings[0].ranks} ranks, {lab.description}")
         print_table(_HEADINGS, (_as_row(timing, DType(dtype), ratios) for timing in timings))
     sys.exit(0 if ok else 1)
 

@@ -15,6 +15,7 @@ from epic.cli.options import PATH, link_options
 from epic.control.rpc import unix_address
 from epic.control.telemetry.samples import fresh_directory
 from epic.labs.local.fabric import LocalFabric
+from epic.labs.local.lab import LocalLab
 
 
 @click.command("fabric")
@@ -29,7 +30,7 @@ def command(spec: Path | None, records: Path | None, **options: Any) -> None:
     managed = load_managed(spec, options)
     with (
         tempfile.TemporaryDirectory(prefix="epicc-") as scratch,
-        closing(LocalFabric(managed, lab_settings(options), Path(scratch) / "fabric")) as fabric,
+        closing(LocalFabric(managed, lab_settings(options, LocalLab()), Path(scratch) / "fabric")) as fabric,
         fabric.agents.confirmed(fresh_directory(records)) if records else nullcontext(),
     ):
         server = fabric.agents.serve(address := unix_address(f"{scratch}/agents"))

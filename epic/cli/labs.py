@@ -1,4 +1,4 @@
-"""What `run` and `bench` share."""
+"""What the commands that start a lab share."""
 
 from __future__ import annotations
 
@@ -7,17 +7,12 @@ from typing import Any
 import click
 
 from epic.cli.options import take
+from epic.labs.lab import Lab
 from epic.labs.settings import Faults, Settings
 
-WHERE = {
-    "sim": "simulated",
-    "mininet": "emulated in Mininet on the embedded switch",
-    "bmv2": "emulated in Mininet on BMv2",
-}
 
-
-def lab_settings(options: dict[str, Any], on: str = "sim") -> Settings:
-    if options.get("pfc") and on != "sim":
+def lab_settings(options: dict[str, Any], lab: Lab) -> Settings:
+    if options.get("pfc") and not lab.has_pfc:
         raise click.UsageError("only the simulator has --pfc")
     faults = Faults(**take(options, "loss", "reorder", "duplicate", "seed"))
     return Settings(faults, **take(options, "timeout", "buffer", "pfc"))

@@ -12,6 +12,7 @@ import msgspec
 from epic.cli.labs import lab_settings
 from epic.cli.managing import fabric_options, load_managed, policy_option
 from epic.cli.options import DURATION, PATH, link_options
+from epic.labs.lab import lab_named
 from epic.support.errors import InputError
 from epic.support.files import replacing, require_writable
 from epic.tools.diagnose.recording import Recording, recording
@@ -42,11 +43,11 @@ def command(words: tuple[str, ...], on: str, once: bool, grace: float, report: P
         raise InputError("give a spec that exists or --ranks N, then -- and the command")
     if report:
         require_writable(report)
-    managed = load_managed(spec, options)
+    managed, lab = load_managed(spec, options), lab_named(on)
     with recording(options["records"]) as records:
-        job = Launch(program, managed.ranks, on, once, grace, records.directory)
+        job = Launch(program, managed.ranks, once, grace, records.directory)
         try:
-            statuses, status = launch(managed, job, lab_settings(options))
+            statuses, status = launch(managed, job, lab, lab_settings(options, lab))
         except (SystemExit, KeyboardInterrupt):  # A job that hangs is most often ended by hand.
             _explain(records)
             raise

@@ -10,13 +10,15 @@ from typing import Any
 
 import click
 
-from epic.cli.labs import WHERE, lab_settings
+from epic.cli.labs import lab_settings
 from epic.cli.options import LABS, PATH, json_option, lab_options, load_bundle, spec_options
 from epic.cli.output import print_json, print_table, progress
 from epic.control.telemetry.samples import fresh_directory
 from epic.emit.bundle import Bundle
 from epic.ir.printer import format_signature
 from epic.ir.units import format_duration
+from epic.labs.lab import lab_named
+from epic.labs.sim.lab import SimLab
 from epic.labs.sim.replay import replay
 from epic.labs.sim.trace import read_trace
 from epic.labs.workload.jobs import Job, make_jobs, read_arrays, write_arrays
@@ -41,17 +43,18 @@ from epic.tools.verify.instance import make_instance
 @json_option
 def command(spec: Path, on: str, absent: tuple[int, ...], as_json: bool, **options: Any) -> None:
     """Run each collective once and check it against NumPy. SPEC may be a compiled directory."""
+    lab = lab_named(on)
     with progress("Running"), ExitStack() as files:
         bundle = load_bundle(spec, options)
         if options["output"]:
             require_writable(options["output"])
         if options["replay"]:
-            jobs, outcomes = _replay(bundle, options, on != "sim" or bool(absent))
+            jobs, outcomes = _replay(bundle, options, not isinstance(lab, SimLab) or bool(absent))
         else:
             jobs = make_jobs(bundle.plan, read_arrays(options["input"]) if options["input"] else {}, options["seed"])
             pcap = options["pcap"] and files.enter_context(replacing(options["pcap"]))
-            settings = replace(lab_settings(options, on), pcap=pcap, absent=frozenset(absent))
-            outcomes = run(bundle, jobs, on, settings, options["records"] and fresh_directory(options["records"]))
+            settings = replace(lab_settings(options, lab), pcap=pcap, absent=frozenset(absent))
+            outcomes = run(bundle, jobs, lab, settings, options["records"] and fresh_directory(options["records"]))
     completed = not any(outcome.errors for outcome in outcomes)
     if options["output"] and completed:
         with replacing(options["output"]) as scratch:
@@ -61,7 +64,7 @@ def command(spec: Path, on: str, absent: tuple[int, ...], as_json: bool, **optio
         print_json({"ok": ok, "on": on, "collectives": list(map(_as_json, outcomes))})
     else:
         print_table(("collective", "", ">time", ">resent", "result"), map(_as_row, jobs, outcomes))
-        click.echo(f"Times are {WHERE[on]}.")
+        click.echo(f"Times are {lab.description}.")
     for outcome in outcomes:
         if outcome.errors:
             rank = min(outcome.errors, key=lambda rank: rank in absent)  # One that waited says more than an absent one.

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from epic.emit.bundle import Bundle
 from epic.softswitch.switch import EmbeddedSwitch, Program, load_program
-from epic.targets.registry import target_of
 
 
-def build_programs(bundle: Bundle, on: str = "sim") -> dict[str, Program]:
-    """Switches that run the same text share one build. Beside BMv2, only Tofinos are embedded."""
-    switches = [
-        each for each in bundle.plan.fabric.switches if on != "bmv2" or target_of(each).architecture != "v1model"
-    ]
+def build_programs(bundle: Bundle, skipped: Container[str] = ()) -> dict[str, Program]:
+    """Switches that run the same text share one build."""
+    switches = [each for each in bundle.plan.fabric.switches if each.name not in skipped]
     built: dict[str, Program] = {}
     for switch in switches:
         if bundle.program(switch.name) not in built:

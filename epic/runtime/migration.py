@@ -40,8 +40,8 @@ def checked_moves(moves: Mapping[int, str | int], size: int) -> dict[int, str | 
         raise InputError("moves must map ranks to their new hosts, such as {1: 'node5'}") from None
     if not checked:
         raise InputError("there are no moves")
-    for rank in (rank for rank in checked if not 0 <= rank < size):
-        raise InputError(f"there is no rank {rank} to move: the group has {size}")
+    if unknown := [rank for rank in checked if not 0 <= rank < size]:
+        raise InputError(f"there is no rank {unknown[0]} to move: the group has {size}")
     return checked
 
 

@@ -66,7 +66,8 @@ def _translate_block(node: Node, path: str, scope: Scope) -> Routine:
             type_node, name, initializer = parts(local)
             type = data_type(type_node, scope)
             members.append(f"{type.c} v_{name}")
-            start += [f"s->v_{name} = {evaluate(initializer, scope, type).code};"] if initializer else []
+            if initializer:
+                start.append(f"s->v_{name} = {evaluate(initializer, scope, type).code};")
             scope.define(name, Value(type, f"s->v_{name}", writable=True))
         elif local.data == "constant":
             declare_constant(local, scope)

@@ -68,7 +68,7 @@ static void tidy_home(const char *path)
         closedir(home);
 }
 
-/* The same place as default_home() in epic/records.py. Others can write to $TMPDIR, so it must be our own. */
+/* The same place as default_home() in epic/control/telemetry/records.py. Others can write to $TMPDIR, so it must be our own. */
 static bool find_own_directory(probe_file *self)
 {
     const char *scratch = getenv("TMPDIR"), *job = getenv("EPIC_JOB");
@@ -86,11 +86,12 @@ static bool find_own_directory(probe_file *self)
         tidy_home(path);
     snprintf(path + length, NAME_BYTES, "/%s", job && *job ? job : "job");
     for (char *at = path + length + 1; *at; at++)
-        *at = strchr(PLAIN_CHARACTERS, *at) ? *at : '_';
+        if (!strchr(PLAIN_CHARACTERS, *at))
+            *at = '_';
     return true;
 }
 
-/* What fails here shows when the file is made. */
+/* Errors are ignored here, since making the file reports them. */
 static void make_directories(char *path)
 {
     for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
@@ -175,7 +176,7 @@ void probe_file_close(epic_probe *probe)
         return;
     probe->page->header.flags |= PROBE_CLOSED;
     if (self->is_temporary && !probe->page->header.failure && !unlink(self->path))
-        rmdir(self->directory); /* The last rank's succeeds. */
+        rmdir(self->directory); /* This succeeds only for the last rank to leave. */
     else
         probe = atomic_exchange(&last_closed, probe);
     if (probe)

@@ -4,7 +4,7 @@
 
 #include "probe.h"
 
-/* Gives these header flags to the files that this thread opens from now on. epic/records.py names those from bit 16. */
+/* Gives these header flags to the files that this thread opens from now on. records.py names those from bit 16. */
 void epic_flag_records(uint32_t flags);
 
 /* With a null or empty directory, the file goes to the job's own under $TMPDIR, and only a failure leaves it there.

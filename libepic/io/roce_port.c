@@ -65,7 +65,7 @@ static int connect_locally(packet_port *port, const char *path, local_greeting g
     if (!error && (connect(link, (struct sockaddr *)&address, sizeof address) ||
                    setsockopt(link, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) ||
                    send(link, &greeting, sizeof greeting, MSG_NOSIGNAL) < 0))
-        return errno == EPIPE || errno == ECONNRESET ? 0 : errno; /* After those, its refusal waits to be read. */
+        return errno == EPIPE || errno == ECONNRESET ? 0 : errno; /* The fabric has hung up, and its refusal is read later. */
     return error;
 }
 

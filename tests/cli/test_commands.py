@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import epic
+from epic.labs.lab import lab_named
+from epic.labs.settings import Settings
 from epic.labs.workload.jobs import make_jobs
 from epic.tools.run import run
 from tests.support.common import EXAMPLES, epicc
@@ -84,7 +86,7 @@ def test_missing_root_and_tools_are_named(user, message, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: user)
     monkeypatch.setenv("PATH", "")
     with pytest.raises(epic.ToolError, match=message):
-        run(bundle, make_jobs(bundle.plan, {}, 0), "bmv2")
+        run(bundle, make_jobs(bundle.plan, {}, 0), lab_named("bmv2"), Settings())
 
 
 def test_bench_sweeps_sizes():

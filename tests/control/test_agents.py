@@ -26,7 +26,10 @@ class Device:
     def __init__(self, *failing):
         self.failing, self.held = set(failing), 0
 
-    def call(self, method, *_):
+    def __getattr__(self, method):
+        return lambda *_: self._call(method)
+
+    def _call(self, method):
         if method in self.failing:
             self.failing.remove(method)
             raise ToolError(f"cannot {method}")

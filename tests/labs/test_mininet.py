@@ -14,7 +14,7 @@ import pytest
 from scapy.utils import RawPcapReader
 
 import epic
-from epic.labs.mininet.emulation import Emulation, prepare
+from epic.labs.mininet.emulation import Emulation
 from epic.labs.mininet.isolation import isolated
 from epic.labs.mininet.processes import Remote
 from epic.labs.mininet.run import run_jobs
@@ -100,14 +100,14 @@ class Talker:
 
 
 def run_beside_tcp(bundle, jobs, flag):
-    emulation = Emulation(bundle, "mininet", Settings())
+    emulation = Emulation(bundle, Settings())
     talker = partial(Talker, bundle.plan.addresses["node7"], flag)
     server, client = (Remote.fork(host, emulation.network.pid(host), talker) for host in ("node7", "node0"))
-    server.ask("listen")
+    server.ask(Talker.listen)
     for remote in (server, server, client):
         remote.reply()
-    server.ask("serve")
-    client.ask("talk")
+    server.ask(Talker.serve)
+    client.ask(Talker.talk)
     outcomes = run_jobs(emulation, jobs)
     flag.touch()
     return outcomes, client.reply()
@@ -116,14 +116,14 @@ def run_beside_tcp(bundle, jobs, flag):
 def test_tcp_is_routed_while_a_collective_runs(tmp_path):
     bundle = epic.compile(EXAMPLES / "pod.epic")
     jobs = make_jobs(bundle.plan, {}, 0)
-    prepare(bundle, "mininet")
+    Emulation.prepare(bundle)
     outcomes, exchanges = isolated(run_beside_tcp, bundle, jobs, tmp_path / "done")
     assert exchanges >= 8
     assert [count_wrong(bundle.plan, job, each.outputs) for job, each in zip(jobs, outcomes, strict=True)] == [0, 0]
 
 
 def run_on_every_host(bundle, program):
-    network = Emulation(bundle, "mininet", Settings()).network
+    network = Emulation(bundle, Settings()).network
     commands = [
         ["mnexec", "-a", str(network.pid(host)), program, str(rank)]
         for rank, host in enumerate(bundle.plan.groups[0].hosts)
@@ -142,7 +142,7 @@ def test_a_c_program_on_the_shim_under_sanitizers(tmp_path):
         ["cc", *flags, "-Wall", "-Wextra", "-Werror", f"-I{host}", *sources, "-pthread", "-o", host / "main"],
         check=True,
     )
-    prepare(bundle, "mininet")
+    Emulation.prepare(bundle)
     assert isolated(run_on_every_host, bundle, host / "main") == [("gradients[1000] = 36000\n", 0)] * 8
 
 
@@ -159,7 +159,7 @@ def test_bench_runs_the_peers_on_the_same_fabric():
 
 
 def run_twice(bundle, jobs):
-    emulation = Emulation(bundle, "mininet", Settings(timeout=3))
+    emulation = Emulation(bundle, Settings(timeout=3))
     first = run_jobs(emulation, jobs)
     for process in multiprocessing.active_children():
         if process.pid not in {service.pid for service in emulation.network.services}:
@@ -169,7 +169,7 @@ def run_twice(bundle, jobs):
 
 def test_a_switch_never_answers_a_new_run_with_the_last_ones_sums():
     bundle = compile_text("group g = 3 ranks\ncollective c = allreduce(sum) of int32[8] over g", mode="translated")
-    prepare(bundle, "mininet")
+    Emulation.prepare(bundle)
     (first,), (second,) = isolated(run_twice, bundle, make_jobs(bundle.plan, {}, 0))
     assert first.ok and len(second.errors) == 3 and all("earlier run" in error for error in second.errors.values())
 

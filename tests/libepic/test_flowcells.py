@@ -13,7 +13,7 @@ from epic.control.manager.ledger import Terms
 from epic.emit.bundle import Bundle
 from epic.ir.topology import Topology
 from epic.labs.managed import Managed
-from epic.labs.mininet.emulation import Emulation, prepare
+from epic.labs.mininet.emulation import Emulation
 from epic.labs.mininet.isolation import isolated
 from epic.labs.mininet.run import run_jobs
 from epic.labs.settings import Faults, Settings
@@ -139,7 +139,7 @@ def test_flows_that_collide_move_apart():
 
 
 def cut_while_running(bundle, jobs):
-    emulation = Emulation(bundle, "mininet", Settings(timeout=60))
+    emulation = Emulation(bundle, Settings(timeout=60))
     network = emulation.network
     port = f"eth{network.topology.port('leaf0', 'spine1').number}"
 
@@ -168,7 +168,7 @@ def test_a_spine_link_is_cut_in_mininet():
     # Slow links, so that the transfer outlasts the start of `ip` on a busy machine.
     bundle = Bundle.from_plan(crossing_ring("cells", "25Mbps", 1 << 20))
     jobs = make_jobs(bundle.plan, {}, 0)
-    prepare(bundle, "mininet")
+    Emulation.prepare(bundle)
     outcome, sent = isolated(cut_while_running, bundle, jobs)
     assert 1 << 20 <= sent < 1.75 * (4 << 20) and outcome.retransmissions
     assert (outcome.errors, count_wrong(bundle.plan, jobs[0], outcome.outputs)) == ({}, 0)

@@ -13,6 +13,7 @@ import pytest
 
 from epic.compiler import plan_source
 from epic.emit.bundle import Bundle
+from epic.labs.lab import lab_named
 from epic.labs.settings import Faults, Settings
 from epic.labs.workload.jobs import make_jobs
 from epic.support.source import Source
@@ -62,6 +63,6 @@ def epicc(*arguments, status=0, **options):
 def run_right(bundle, inputs=None, on="sim", **settings):
     """Runs every collective, requires the oracle's approval, and returns the outcomes by name."""
     jobs = make_jobs(bundle.plan, {name: np.asarray(rows) for name, rows in (inputs or {}).items()}, 0)
-    outcomes = run(bundle, jobs, on, Settings(**settings))
+    outcomes = run(bundle, jobs, lab_named(on), Settings(**settings))
     assert [(each.name, each.errors, each.wrong) for each in outcomes] == [(job.spec.name, {}, 0) for job in jobs]
     return {outcome.name: outcome for outcome in outcomes}

@@ -9,7 +9,7 @@ from ipaddress import IPv4Address
 from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
 
-from epic.labs.mininet.emulation import Emulation, prepare
+from epic.labs.lab import lab_named
 from epic.labs.mininet.isolation import isolated
 from epic.labs.mininet.processes import visiting_network
 from epic.labs.mininet.run import run_jobs
@@ -115,7 +115,7 @@ def compare(lab, load):
 
 
 def on_our_switches(bundle, on):
-    emulation, network = Emulation(bundle, on, Settings()), P4Network(bundle)
+    emulation, network = lab_named(on).emulation(bundle, Settings()), P4Network(bundle)
     before = Load(walk(random_flows(network), network, network.links), network.links)
     results = [compare(emulation.network, load) for load in (before, pin_ports(before, network))]
     planned, taps = planned_flows(bundle.plan, network).flows, Taps(emulation.network)
@@ -127,7 +127,7 @@ def check_our_switches(on, *kinds):
     bundle = compile_text(FABRIC.format(*kinds))
     assert {each.choices[0].algorithm for each in bundle.plan.collectives} >= {"ring", "doubling"}
     assert bundle.plan.groups[0].trees
-    prepare(bundle, on)
+    lab_named(on).emulation.prepare(bundle)
     results = isolated(on_our_switches, bundle, on)
     for traced, captured in results:
         assert traced == captured

@@ -1,11 +1,22 @@
-"""What agents and the counter poller ask of a switch."""
+"""What agents and the counter poller ask of a switch and of its processor, wherever those run."""
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from epic.ir.entries import SwitchEntries
+from epic.ir.processor import ProcessorConfig
 
 
-class Device(Protocol):
-    """A switch (`install`, `remove`, `hits`, `counts`) or its processor (`attach`, `detach`), wherever it runs."""
+class SwitchDevice(Protocol):
+    def install(self, entries: SwitchEntries) -> None: ...
+    def remove(self, entries: SwitchEntries) -> None: ...
+    def hits(self, entries: SwitchEntries) -> int: ...
+    def counts(self, wanted: Mapping[str, Sequence[int]]) -> dict[str, dict[int, int]]: ...
 
-    def call(self, method: str, *arguments: Any) -> Any: ...
+
+class ProcessorDevice(Protocol):
+    def attach(self, key: int, config: ProcessorConfig) -> None: ...
+    def detach(self, key: int) -> None: ...
+    def packets(self, key: int) -> int: ...

@@ -143,8 +143,10 @@ class P4RuntimeSwitch:
             # One index out of range would fail the whole read.
             for index in (each for each in found.get(names[counter.preamble.id], ()) if 0 <= each < counter.size):
                 request.entities.add(counter_entry={"counter_id": counter.preamble.id, "index": {"index": index}})
+        if not request.entities:
+            return found
         with _reporting("read the counters"):
-            for response in self._stub.Read(request, timeout=_READ_SECONDS) if request.entities else ():
+            for response in self._stub.Read(request, timeout=_READ_SECONDS):
                 for entry in (entity.counter_entry for entity in response.entities):
                     found[names[entry.counter_id]][entry.index.index] = entry.data.packet_count
         return found

@@ -7,18 +7,19 @@ import threading
 import time
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
-from epic.control.agents.device import Device
+from epic.control.agents.device import ProcessorDevice, SwitchDevice
 from epic.control.messages import Inventory, Share
 from epic.control.rpc import Client, Security, Unreachable, serve
 from epic.control.telemetry.poller import CounterPoller
 from epic.ir.entries import SwitchEntries
 from epic.ir.plan import Plan
 from epic.support.errors import EpicError
+from epic.support.proxies import through
 
 _SERVICE = "epic.v1.Agents"
 _CALL_SECONDS, _PING_SECONDS, _CONNECT_SECONDS, _DOWN_SECONDS = 10, 3, 0.7, 1
@@ -38,17 +39,6 @@ def fingerprint(plan: Plan) -> int:
     return zlib.crc32(json.dumps((switches, cables, addresses), separators=(",", ":")).encode())
 
 
-class _Locked:
-    """A device takes one call at a time."""
-
-    def __init__(self, device: Device, lock: threading.RLock) -> None:
-        self._device, self._lock = device, lock
-
-    def call(self, method: str, *arguments: Any) -> Any:
-        with self._lock:
-            return self._device.call(method, *arguments)
-
-
 class AgentService(Protocol):
     def install(self, share: Share) -> None: ...
     def remove(self, share: Share) -> None: ...
@@ -61,8 +51,8 @@ class Agents:
     def __init__(
         self,
         plan: Plan,
-        switches: dict[str, Device],
-        processors: dict[str, Device],
+        switches: Mapping[str, SwitchDevice],
+        processors: Mapping[str, ProcessorDevice],
         local_fabric: str | None = None,
         min_retransmit_ns: int = 0,
     ) -> None:
@@ -80,7 +70,7 @@ class Agents:
     def confirmed(self, directory: Path) -> Iterator[None]:
         """Meanwhile, keeps what the switches count in this directory of the ranks' records."""
         with self._lock:
-            devices: dict[str, Device] = {name: _Locked(each, self._lock) for name, each in self._switches.items()}
+            devices = {name: through(self._locked, each) for name, each in self._switches.items()}
             self._poller = poller = CounterPoller(self._plan, devices, directory)
             for share in (share for held in self._shares.values() for share in held.values()):
                 poller.follow(share.switch, share.epoch, share.entries)
@@ -93,12 +83,12 @@ class Agents:
     def install(self, share: Share) -> None:
         with self._lock:
             if share.epoch not in self._shares[share.switch]:
-                self._switches[share.switch].call("install", share.entries)
+                self._switches[share.switch].install(share.entries)
                 try:
                     if share.processor:
-                        self._processors[share.switch].call("attach", share.epoch, share.processor)
+                        self._processors[share.switch].attach(share.epoch, share.processor)
                 except EpicError:
-                    self._switches[share.switch].call("remove", share.entries)
+                    self._switches[share.switch].remove(share.entries)
                     raise
                 self._shares[share.switch][share.epoch] = share
                 self._earlier_packets[share.switch, share.epoch] = 0
@@ -113,9 +103,9 @@ class Agents:
                 packets = self._packets(installed)
                 if poller := self._poller:
                     poller.forget(share.switch, share.epoch)
-                self._switches[share.switch].call("remove", installed.entries)
+                self._switches[share.switch].remove(installed.entries)
                 if installed.processor:
-                    self._processors[share.switch].call("detach", share.epoch)
+                    self._processors[share.switch].detach(share.epoch)
                 self._past_packets[share.switch] += packets
                 del self._shares[share.switch][share.epoch], self._earlier_packets[share.switch, share.epoch]
 
@@ -134,11 +124,16 @@ class Agents:
         rival = "another manager is running this fabric; stop it first, or give its address to the jobs"
         return serve(_SERVICE, (self.install, self.remove, self.inventory, self.ping), address, Security(), rival)[0]
 
+    def _locked(self, method: Callable[..., object], *arguments: object) -> object:
+        """A device takes one call at a time."""
+        with self._lock:
+            return method(*arguments)
+
     def _packets(self, share: Share) -> int:
         if share.processor and share.processor.engines:
-            return int(self._processors[share.switch].call("packets", share.epoch))
+            return self._processors[share.switch].packets(share.epoch)
         from_children = [entry for entry in share.entries.tables if entry.action == "from_child"]
-        hits = int(self._switches[share.switch].call("hits", SwitchEntries(tables=from_children)))
+        hits = self._switches[share.switch].hits(SwitchEntries(tables=from_children))
         return hits - self._earlier_packets[share.switch, share.epoch]
 
 

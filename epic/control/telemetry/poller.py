@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from epic.control.agents.device import Device
+from epic.control.agents.device import SwitchDevice
 from epic.control.telemetry import records
 from epic.control.telemetry.samples import SAMPLES_FILE, UNCOUNTED, CounterSamples, Hop, Sample, TreeCounts
 from epic.ir.entries import SwitchEntries
@@ -47,7 +47,7 @@ class _Tree:
 
 
 class CounterPoller:
-    def __init__(self, plan: Plan, switches: Mapping[str, Device], directory: Path) -> None:
+    def __init__(self, plan: Plan, switches: Mapping[str, SwitchDevice], directory: Path) -> None:
         self._switches, self._directory = switches, directory
         self._hosts = {host: plan.address(host) for host in plan.fabric.hosts}
         self._host_names = {address: host for host, address in self._hosts.items()}
@@ -56,7 +56,8 @@ class CounterPoller:
         self._ends = [pair for a, b, wire in ends for pair in ((a, b, wire), (b, a, wire))]
         self._ports: dict[str, list[int]] = {name: [] for name in switches}
         for (node, port), _, _ in self._ends:
-            self._ports.get(node, []).append(port)
+            if node in switches:
+                self._ports[node].append(port)
         self._trees: dict[tuple[str, int], list[_Tree]] = {}
         self._headers: dict[tuple[str, int], records.Header] = {}
         self._closed: dict[str, int] = {}
@@ -64,7 +65,7 @@ class CounterPoller:
         self._lock = threading.Lock()
 
     @classmethod
-    def of_bundle(cls, bundle: Bundle, switches: Mapping[str, Device], directory: Path) -> CounterPoller:
+    def of_bundle(cls, bundle: Bundle, switches: Mapping[str, SwitchDevice], directory: Path) -> CounterPoller:
         """Follows the bundle's own groups."""
         poller = cls(bundle.plan, switches, directory)
         for name in switches:
@@ -146,7 +147,8 @@ class CounterPoller:
             received[header.address] += header.packets_received
             if not header.flags & records.CLOSED:
                 calls[header.communicator] = max(calls[header.communicator], header.calls_started)
-                inside |= {header.address} if header.calls_started > header.calls_finished else set()
+                if header.calls_started > header.calls_finished:
+                    inside.add(header.address)
 
         def count(end: tuple[str, int], counter: str, by_host: Counter[int]) -> int:
             node, port = end
@@ -165,8 +167,7 @@ class CounterPoller:
 
     def _read(self, switch: str, edges: list[int]) -> Counts:
         wanted = dict.fromkeys(_PORT_COUNTERS, self._ports[switch]) | dict.fromkeys(_EDGE_COUNTERS, edges)
-        counts: Counts = self._switches[switch].call("counts", wanted)
-        return counts
+        return self._switches[switch].counts(wanted)
 
     def _read_headers(self) -> None:
         """A later communicator's file may take the name of a closed one, whose packets still count."""

@@ -10,7 +10,6 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
-from epic.control.agents.device import Device
 from epic.control.agents.service import Agents
 from epic.labs.managed import Managed
 from epic.labs.processors import Processors
@@ -18,6 +17,7 @@ from epic.labs.settings import Settings
 from epic.labs.sim.simulator import Simulator
 from epic.labs.wiring import processor_of
 from epic.support.errors import ToolError
+from epic.support.proxies import through
 
 _CALL_SECONDS = 30
 
@@ -44,10 +44,9 @@ class LocalFabric(Simulator):
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
         firsts = {name: self._handle.nodes[self._nodes[processor_of(name)]].processor for name in managed.processors}
-        processors: dict[str, Device] = {name: _Inside(self, Processors(first, 0)) for name, first in firsts.items()}
-        self.agents = Agents(
-            plan, {name: _Inside(self, each) for name, each in self.switches.items()}, processors, str(path)
-        )
+        processors = {name: through(self.between_packets, Processors(first, 0)) for name, first in firsts.items()}
+        switches = {name: through(self.between_packets, each) for name, each in self.switches.items()}
+        self.agents = Agents(plan, switches, processors, str(path))
 
     def between_packets(self, function: Any, *arguments: Any) -> Any:
         result: Future[Any] = Future()
@@ -75,11 +74,3 @@ class LocalFabric(Simulator):
                 result.set_result(function(*arguments))
             except Exception as error:
                 result.set_exception(error)
-
-
-class _Inside:
-    def __init__(self, fabric: LocalFabric, target: object) -> None:
-        self._fabric, self._target = fabric, target
-
-    def call(self, method: str, *arguments: Any) -> Any:
-        return self._fabric.between_packets(getattr(self._target, method), *arguments)

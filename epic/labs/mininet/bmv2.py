@@ -13,8 +13,13 @@ from pathlib import Path
 from epic.emit.bundle import Bundle
 from epic.ir import wire
 from epic.ir.entries import SwitchEntries
-from epic.labs.mininet.network import Network
+from epic.ir.fabric import Switch
+from epic.labs.library import library
+from epic.labs.mininet.emulation import Emulation
+from epic.labs.mininet.lab import MininetLab
+from epic.labs.mininet.network import require_mininet
 from epic.labs.mininet.processes import START_SECONDS, Remote
+from epic.labs.switches import build_programs
 from epic.support.errors import ToolError
 from epic.targets.bmv2.compiler import compile_program
 from epic.targets.registry import target_of
@@ -33,14 +38,13 @@ _MULTICAST_LIMITS = {
 }
 
 
-def require_client() -> None:
-    if not find_spec("p4runtime_sh"):
-        raise ToolError("the Python module p4runtime_sh is missing: install epicc with its 'bmv2' extra")
+def can_run(switch: Switch) -> bool:
+    """Whether BMv2 can run this switch's program. Beside BMv2, the others run on the embedded switch."""
+    return target_of(switch).architecture == "v1model"
 
 
 def compile_programs(bundle: Bundle) -> dict[str, Path]:
-    """Of the switches whose architecture BMv2 has."""
-    names = (switch.name for switch in bundle.plan.fabric.switches if target_of(switch).architecture == "v1model")
+    names = (switch.name for switch in bundle.plan.fabric.switches if can_run(switch))
     return {name: compile_program(bundle.program(name)) for name in names}
 
 
@@ -56,9 +60,8 @@ class Bmv2Switch:
     """Starts on the interfaces of the calling process's namespace."""
 
     def __init__(self, name: str, ports: list[int], compiled: Path, entries: SwitchEntries) -> None:
-        from epic.control.agents.p4runtime import (
-            P4RuntimeSwitch,
-        )  # gRPC does not survive a fork, so it is loaded after.
+        # gRPC does not survive a fork, so it is loaded after.
+        from epic.control.agents.p4runtime import P4RuntimeSwitch
 
         self._name = name
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
@@ -98,15 +101,34 @@ class Bmv2Switch:
         return ToolError(f"BMv2 failed on {self._name}: {what}\n{self._log.read()[-2000:]}".strip())
 
 
-def start_switches(network: Network, bundle: Bundle) -> list[int]:
-    """Returns the process ids of the switches."""
-    remotes = []
-    _multicast_options()  # Asked once, before the forks.
-    for name, compiled in compile_programs(bundle).items():
-        # With offloads on, libpcap sizes its buffer for 64 KiB frames and holds only a few.
-        network.disable_offloads(name)
-        ports = [port.number for port in network.topology.ports[name]]
-        make = partial(Bmv2Switch, name, ports, compiled, bundle.entries(name))
-        remotes.append(Remote.fork(f"switch {name}", network.pid(name), make))
-    network.start_services(remotes)
-    return [int(Path(f"/proc/{remote.pid}/task/{remote.pid}/children").read_text().split()[0]) for remote in remotes]
+class Bmv2Emulation(Emulation):
+    min_retransmit_ns = 250_000_000  # BMv2 can take this long to work through every rank's window.
+    takes_gso_batches = False
+
+    @classmethod
+    def prepare(cls, bundle: Bundle) -> None:
+        require_mininet(bundle.plan, TOOLS)
+        library()
+        if not find_spec("p4runtime_sh"):
+            raise ToolError("the Python module p4runtime_sh is missing: install epicc with its 'bmv2' extra")
+        build_programs(bundle, skipped=compile_programs(bundle))
+
+    def _start_switches(self, gso_batches: bool) -> None:
+        network, remotes = self.network, []
+        _multicast_options()  # Asked once, before the forks.
+        for name, compiled in compile_programs(self._bundle).items():
+            # With offloads on, libpcap sizes its buffer for 64 KiB frames and holds only a few.
+            network.disable_offloads(name)
+            ports = [port.number for port in network.topology.ports[name]]
+            make = partial(Bmv2Switch, name, ports, compiled, self._bundle.entries(name))
+            remotes.append(Remote.fork(f"switch {name}", network.pid(name), make))
+            self.switches[name] = remotes[-1].proxy
+        network.start_services(remotes)
+        for remote in remotes:
+            self._switch_pids.append(int(Path(f"/proc/{remote.pid}/task/{remote.pid}/children").read_text().split()[0]))
+        super()._start_switches(gso_batches)
+
+
+class Bmv2Lab(MininetLab):
+    description = "emulated in Mininet on BMv2"
+    emulation = Bmv2Emulation

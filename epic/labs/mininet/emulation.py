@@ -1,14 +1,15 @@
-"""A bundle at work in Mininet: its P4 on every switch, on the embedded switch or on BMv2."""
+"""A bundle at work in Mininet: its P4 on every switch."""
 
 from __future__ import annotations
 
 import os
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from epic.control.agents.device import ProcessorDevice, SwitchDevice
 from epic.control.telemetry.poller import CounterPoller
 from epic.emit.bundle import Bundle
 from epic.ir import wire
@@ -16,7 +17,6 @@ from epic.ir.host import NEVER, Options
 from epic.ir.processor import IDLE, ProcessorConfig
 from epic.ir.topology import Topology
 from epic.labs.library import library
-from epic.labs.mininet import bmv2
 from epic.labs.mininet.network import Network, open_ports, require_mininet
 from epic.labs.mininet.processes import Remote, cpu_seconds, gather, visiting_network
 from epic.labs.processors import Processors
@@ -27,23 +27,8 @@ from epic.lower.configs import group_config, processor_configs
 from epic.runtime.comm import Comm
 from epic.softswitch.switch import EmbeddedSwitch, Program
 
-_BMV2_MIN_RETRANSMIT_NS = 250_000_000  # BMv2 can take this long to work through every rank's window.
 _UDP_GRO = 104  # Spares the kernel cutting up GSO batches that nobody reads.
 _MANAGED_SLOTS = 1024  # For a bundle without groups, to which a manager will add some.
-
-
-def min_retransmit_ns(on: str) -> int:
-    return _BMV2_MIN_RETRANSMIT_NS if on == "bmv2" else 0
-
-
-def prepare(bundle: Bundle, on: str) -> None:
-    """Names what is missing and builds what is needed, before a lab starts."""
-    require_mininet(bundle.plan, bmv2.TOOLS if on == "bmv2" else {})
-    library()
-    if on == "bmv2":
-        bmv2.require_client()
-        bmv2.compile_programs(bundle)
-    build_programs(bundle, on)
 
 
 def _ring_slots(bundle: Bundle) -> int:
@@ -88,18 +73,26 @@ class _Embedded(EmbeddedSwitch):
 
 
 class Emulation:
-    """Make one only under `isolated`, after `prepare`."""
+    """On the embedded switch. Make one only under `isolated`, after `prepare`."""
 
-    def __init__(self, bundle: Bundle, on: str, settings: Settings, idle_processors: Iterable[str] = ()) -> None:
+    min_retransmit_ns = 0
+    takes_gso_batches = True
+
+    @classmethod
+    def prepare(cls, bundle: Bundle) -> None:
+        """Names what is missing and builds what is needed, before a lab starts."""
+        require_mininet(bundle.plan, {})
+        library()
+        build_programs(bundle)
+
+    def __init__(self, bundle: Bundle, settings: Settings, idle_processors: Iterable[str] = ()) -> None:
         processors = dict.fromkeys(idle_processors, IDLE) | processor_configs(bundle.plan, Topology(bundle.plan.fabric))
         self.network = network = Network(bundle.plan, settings, processors)
         # Without falling back, which would hide a switch that does not work.
-        self._options = Options(round(settings.timeout * 1e9), min_retransmit_ns(on), fallback_ns=NEVER)
+        self._options = Options(round(settings.timeout * 1e9), self.min_retransmit_ns, fallback_ns=NEVER)
         self._bundle = bundle
         self._sinks: list[socket.socket] = []
-        gso_batches = (
-            on != "bmv2" and not network.has_wires
-        )  # BMv2 cannot cut them up, and faults strike single frames.
+        gso_batches = self.takes_gso_batches and not network.has_wires  # Faults strike single frames.
         for host in bundle.plan.fabric.hosts:
             home = network.topology.home(host)
             gateway = bundle.plan.addresses[home]
@@ -107,19 +100,26 @@ class Emulation:
             network.configure(host, "ip", [neighbour, f"route add default via {gateway} dev eth1 onlink"])
             network.disable_offloads(host, keep_gso_batches=gso_batches)
             self._sinks.append(_roce_sink(network.pid(host)))
-        self._switch_pids = bmv2.start_switches(network, bundle) if on == "bmv2" else []
-        remotes = [
-            Remote.fork(
-                f"switch {name}", network.pid(name), partial(_Embedded, network, bundle, name, program, gso_batches)
-            )
-            for name, program in build_programs(bundle, on).items()
-        ]
-        network.start_services(remotes)
-        self._switch_pids += [remote.pid for remote in remotes]
+        self.switches: dict[str, SwitchDevice] = {}
+        self.processors: dict[str, ProcessorDevice] = {}
+        self._switch_pids: list[int] = []
+        self._start_switches(gso_batches)
         for switch, config in processors.items():
-            make = partial(_ProcessorNode, config, _ring_slots(bundle), self._options.min_retransmit_ns, gso_batches)
-            network.start_services([Remote.fork(f"the processor of {switch}", network.pid(processor_of(switch)), make)])
-            self._switch_pids.append(network.services[-1].pid)
+            make = partial(_ProcessorNode, config, _ring_slots(bundle), self.min_retransmit_ns, gso_batches)
+            remote = Remote.fork(f"the processor of {switch}", network.pid(processor_of(switch)), make)
+            network.start_services([remote])
+            self.processors[switch] = remote.proxy
+            self._switch_pids.append(remote.pid)
+
+    def _start_switches(self, gso_batches: bool) -> None:
+        """Embeds those that are not running yet."""
+        remotes = []
+        for name, program in build_programs(self._bundle, skipped=self.switches).items():
+            make = partial(_Embedded, self.network, self._bundle, name, program, gso_batches)
+            remotes.append(Remote.fork(f"switch {name}", self.network.pid(name), make))
+            self.switches[name] = remotes[-1].proxy
+        self.network.start_services(remotes)
+        self._switch_pids += [remote.pid for remote in remotes]
 
     def open_comm(self, group: str, rank: int) -> Comm:
         """Call this in the rank's own process."""
@@ -129,16 +129,9 @@ class Emulation:
     def record(self, directory: Path) -> CounterPoller:
         """Ranks that start from now on keep their records there. The counter poller must not sample during `gather`."""
         os.environ["EPIC_RECORDS"] = str(directory)
-        switches = {each.name: self.switch(each.name) for each in self.network.plan.fabric.switches}
-        return CounterPoller.of_bundle(self._bundle, switches, directory)
+        return CounterPoller.of_bundle(self._bundle, self.switches, directory)
 
-    def switch(self, name: str) -> Remote:
-        return next(remote for remote in self.network.services if remote.name == f"switch {name}")
-
-    def processor(self, switch: str) -> Remote:
-        return next(remote for remote in self.network.services if remote.name == f"the processor of {switch}")
-
-    def gather(self, remotes: list[Remote], seconds: float | None = None) -> list[Any]:
+    def gather(self, remotes: Sequence[Remote[object]], seconds: float | None = None) -> list[Any]:
         return gather(remotes, seconds, self.network.services)
 
     def switch_cpu_seconds(self) -> float:

@@ -93,7 +93,7 @@ class Network:
         """`processors` are the switches that get a node for their processor."""
         fabric = with_processors(Topology(plan.fabric), processors)
         self.plan, self.settings, self.topology = plan, settings, Topology(fabric)
-        self.services: list[Remote] = []
+        self.services: list[Remote[object]] = []
         self.has_wires = bool(settings.faults or settings.pcap or any(link.wire.loss for link in plan.fabric.links))
         mininet = _mininet("net").Mininet
         mininet.inited = True  # Its set-up changes kernel limits for the whole machine.
@@ -116,6 +116,10 @@ class Network:
         """Of a process in the node's namespace."""
         return int(self._nodes[node].pid)
 
+    def prefix(self, node: str) -> list[str]:
+        """What goes before a command to run it on a node."""
+        return ["mnexec", "-a", str(self.pid(node))]
+
     def configure(self, node: str, tool: str, commands: Iterable[str]) -> None:
         """Runs `ip` or `tc` commands on a node."""
         _batch(self.pid(node), tool, commands)
@@ -127,9 +131,9 @@ class Network:
         """
         for port in self.topology.ports[node]:
             features = ["tso", "off"] if keep_gso_batches else ["tx", "off", "gso", "off", "gro", "off"]
-            native.run_tool(["mnexec", "-a", str(self.pid(node)), "ethtool", "-K", f"eth{port.number}", *features])
+            native.run_tool([*self.prefix(node), "ethtool", "-K", f"eth{port.number}", *features])
 
-    def start_services(self, remotes: Sequence[Remote]) -> None:
+    def start_services(self, remotes: Sequence[Remote[object]]) -> None:
         """Waits until each is ready, and from then on watches for its failure."""
         gather(remotes, START_SECONDS, self.services)
         self.services += remotes

@@ -8,12 +8,16 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 
 from epic.support.errors import EpicError, ToolError
+from epic.support.proxies import Proxy
 
+T = TypeVar("T", covariant=True)
+P = ParamSpec("P")
 _CLONE_NEWNET = 0x40000000
 START_SECONDS = 120
 
@@ -35,8 +39,8 @@ def serve(connection: Connection, make: Callable[[], Any]) -> None:
     while True:
         if hasattr(target, "work_until") and (failure := attempt(target.work_until, connection.fileno())):
             connection.send(failure)
-        method, arguments = connection.recv()
-        connection.send(attempt(getattr(target, method), *arguments))
+        method, arguments, keywords = connection.recv()
+        connection.send(attempt(partial(getattr(target, method), **keywords), *arguments))
 
 
 def _enter(namespace: IO[str]) -> None:
@@ -59,14 +63,14 @@ def visiting_network(pid: int) -> Iterator[None]:
             _enter(home)
 
 
-class Remote:
-    """The near end of `serve`."""
+class Remote(Generic[T]):
+    """The near end of `serve`, for an object of type T."""
 
     def __init__(self, name: str, connection: Connection, pid: int = 0) -> None:
         self.name, self.connection, self.pid = name, connection, pid
 
     @classmethod
-    def fork(cls, name: str, namespace_pid: int, make: Callable[[], Any]) -> Remote:
+    def fork(cls, name: str, namespace_pid: int, make: Callable[[], T]) -> Remote[T]:
         near, far = multiprocessing.Pipe()
 
         def make_inside() -> Any:
@@ -78,15 +82,24 @@ class Remote:
         far.close()
         return cls(name, near, process.pid or 0)
 
-    def ask(self, method: str, *arguments: Any) -> None:
+    @property
+    def proxy(self) -> T:
+        """The object, with methods that wait for their replies."""
+        return cast(T, Proxy(self._call))
+
+    def ask(self, method: Callable[Concatenate[T, P], object], *arguments: P.args, **keywords: P.kwargs) -> None:
+        """Starts a method, whose reply is for `gather`."""
+        self._send(method.__name__, arguments, keywords)
+
+    def _call(self, method: str, *arguments: object) -> Any:
+        self._send(method, arguments, {})
+        return gather([self], START_SECONDS)[0]
+
+    def _send(self, *request: object) -> None:
         try:
-            self.connection.send((method, arguments))
+            self.connection.send(request)
         except OSError:
             raise ToolError(f"{self.name} has died") from None
-
-    def call(self, method: str, *arguments: Any) -> Any:
-        self.ask(method, *arguments)
-        return gather([self], START_SECONDS)[0]
 
     def reply(self) -> Any:
         try:
@@ -98,12 +111,14 @@ class Remote:
         return answer
 
 
-def gather(remotes: Sequence[Remote], seconds: float | None, services: Sequence[Remote] = ()) -> list[Any]:
+def gather(
+    remotes: Sequence[Remote[object]], seconds: float | None, services: Sequence[Remote[object]] = ()
+) -> list[Any]:
     """One reply from each, within a time unless they keep their own. A service replies only by failing."""
     deadline = None if seconds is None else time.monotonic() + seconds
-    replies: dict[Remote, Any] = {}
+    replies: dict[Remote[object], Any] = {}
     while pending := [remote for remote in remotes if remote not in replies]:
-        watched: dict[Any, Remote] = {remote.connection: remote for remote in (*services, *pending)}
+        watched: dict[Any, Remote[object]] = {remote.connection: remote for remote in (*services, *pending)}
         ready = wait(list(watched), None if deadline is None else max(0.0, deadline - time.monotonic()))
         if not ready:
             raise ToolError(f"{pending[0].name} did not answer within {seconds:g} s")

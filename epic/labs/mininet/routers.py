@@ -32,12 +32,9 @@ class RoutedNetwork(Network):
         for host in plan.fabric.hosts:
             gateway = plan.addresses[self.topology.home(host)]
             self.configure(host, "ip", [*self._neighbours(host), f"route add default via {gateway} dev eth1 onlink"])
-        for node in self.topology.ports if self.has_wires else ():
-            self.disable_offloads(node)
-
-    def prefix(self, node: str) -> list[str]:
-        """What goes before a command to run it on a node."""
-        return ["mnexec", "-a", str(self.pid(node))]
+        if self.has_wires:
+            for node in self.topology.ports:
+                self.disable_offloads(node)
 
     def _set_up_kernel(self, switch: str) -> None:
         directory = Path("/proc/sys/net/ipv4")

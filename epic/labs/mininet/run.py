@@ -5,16 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from epic.emit.bundle import Bundle
-from epic.labs.mininet.emulation import Emulation, prepare
-from epic.labs.mininet.isolation import isolated
+from epic.labs.mininet.emulation import Emulation
 from epic.labs.mininet.processes import START_SECONDS, Remote
-from epic.labs.settings import Settings
 from epic.labs.workload.jobs import Job
 from epic.labs.workload.outcome import Outcome
 from epic.runtime.arrays import Array, address_of
@@ -49,25 +45,6 @@ class _Host:
         return self._output
 
 
-def emulate(
-    bundle: Bundle, jobs: Sequence[Job], on: str, settings: Settings, records: Path | None = None
-) -> list[Outcome]:
-    prepare(bundle, on)
-    return isolated(_run_in_lab, bundle, jobs, on, settings, records)
-
-
-def _run_in_lab(
-    bundle: Bundle, jobs: Sequence[Job], on: str, settings: Settings, records: Path | None
-) -> list[Outcome]:
-    emulation = Emulation(bundle, on, settings)
-    poller = emulation.record(records) if records else None
-    outcomes = run_jobs(emulation, jobs)
-    if poller:
-        poller.sample(0.0)
-        poller.save()
-    return outcomes
-
-
 def run_jobs(emulation: Emulation, jobs: Sequence[Job]) -> list[Outcome]:
     network = emulation.network
     present = {
@@ -93,13 +70,13 @@ def run_jobs(emulation: Emulation, jobs: Sequence[Job]) -> list[Outcome]:
     return outcomes
 
 
-def _run_job(emulation: Emulation, index: int, job: Job, ranks: dict[int, Remote]) -> Outcome:
+def _run_job(emulation: Emulation, index: int, job: Job, ranks: dict[int, Remote[_Host]]) -> Outcome:
     outcome, remotes = Outcome(job.spec.name, np.zeros(job.output_shape, job.inputs.dtype)), list(ranks.values())
     for remote in remotes:
-        remote.ask("execute", index)
+        remote.ask(_Host.execute, index)
     reports: list[_Report] = emulation.gather(remotes)
     for remote in remotes:
-        remote.ask("output")
+        remote.ask(_Host.output)
     for rank, report, output in zip(ranks, reports, emulation.gather(remotes, START_SECONDS), strict=True):
         outcome.outputs[rank] = output
         outcome.seconds = max(outcome.seconds, report.finished - min(each.started for each in reports))

@@ -113,7 +113,10 @@ static void hold(sim *self, sim_node *node, uint32_t ingress, uint32_t port, uin
     }
     *frame = (waiting_frame){NULL, ready, ingress, (uint32_t)length};
     memcpy(frame->bytes, bytes, length);
-    *(channel->first_waiting ? &channel->last_waiting->next : &channel->first_waiting) = frame;
+    if (channel->first_waiting)
+        channel->last_waiting->next = frame;
+    else
+        channel->first_waiting = frame;
     channel->last_waiting = frame;
     channel->waiting_bytes += length;
     charge_ingress(self, node, ingress, (int64_t)length);

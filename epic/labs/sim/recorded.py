@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import weakref
 from pathlib import Path
-from typing import Any
 
 from epic.control.telemetry.poller import CounterPoller
 from epic.emit.bundle import Bundle
@@ -15,23 +14,13 @@ from epic.support.errors import ToolError
 from epic.support.headers import CData
 
 
-class _Direct:
-    def __init__(self, target: object) -> None:
-        self._target = target
-
-    def call(self, method: str, *arguments: Any) -> Any:
-        return getattr(self._target, method)(*arguments)
-
-
 class RecordedSimulator(Simulator):
     """It cannot be restarted."""
 
     def __init__(self, bundle: Bundle, settings: Settings, directory: Path) -> None:
         super().__init__(bundle, settings)
         self._directory, self._recorded = directory, set[CData]()
-        self.poller = CounterPoller.of_bundle(
-            bundle, {name: _Direct(each) for name, each in self.switches.items()}, directory
-        )
+        self.poller = CounterPoller.of_bundle(bundle, self.switches, directory)
 
     @property
     def now(self) -> float:

@@ -24,7 +24,7 @@ from epic.labs.mininet.processes import START_SECONDS, Remote, serve, visiting_n
 from epic.labs.settings import Settings
 from epic.support import native
 from epic.support.errors import ToolError
-from epic.tools.bench.contenders import Gloo, OpenMpi, RankData
+from epic.tools.bench.contenders import Contender, Gloo, OpenMpi, RankData
 
 PEERS = ("gloo", "mpi")
 # Open MPI's names, in the order of its numbers. Its barrier for two ranks gives way to the default.
@@ -73,9 +73,10 @@ def bridged_network(plan: Plan, settings: Settings) -> Network:
     return network
 
 
-def start_gloo(network: Network, hosts: Sequence[str], dtype: DType) -> list[Remote]:
+def start_gloo(network: Network, hosts: Sequence[str], dtype: DType) -> list[Remote[Contender]]:
     import_module("torch.distributed")  # Once, rather than in every rank.
-    store, remotes = f"{tempfile.mkdtemp()}/store", []
+    store = f"{tempfile.mkdtemp()}/store"
+    remotes: list[Remote[Contender]] = []
     for rank, host in enumerate(hosts):
         make = partial(Gloo, RankData(rank, len(hosts), dtype), store, max(network.settings.timeout, START_SECONDS))
         remotes.append(Remote.fork(f"Gloo's rank {rank}", network.pid(host), make))
@@ -83,7 +84,7 @@ def start_gloo(network: Network, hosts: Sequence[str], dtype: DType) -> list[Rem
 
 
 @contextmanager
-def open_mpi(network: Network, hosts: Sequence[str], dtype: DType, algorithm: int) -> Iterator[list[Remote]]:
+def open_mpi(network: Network, hosts: Sequence[str], dtype: DType, algorithm: int) -> Iterator[list[Remote[Contender]]]:
     directory = Path(tempfile.mkdtemp())
     (directory / "launch").write_text(_LAUNCHER)
     (directory / "launch").chmod(0o700)
@@ -100,7 +101,7 @@ def open_mpi(network: Network, hosts: Sequence[str], dtype: DType, algorithm: in
         "coll_tuned_allreduce_algorithm": algorithm,
         "coll_tuned_barrier_algorithm": MPI_BARRIERS.index(MPI_BARRIERS[algorithm]),
     }
-    command = ["mnexec", "-a", str(network.pid(hosts[0])), "mpirun", "--allow-run-as-root", "--bind-to", "none"]
+    command = [*network.prefix(hosts[0]), "mpirun", "--allow-run-as-root", "--bind-to", "none"]
     command += ["--host", ",".join(f"node{network.pid(host)}" for host in hosts), "-n", str(len(hosts))]
     command += [word for name, value in tuning.items() for word in ("--mca", name, str(value))]
     command += [*python_command(__name__), str(directory / "ranks"), str(dtype)]
@@ -118,8 +119,8 @@ def open_mpi(network: Network, hosts: Sequence[str], dtype: DType, algorithm: in
             mpirun.wait()
 
 
-def _accept_ranks(listener: socket.socket, mpirun: subprocess.Popen[bytes], count: int) -> list[Remote]:
-    remotes: list[Remote] = []
+def _accept_ranks(listener: socket.socket, mpirun: subprocess.Popen[bytes], count: int) -> list[Remote[Contender]]:
+    remotes: list[Remote[Contender]] = []
     for _ in range(count + round(START_SECONDS / (listener.gettimeout() or 1))):
         try:
             remotes.append(Remote("a rank of Open MPI", Connection(listener.accept()[0].detach())))

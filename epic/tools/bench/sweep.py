@@ -14,8 +14,9 @@ from epic.emit.bundle import Bundle
 from epic.ir.plan import Plan
 from epic.ir.program import Collective, Program
 from epic.ir.types import DType, Kind
-from epic.labs.mininet.emulation import Emulation, prepare
+from epic.labs.lab import Lab
 from epic.labs.mininet.isolation import isolated
+from epic.labs.mininet.lab import MininetLab
 from epic.labs.mininet.network import Network
 from epic.labs.mininet.processes import START_SECONDS, Remote, gather
 from epic.labs.settings import Settings
@@ -25,7 +26,7 @@ from epic.lower.configs import call_for
 from epic.support.errors import CollectiveError, InputError
 from epic.support.source import Source
 from epic.tools.bench import peers
-from epic.tools.bench.contenders import Epic, RankData
+from epic.tools.bench.contenders import Contender, Epic, RankData
 
 _BATCH_SECONDS = 0.1
 _MAX_CALLS = 1000
@@ -38,7 +39,6 @@ class Sweep:
 
     sizes: tuple[int, ...]
     """In bytes; 0 times a barrier."""
-    on: str = "sim"
     peers: tuple[str, ...] = ()
     repeats: int = 5
 
@@ -88,19 +88,19 @@ def speedups(timings: Sequence[Timing]) -> dict[Timing, float]:
     return ratios
 
 
-def bench(bundle: Bundle, sweep: Sweep, settings: Settings) -> list[Timing]:
+def bench(bundle: Bundle, sweep: Sweep, lab: Lab, settings: Settings) -> list[Timing]:
     spec = bundle.plan.collectives[0].spec
     for size in sweep.sizes:
         if size % spec.dtype.size:
             raise InputError(f"{size} bytes are not a whole number of {spec.dtype}")
     require_memory(len(bundle.plan.group(spec.group).hosts) * max(sweep.sizes) * 2)
-    if sweep.on == "sim":
+    if not isinstance(lab, MininetLab):
         if sweep.peers:
             raise InputError("Gloo and Open MPI do not run in the simulator: use --on mininet")
         return [_simulate(bundle, size, settings) for size in sweep.sizes]
     peers.require_peers(sweep.peers)
-    prepare(bundle, sweep.on)
-    timings = isolated(_emulate, bundle, sweep, settings)
+    lab.emulation.prepare(bundle)
+    timings = isolated(_emulate, lab, bundle, sweep, settings)
     if sweep.peers:  # In a lab of their own, so that none of our processes competes with them.
         timings += isolated(_emulate_peers, bundle.plan, sweep, settings)
     return sorted(timings, key=lambda timing: timing.bytes)
@@ -121,8 +121,8 @@ def _simulate(bundle: Bundle, size: int, settings: Settings) -> Timing:
     return Timing("epicc", size, ranks, max(call.finished for call in calls), wrong)
 
 
-def _emulate(bundle: Bundle, sweep: Sweep, settings: Settings) -> list[Timing]:
-    collective, emulation = bundle.plan.collectives[0], Emulation(bundle, sweep.on, settings)
+def _emulate(lab: MininetLab, bundle: Bundle, sweep: Sweep, settings: Settings) -> list[Timing]:
+    collective, emulation = bundle.plan.collectives[0], lab.emulation(bundle, settings)
     dtype, hosts = collective.spec.dtype, bundle.plan.group(collective.spec.group).hosts
     open_comm = partial(emulation.open_comm, collective.spec.group)
     ranks = [
@@ -155,23 +155,27 @@ def _emulate_peers(plan: Plan, sweep: Sweep, settings: Settings) -> list[Timing]
 
 
 def _measure(
-    library: str, network: Network, ranks: Sequence[Remote], sweep: Sweep, switch_cpu: Callable[[], float] | None = None
+    library: str,
+    network: Network,
+    ranks: Sequence[Remote[Contender]],
+    sweep: Sweep,
+    switch_cpu: Callable[[], float] | None = None,
 ) -> Iterator[Timing]:
     """The median over batches of back-to-back calls, each batch timed by its slowest rank."""
     slowest_rate = min(1e9, *(link.wire.rate for link in network.plan.fabric.links))
     limit = START_SECONDS + network.settings.timeout + _PEER_SLACK * 8 * max(sweep.sizes) / slowest_rate
 
-    def on_all(method: str, *arguments: int) -> list[Any]:
+    def on_all(method: Callable[..., object], *arguments: int) -> list[Any]:
         for rank in ranks:
             rank.ask(method, *arguments)
         return gather(ranks, limit, network.services)
 
     gather(ranks, START_SECONDS, network.services)
     for size in sweep.sizes:
-        wrong = sum(on_all("warm_up", size // network.plan.collectives[0].spec.dtype.size))
-        calls = max(1, min(_MAX_CALLS, int(_BATCH_SECONDS / max(on_all("time", 1)))))
+        wrong = sum(on_all(Contender.warm_up, size // network.plan.collectives[0].spec.dtype.size))
+        calls = max(1, min(_MAX_CALLS, int(_BATCH_SECONDS / max(on_all(Contender.time, 1)))))
         cpu_before = switch_cpu() if switch_cpu else 0.0
-        seconds = statistics.median(max(on_all("time", calls)) for _ in range(sweep.repeats))
+        seconds = statistics.median(max(on_all(Contender.time, calls)) for _ in range(sweep.repeats))
         cpu = (switch_cpu() - cpu_before) / calls / sweep.repeats if switch_cpu else None
-        wrong += sum(on_all("check_again"))
+        wrong += sum(on_all(Contender.check_again))
         yield Timing(library, size, len(ranks), seconds, wrong, switch_cpu_seconds=cpu)

@@ -46,15 +46,16 @@ class Case:
 def list_cases(bundle: Bundle, size: Size, names: Sequence[str] = ()) -> list[Case]:
     """The named collectives in one case; or else all, in pairs. Each algorithm of a collective counts as one."""
     by_name = {each.spec.name: each for each in bundle.plan.collectives}
-    for name in set(names) - by_name.keys():
-        raise InputError(f"there is no collective '{name}': {suggest(name, by_name)}")
+    if unknown := [name for name in names if name not in by_name]:
+        raise InputError(f"there is no collective '{unknown[0]}': {suggest(unknown[0], by_name)}")
     chosen = [by_name[name] for name in names] or list(by_name.values())
     if not chosen:
         raise InputError("there is no collective to check")
     cases = []
     for group in bundle.plan.groups:
         calls = list(_calls([each for each in chosen if each.spec.group == group.name]))
-        for part in [calls] if names and calls else [calls[at : at + 2] for at in range(0, len(calls), 2)]:
+        per_case = max(1, len(calls)) if names else 2
+        for part in (calls[at : at + per_case] for at in range(0, len(calls), per_case)):
             hosts = _choose_hosts(bundle, group, {algorithm for _, algorithm in part}, size)
             window = min([size.window, *(tree.window for tree in group.trees)])
             packets = size.packets or 2 * window // len(part) + 1

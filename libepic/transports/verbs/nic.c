@@ -52,7 +52,7 @@ static bool open_device(epic_verbs *nic, struct ibv_device_attr *limits, int *re
     ibv_fork_init();
     struct ibv_device **devices = ibv_get_device_list(NULL);
     if (!devices)
-        *refusal = errno == ENOSYS ? 0 : errno; /* That one means a kernel without RDMA, and so no device. */
+        *refusal = errno == ENOSYS ? 0 : errno; /* ENOSYS means a kernel without RDMA, and so no device. */
     for (int i = 0; devices && devices[i] && !nic->context; i++) {
         if (!(nic->context = ibv_open_device(devices[i]))) {
             *refusal = errno;

@@ -28,7 +28,7 @@ typedef struct verbs_network {
     uint32_t pair_count, peer_count;
     struct ibv_wc batch[COMPLETION_BATCH];
     int batch_size, batch_next;
-    bool is_armed; /* The next completion will make `readable` so. */
+    bool is_armed; /* The next completion will wake whoever sleeps on `readable`. */
     uint32_t next_rerouted;
     uint64_t reroute_at;
 } verbs_network;
@@ -92,7 +92,7 @@ static bool poll_completion(epic_transport *transport, epic_completion *completi
 
 static void shut_down(epic_transport *transport, uint32_t queue) { pair_close(&owner(transport)->pairs[queue]); }
 
-/* In turn, and with a pause after each failure, since the kernel blocks while it asks for a neighbour that is away. */
+/* Pairs take turns, with a pause after each failure, since the kernel blocks while it looks for an absent neighbour. */
 static void reroute(verbs_network *self)
 {
     for (uint32_t i = 0; i < self->pair_count; i++) {
@@ -121,7 +121,7 @@ static bool exchange(epic_network *network)
         network->readable = -1; /* It would be readable for ever. */
     }
     reroute(self);
-    /* Before polling, or a completion in between would wake nobody. */
+    /* Arm it before polling, or a completion in between would wake nobody. */
     if (!self->is_armed && !(self->is_armed = !ibv_req_notify_cq(self->nic->completions, 0)))
         rank_fail(network->rank, EPIC_ERROR_SYSTEM, "the NIC will not report completions");
     rank_progress(network->rank, monotonic_ns());

@@ -8,7 +8,7 @@ from scapy.utils import RawPcapReader
 from epic.emit.bundle import Bundle
 from epic.ir import wire
 from epic.ir.topology import Topology
-from epic.labs.mininet.emulation import prepare
+from epic.labs.mininet.emulation import Emulation
 from epic.labs.mininet.isolation import isolated
 from epic.labs.settings import Faults, Settings
 from epic.lower.configs import group_config
@@ -42,7 +42,7 @@ def planned(spec=SPEC, **choices):
     """With PSNs that wrap in the first round."""
     plan = compile_text(spec, **choices).plan
     plan = replace(plan, groups=(replace(plan.groups[0], first_psn=wire.PSN_MODULUS - 20),))
-    prepare(Bundle.from_plan(plan), "mininet")
+    Emulation.prepare(Bundle.from_plan(plan))
     return plan
 
 

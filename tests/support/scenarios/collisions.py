@@ -12,6 +12,8 @@ from epic.emit.bundle import Bundle
 from epic.ir import wire
 from epic.ir.plan import Plan
 from epic.ir.topology import Topology
+from epic.labs.lab import lab_named
+from epic.labs.settings import Settings
 from epic.labs.workload.jobs import make_jobs
 from epic.support.source import Source
 from epic.targets import ecmp
@@ -53,7 +55,7 @@ def unpinned(plan: Plan, seed: int) -> Plan:
 
 def seconds(plan: Plan, on: str, calls: int) -> list[float]:
     """Of each call, on new communicators that know nothing of the paths."""
-    outcomes = run(Bundle.from_plan(plan), make_jobs(plan, {}, 0) * calls, on)
+    outcomes = run(Bundle.from_plan(plan), make_jobs(plan, {}, 0) * calls, lab_named(on), Settings())
     for outcome in outcomes:
         if outcome.errors or outcome.wrong:
             raise SystemExit(f"the allreduce failed: {outcome.errors or 'wrong result'}")

@@ -15,8 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from epic.control.telemetry.poller import PERIOD_SECONDS
-from epic.labs.mininet.emulation import Emulation, prepare
+from epic.labs.lab import lab_named
+from epic.labs.mininet.bmv2 import Bmv2Lab
+from epic.labs.mininet.emulation import Emulation
 from epic.labs.mininet.isolation import isolated
+from epic.labs.mininet.lab import MininetLab
 from epic.labs.mininet.network import Network
 from epic.labs.mininet.processes import START_SECONDS, Remote
 from epic.labs.settings import Faults, Settings
@@ -134,12 +137,14 @@ class _Process:
 
 
 def emulate(scenario: Scenario, directory: Path, on: str = "mininet") -> Truth:
-    prepare(bundle_for(scenario.layout), on)
-    return isolated(_in_mininet, scenario, directory, on)
+    lab = lab_named(on)
+    assert isinstance(lab, MininetLab)
+    lab.emulation.prepare(bundle_for(scenario.layout))
+    return isolated(_in_mininet, scenario, directory, lab)
 
 
-def _in_mininet(scenario: Scenario, directory: Path, on: str) -> Truth:
-    emulation, truth = Emulation(bundle_for(scenario.layout), on, _settings(scenario)), scenario.scripted_truth()
+def _in_mininet(scenario: Scenario, directory: Path, lab: MininetLab) -> Truth:
+    emulation, truth = lab.emulation(bundle_for(scenario.layout), _settings(scenario)), scenario.scripted_truth()
     poller, network = emulation.record(directory), emulation.network
     shared = [RawArray("d", STEPS + 1) for _ in range(scenario.layout.ranks)]
     ranks = [
@@ -151,8 +156,8 @@ def _in_mininet(scenario: Scenario, directory: Path, on: str) -> Truth:
     waiting = [fault for fault in scenario.faults if fault.kind in (*_LINK_FAULTS, "stop")]
     with poller.running():
         for rank in ranks:
-            rank.ask("play")
-        wait = _WAIT * (3 if on == "bmv2" else 1)
+            rank.ask(_Process.play)
+        wait = _WAIT * (3 if isinstance(lab, Bmv2Lab) else 1)
         while not all(rank.connection.poll() for rank in ranks) and time.monotonic() - moved < wait:
             time.sleep(0.01)
             if steps != (steps := sum(map(bool, ends[:STEPS]))):

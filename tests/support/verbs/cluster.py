@@ -63,7 +63,7 @@ class Cluster:
         self.guests = {rank: Guest(*image, plan, topology, host) for rank, host in hosts.items()}
         tables = {guest.host: guest.queue_pairs() for guest in self.guests.values()}
         self.plan, self.group, self.config = with_nic_numbers(plan, group, topology, tables)
-        self._emulation = Emulation(Bundle.from_plan(self.plan if tell_switch else plan), "mininet", settings)
+        self._emulation = Emulation(Bundle.from_plan(self.plan if tell_switch else plan), settings)
         for guest in self.guests.values():
             guest.take_place_in(self._emulation.network)
 
@@ -87,7 +87,7 @@ class Cluster:
             outputs = np.frombuffer(rows, job.inputs.dtype)
             faults[job.spec.name] = errors or count_wrong(judged_by, judged, outputs.reshape(job.output_shape))
         seconds = time.monotonic() - started
-        self._soft.ask("counters")
+        self._soft.ask(_SoftRank.counters)
         counters = {rank: guest.counters() for rank, guest in self.guests.items()}
         return Round(faults, seconds, counters | {SOFT_RANK: self._soft.reply()})
 
@@ -101,7 +101,7 @@ class Cluster:
             time.sleep(lateness / 2)
             os.kill(self._soft.pid, signal.SIGCONT)
             time.sleep(lateness / 2)
-        self._soft.ask("execute", job)
+        self._soft.ask(_SoftRank.execute, job)
         (soft,) = self._emulation.gather([self._soft], PATIENCE_SECONDS)
         return {rank: guest.finish() for rank, guest in self.guests.items()} | {SOFT_RANK: soft}
 

@@ -61,7 +61,8 @@ static void note_arrival(node *self, uint32_t frame, sighting seen)
             note_delivered(self, seen.end, 0, seen.step);
         return;
     }
-    record->arrived += is_rc_peer && seen.step == (int32_t)record->arrived;
+    if (is_rc_peer && seen.step == (int32_t)record->arrived)
+        record->arrived++;
     /* Result p shows that the parent has sum p, and contribution p that the child has result p - W. */
     if (self->config->ends[seen.end].to_parent)
         note_delivered(self, seen.end, seen.step, 1);
