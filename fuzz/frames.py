@@ -7,6 +7,7 @@ from pathlib import Path
 
 from epic.ir.types import Algorithm, DType, Kind
 from epic.labs.library import NATIVE as LAB
+from epic.runtime.binding import runtime_includes
 from epic.softswitch.switch import NATIVE as SWITCH
 from epic.support import native
 from fuzz.scenes import scene_sources
@@ -20,7 +21,7 @@ _COVERAGE = ["-fsanitize=fuzzer-no-link"]
 
 def build(target: str, core: Path = native.CORE) -> Path:
     """The executable. Only the code under test guides the fuzzer, and the switch is sanitized only if it is that."""
-    includes = [_HARNESS, LAB, SWITCH, native.INCLUDE, core, native.PROCESSOR]
+    includes = [_HARNESS, LAB, SWITCH, *runtime_includes(core), native.PROCESSOR]
     headers = [path for directory in includes for path in sorted(directory.glob("*.h"))]
 
     def compiled(source: str, *flags: str) -> str:

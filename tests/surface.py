@@ -9,6 +9,7 @@ import click
 
 import epic
 from epic.cli.main import epicc
+from epic.emit.c_tables import generated_headers
 from epic.ir.host import Counters
 from epic.support.errors import Span
 from epic.support.files import PACKAGE
@@ -60,7 +61,8 @@ def python_names():
 
 
 def c_declarations(header):
-    text = re.sub(r"/\*.*?\*/|#ifdef __cplusplus.*?#endif", "", header.read_text(), flags=re.S)
+    text = header.read_text().replace('#include "epic_enums.h"', generated_headers()["epic_enums.h"])
+    text = re.sub(r"/\*.*?\*/|#ifdef __cplusplus.*?#endif", "", text, flags=re.S)
     text = re.sub(r"#ifndef EPIC_WITHOUT_SIZES.*?#endif", "", text, flags=re.S)  # Inline stand-ins for those above.
     yield from re.findall(r"^#define \w+ .+", text, re.M)
     for declaration in re.findall(r"(?:[^;{]|\{[^}]*\})+;", re.sub(r"^#.*", "", text, flags=re.M)):

@@ -14,7 +14,8 @@ from epic.tools.bench.sweep import Sweep, bench, speedups, sweep_bundle
 def main() -> None:
     sweep = Sweep((16 << 20,), ("gloo", "mpi"), repeats=3)
     timings = bench(sweep_bundle(8, DType.FLOAT32, rate=200e6), sweep, MininetLab(), Settings())
-    ring = bench(sweep_bundle(8, DType.FLOAT32, rate=200e6, mode="host"), replace(sweep, peers=("gloo",)), Settings())
+    on_hosts = sweep_bundle(8, DType.FLOAT32, rate=200e6, mode="host")
+    ring = bench(on_hosts, replace(sweep, peers=("gloo",)), MininetLab(), Settings())
     show(timings + ring)
     conclude(
         Figure("speed-up over the faster peer", speedups(timings)[timings[0]], 1.7),

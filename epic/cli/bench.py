@@ -13,8 +13,8 @@ from epic.cli.labs import lab_settings
 from epic.cli.options import LABS, PATH, SIZE, Parsed, json_option, lab_options, spec_options, take
 from epic.cli.output import print_json, print_table, progress
 from epic.ir import units
-from epic.ir.program import MAX_RANKS
 from epic.ir.types import DType
+from epic.ir.wire import MAX_RANKS
 from epic.labs.lab import lab_named
 from epic.support.errors import InputError, suggest
 from epic.tools.bench.peers import PEERS

@@ -15,8 +15,8 @@ from epic.control.manager.ledger import Terms
 from epic.control.manager.policies import Policy
 from epic.control.messages import Status
 from epic.emit.bundle import Bundle
-from epic.ir.program import MAX_RANKS
 from epic.ir.units import format_size
+from epic.ir.wire import MAX_RANKS
 from epic.labs.managed import Managed
 from epic.support.errors import InputError
 from epic.support.files import allow_all_open_files

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+from epic.emit.c_tables import generated_headers
 from epic.ir.host import Call
 from epic.ir.plan import CollectivePlan, Plan
 from epic.ir.printer import format_signature
@@ -32,7 +33,7 @@ def host_files(plan: Plan) -> dict[str, str]:
         "initializer": _initializer,
     }
     shim = {name: render(f"host/{name}.j2", **variables) for name in ("Makefile", "shim.h", "shim.c")}
-    return shim | runtime
+    return shim | runtime | {f"runtime/{name}": text for name, text in generated_headers().items()}
 
 
 def _calls(collective: CollectivePlan) -> list[tuple[int | None, Call]]:
@@ -45,7 +46,7 @@ def _calls(collective: CollectivePlan) -> list[tuple[int | None, Call]]:
 
 def _c_type(dtype: DType) -> str:
     if dtype.is_float:
-        return {DType.FLOAT32: "float", DType.FLOAT64: "double"}.get(dtype, "uint16_t")
+        return {DType.FLOAT32: "float", DType.FLOAT64: "double"}.get(dtype, f"uint{dtype.bits}_t")
     return f"{dtype}_t"
 
 

@@ -25,7 +25,7 @@ class Capabilities:
     modes: tuple[Mode, ...] = ()
     operations: frozenset[Operation] = frozenset()
     lane_bits: tuple[int, ...] = (8, 16, 32, 64)
-    largest_payload: int = 4096
+    largest_payload: int = wire.MAX_PAYLOAD
     most_children: int = (1 << 12) - 1
 
     def children_in(self, mode: Mode) -> int:

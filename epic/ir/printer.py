@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from epic.ir.plan import CollectivePlan, GroupPlan, Plan, Traffic
 from epic.ir.program import Collective
-from epic.ir.types import Kind
 from epic.ir.units import format_duration, format_rate, format_size
 
 
@@ -22,7 +21,7 @@ def format_plan(plan: Plan) -> str:
 def format_signature(spec: Collective) -> str:
     """A collective as the language writes it, after the equals sign."""
     operator = f"({spec.operator})" if spec.kind.reduces else ""
-    data = "" if spec.kind is Kind.BARRIER else f" of {spec.dtype}[{'*' if spec.length is None else spec.length}]"
+    data = "" if not spec.kind.has_data else f" of {spec.dtype}[{'*' if spec.length is None else spec.length}]"
     root = f" {spec.kind.root_word} {spec.root}" if spec.kind.root_word else ""
     return f"{spec.kind}{operator}{data} over {spec.group}{root}"
 

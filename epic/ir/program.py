@@ -9,13 +9,10 @@ from epic.ir.fabric import Fabric
 from epic.ir.types import Congestion, DType, Kind, Multipath, Operator
 from epic.support.errors import Span
 
-MAX_RANKS = 4096  # A step names its receiver in 12 bits.
 MAX_GROUPS = 1000
 MAX_LENGTH = 1 << 40
 NOMINAL_LENGTH = 100_003  # A prime, so that it fills no packet evenly.
 DEFAULT_TOLERANCE = 1e-4
-SHORT_CALL_BYTES = 4096
-"""Up to here, fixed point gives each element a scale of its own."""
 
 
 @dataclass(frozen=True)
@@ -50,10 +47,10 @@ class Collective:
         if self.length is not None:
             return self.length
         part = -(-NOMINAL_LENGTH // ranks)
-        return {Kind.REDUCE_SCATTER: part * ranks, Kind.ALLGATHER: part}.get(self.kind, NOMINAL_LENGTH)
+        return self.kind.input_length(part, ranks) if self.kind.scatters or self.kind.gathers else NOMINAL_LENGTH
 
     def scales_each_element(self, length: int, lane_bits: int) -> bool:
-        return lane_bits == 32 and length * self.dtype.size <= SHORT_CALL_BYTES
+        return lane_bits == 32 and length * self.dtype.size <= wire.SHORT_CALL_BYTES
 
     @property
     def rounds_floats(self) -> bool:

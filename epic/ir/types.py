@@ -1,12 +1,20 @@
-"""The closed vocabularies of the language. The C runtime numbers its enums in the same order."""
+"""The closed vocabularies of the language, with the one table of types and the one of collectives.
 
-from __future__ import annotations
+The C runtime's enums and tables are made from these. A member's place is its code on the wire and in stored records,
+so a new one goes last.
+"""
 
-from enum import Enum
+from enum import Enum, auto
+from typing import Any
 
 
 class Word(str, Enum):
-    """An enum whose members are written and printed as their value."""
+    """An enum whose members are written and printed as their value. The rest of a member's row goes to `__init__`."""
+
+    def __new__(cls, word: str, *row: object) -> Any:
+        member = str.__new__(cls, word)
+        member._value_ = word
+        return member
 
     def __str__(self) -> str:
         return str(self.value)
@@ -16,31 +24,46 @@ class Word(str, Enum):
         return list(type(self)).index(self)
 
 
+class Family(Enum):
+    SIGNED = auto()
+    UNSIGNED = auto()
+    FLOAT = auto()
+    FINITE_FLOAT = auto()
+    """Has no infinity. Only a magnitude of all ones is a NaN."""
+
+
 class DType(Word):
-    INT8 = "int8"
-    INT16 = "int16"
-    INT32 = "int32"
-    INT64 = "int64"
-    UINT8 = "uint8"
-    UINT16 = "uint16"
-    UINT32 = "uint32"
-    UINT64 = "uint64"
-    FLOAT16 = "float16"
-    BFLOAT16 = "bfloat16"
-    FLOAT32 = "float32"
-    FLOAT64 = "float64"
+    """Each row has the name, the family, the bits, those of a float's fraction, and PyTorch's name if it differs."""
+
+    INT8 = "int8", Family.SIGNED, 8
+    INT16 = "int16", Family.SIGNED, 16
+    INT32 = "int32", Family.SIGNED, 32
+    INT64 = "int64", Family.SIGNED, 64
+    UINT8 = "uint8", Family.UNSIGNED, 8
+    UINT16 = "uint16", Family.UNSIGNED, 16
+    UINT32 = "uint32", Family.UNSIGNED, 32
+    UINT64 = "uint64", Family.UNSIGNED, 64
+    FLOAT16 = "float16", Family.FLOAT, 16, 10
+    BFLOAT16 = "bfloat16", Family.FLOAT, 16, 7
+    FLOAT32 = "float32", Family.FLOAT, 32, 23
+    FLOAT64 = "float64", Family.FLOAT, 64, 52
+
+    def __init__(
+        self, word: str, family: Family = Family.UNSIGNED, bits: int = 8, fraction_bits: int = 0, torch_name: str = ""
+    ) -> None:
+        self.family, self.bits, self.fraction_bits, self.torch_name = family, bits, fraction_bits, torch_name or word
+        self.size = bits // 8
+        self.is_float = family in (Family.FLOAT, Family.FINITE_FLOAT)
+        self.is_narrow_float = self.is_float and bits < 32
+        """Its sums and products are carried in wider numbers."""
 
     @property
-    def is_float(self) -> bool:
-        return "float" in self.value
-
-    @property
-    def bits(self) -> int:
-        return int("".join(filter(str.isdigit, self.value)))
-
-    @property
-    def size(self) -> int:
-        return self.bits // 8
+    def largest_magnitude(self) -> int:
+        """The bits of a float's largest value that is not a NaN, and 0 for an integer."""
+        all_ones = (1 << self.bits - 1) - 1
+        if self.family is Family.FINITE_FLOAT:
+            return all_ones - 1
+        return all_ones >> self.fraction_bits << self.fraction_bits if self.is_float else 0
 
 
 class Operator(Word):
@@ -62,25 +85,50 @@ class Operator(Word):
         return self in (Operator.SUM, Operator.AVG)
 
 
-class Kind(Word):
-    ALLREDUCE = "allreduce"
-    REDUCE = "reduce"
-    BROADCAST = "broadcast"
-    REDUCE_SCATTER = "reduce_scatter"
-    ALLGATHER = "allgather"
-    BARRIER = "barrier"
+class Share(Enum):
+    """Who has how much of a collective's data, before it or after it."""
 
-    @property
-    def reduces(self) -> bool:
-        return self in (Kind.ALLREDUCE, Kind.REDUCE, Kind.REDUCE_SCATTER)
+    WHOLE = auto()
+    PART = auto()
+    """Rank r has the r-th of equal parts."""
+    ROOT = auto()
+    """The root has the whole, and the others nothing."""
+    NOTHING = auto()
+
+
+class Kind(Word):
+    """Each row has the name, what ranks give, what they get, and whether an operator combines what they give."""
+
+    ALLREDUCE = "allreduce", Share.WHOLE, Share.WHOLE, True
+    REDUCE = "reduce", Share.WHOLE, Share.ROOT, True
+    BROADCAST = "broadcast", Share.ROOT, Share.WHOLE, False
+    REDUCE_SCATTER = "reduce_scatter", Share.WHOLE, Share.PART, True
+    ALLGATHER = "allgather", Share.PART, Share.WHOLE, False
+    BARRIER = "barrier", Share.NOTHING, Share.NOTHING, False
+
+    def __init__(
+        self, word: str, gives: Share = Share.NOTHING, gets: Share = Share.NOTHING, reduces: bool = False
+    ) -> None:
+        self.gives, self.gets, self.reduces = gives, gets, reduces
+        self.has_data = gives is not Share.NOTHING
+        self.gathers, self.scatters = gives is Share.PART, gets is Share.PART
+        self.starts_at_root, self.ends_at_root = gives is Share.ROOT, gets is Share.ROOT
+        self.can_be_hybrid = gives is gets and gives is not Share.PART
 
     @property
     def root_word(self) -> str | None:
         """The keyword that introduces the root, for the kinds that have one."""
-        return {Kind.REDUCE: "to", Kind.BROADCAST: "from"}.get(self)
+        if self.ends_at_root:
+            return "to"
+        return "from" if self.starts_at_root else None
 
     def output_length(self, length: int, ranks: int) -> int:
-        return {Kind.REDUCE_SCATTER: length // ranks, Kind.ALLGATHER: length * ranks}.get(self, length)
+        whole = length * ranks if self.gathers else length
+        return whole // ranks if self.scatters else whole
+
+    def input_length(self, part: int, ranks: int) -> int:
+        """When each rank's part of the whole has this length."""
+        return part if self.gathers else part * ranks
 
 
 class Algorithm(Word):

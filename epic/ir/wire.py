@@ -1,10 +1,17 @@
-"""Sizes on the wire that the compiler, the P4 and the C runtime share. See docs/design/protocol.md."""
+"""The one table of wire constants. The P4 reads it as `wire`, and the C gets each number with the prefix WIRE_.
+
+See docs/design/protocol.md.
+"""
 
 from __future__ import annotations
 
 import zlib
+from enum import IntEnum
 
 ROCE_PORT = 4791
+FIRST_SOURCE_PORT = 0xC000
+SOURCE_PORTS = range(FIRST_SOURCE_PORT, 0x10000)
+"""The UDP source ports that RoCE uses. A connection keeps one, and so stays on one ECMP path."""
 ECN_CAPABLE = 2
 MAX_DSCP = 63
 MAX_PATHS = 16
@@ -16,8 +23,9 @@ ETHERNET_OVERHEAD = 38
 """Header, frame check, preamble and gap."""
 WORD_BYTES = 256
 """The widest field that p4c allows, and so the unit of slot memory."""
+MAX_PAYLOAD = 4096
 SHORT_PAYLOADS = (4, 8, 16, 32, 64, 128)
-PAYLOAD_SIZES = (0, *SHORT_PAYLOADS, *range(WORD_BYTES, 4096 + 1, WORD_BYTES))
+PAYLOAD_SIZES = (0, *SHORT_PAYLOADS, *range(WORD_BYTES, MAX_PAYLOAD + 1, WORD_BYTES))
 """Every size that a step can have. Its index here is the size code in the immediate."""
 PATH_MTUS = (256, 512, 1024, 2048, 4096)
 MAX_WINDOW = 4096
@@ -33,6 +41,35 @@ ACK_REPLICA = 1 << 15
 MAX_TREES = 1 << 12
 PARENT_NUMBER = 255
 """An augmented switch numbers a tree's edges in 8 bits."""
+SOURCE_PORT_STRIDE = 0x27F1
+"""From one path of a stream of flowcells to the next."""
+FAR_WINDOW = 16
+"""Between positions in a ring that are not neighbours, which carry no long streams."""
+SHORT_CALL_BYTES = 4096
+"""Up to here, fixed point gives each element a scale of its own."""
+SCALE_AS_LONG = 256
+"""The model checker adds it to a call's lane bits, to have its calls, which are all short, scaled as long ones are."""
+
+GROUP_QPN_SHIFT = 13
+"""A host's queue pairs of one group share their upper bits, so that one socket filter selects them."""
+EVERYONE_QPN, LEADERS_QPN, GROUP_QPNS = 32, 64, 160
+"""Counted from a group's first queue pair: where those of its two rings start, and where all end."""
+
+STEP_FIELDS = {"operation": 3, "lane": 2, "size": 5, "last": 1, "rooted": 1, "receiver": 12, "check": 8}
+"""The bits of a step's immediate, from the highest."""
+MAX_RANKS = 1 << STEP_FIELDS["receiver"]
+
+
+class LaneOperation(IntEnum):
+    """P4 switches have the first four, on unsigned integers. Hosts and engines have all."""
+
+    ADD = 0
+    MAX = 1
+    OR = 2
+    XOR = 3
+    MULTIPLY = 4
+    FLOAT_ADD = 5
+    FLOAT_MULTIPLY = 6
 
 
 def payload_for_mtu(mtu: int) -> int:
@@ -63,7 +100,3 @@ def crc_power_of_x(bits: int) -> int:
 def mac_of(address: int) -> int:
     """A locally administered MAC that spells out the node's IPv4 address."""
     return 0x02 << 40 | address
-
-
-SOURCE_PORTS = range(0xC000, 0x10000)
-"""The UDP source ports that RoCE uses. A connection keeps one, and so stays on one ECMP path."""

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from epic.ir import units, wire
 from epic.ir.fabric import Fabric
-from epic.ir.program import MAX_GROUPS, MAX_LENGTH, MAX_RANKS, Collective, Group, Program
+from epic.ir.program import MAX_GROUPS, MAX_LENGTH, Collective, Group, Program
 from epic.ir.types import Congestion, DType, Kind, Multipath, Operator
+from epic.ir.wire import MAX_RANKS
 from epic.lang import values
 from epic.lang.fabrics import own_fabric, star
 from epic.lang.imports import read_named_fabric
@@ -125,9 +126,9 @@ def _read_collective(source: Source, statement: Node, sizes: dict[str, int], spa
     if operator_token and not kind.reduces:
         raise source.error(operator_token, f"{kind} takes no operator", f"remove '({operator_token})'")
     operator = values.word(source, operator_token, Operator, "operator") if operator_token else Operator.SUM
-    if data and kind is Kind.BARRIER:
+    if data and not kind.has_data:
         raise source.error(tokens(data)[0], "barrier carries no data", f"write: barrier over {group}")
-    if not data and kind is not Kind.BARRIER:
+    if not data and kind.has_data:
         raise source.error(
             kind_token, f"{kind} needs a type and a length", "add, say, 'of float32[1024]' before 'over'"
         )
@@ -145,7 +146,7 @@ def _read_data(source: Source, data: Node, kind: Kind, ranks: int) -> tuple[DTyp
     if length_token == "*":
         return dtype, None
     length = values.value(source, length_token, between(0, MAX_LENGTH), "length")
-    if kind is Kind.REDUCE_SCATTER and length % ranks:
+    if kind.scatters and length % ranks:
         message = f"{length} elements cannot be split into {ranks} equal parts"
         raise source.error(length_token, message, f"the next length that can is {length + -length % ranks}")
     return dtype, length

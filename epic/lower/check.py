@@ -11,10 +11,11 @@ from epic.ir import memory, wire
 from epic.ir.capabilities import can_nest
 from epic.ir.fabric import MAX_PORTS
 from epic.ir.plan import GroupPlan, Plan, Route, Tree
-from epic.ir.program import MAX_LENGTH, MAX_RANKS
+from epic.ir.program import MAX_LENGTH
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm
 from epic.ir.units import NAME
+from epic.ir.wire import MAX_RANKS
 from epic.lower.contributions import delivers_once
 from epic.targets.registry import capacity_of, target_of
 

@@ -9,9 +9,10 @@ from epic.ir import memory
 from epic.ir.capabilities import native_lane_bits
 from epic.ir.memory import Footprint
 from epic.ir.plan import Alternative, Choice, CollectivePlan, GroupPlan, Plan
-from epic.ir.program import MAX_LENGTH, SHORT_CALL_BYTES, Collective, Group
+from epic.ir.program import MAX_LENGTH, Collective, Group
 from epic.ir.reasons import SLOWER
-from epic.ir.types import Algorithm, Kind, Mode
+from epic.ir.types import Algorithm, Mode
+from epic.ir.wire import SHORT_CALL_BYTES
 from epic.lower.context import Context
 from epic.lower.cost import CostModel
 from epic.lower.lanes import choose_lanes, fixed_point_bound
@@ -131,9 +132,9 @@ class GroupChooser:
         if not layout.trees:
             return [_Option(layout, Choice(algorithm)) for algorithm in (Algorithm.DOUBLING, Algorithm.RING)]
         algorithms = [Algorithm.HYBRID_DOUBLING, Algorithm.HYBRID_RING] if layout.leaders.paths else [Algorithm.TREE]
-        if layout.leaders.paths and spec.kind not in (Kind.ALLREDUCE, Kind.BARRIER):
+        if layout.leaders.paths and not spec.kind.can_be_hybrid:
             raise Infeasible("a hybrid does only allreduce and barrier", "")
-        if layout.leaders.paths and spec.rounds_floats and spec.dtype.bits == 16:
+        if layout.leaders.paths and spec.rounds_floats and spec.dtype.is_narrow_float:
             raise Infeasible("each rack's result would be rounded to 16 bits", "")
         bits = choose_lanes(spec, layout.trees, self._context.topology)
         return [_Option(layout, Choice(each, None, bits, fixed_point_bound(layout.trees, bits))) for each in algorithms]

@@ -79,7 +79,7 @@ def _with_rings(base: Plan, topology: Topology, wishes: Group, mode: Mode, toler
 def _rules(chooser: GroupChooser, tolerance: float, on_hosts: bool) -> Iterator[Rule]:
     for kind, dtype, operator in product(Kind, DType, Operator):
         is_ignored = (not kind.reduces and operator is not Operator.SUM) or (
-            kind is Kind.BARRIER and dtype is not DType.UINT8
+            not kind.has_data and dtype is not DType.UINT8
         )
         if is_ignored or (operator.is_bitwise and dtype.is_float):
             continue

@@ -34,7 +34,7 @@ def choose_lanes(spec: Collective, trees: Sequence[Tree], topology: Topology) ->
         return f"a payload of {payload} bytes cannot hold a {bits}-bit lane" if bits > 8 * payload else ""
 
     native = obstacle(native_operation(spec), native_lane_bits(spec) if spec.kind.reduces else 32)
-    widths = {spec.dtype.bits, 32} if spec.tolerance > DEFAULT_TOLERANCE else {32}
+    widths = {max(16, spec.dtype.bits), 32} if spec.tolerance > DEFAULT_TOLERANCE else {32}
     fixed = [bits for bits in sorted(widths) if spec.adds_floats and spec.dtype is not DType.FLOAT64]
     fixed = [bits for bits in fixed if not obstacle(Operation.ADD, bits) and not obstacle(Operation.MAX, 32)]
     for bits in fixed:

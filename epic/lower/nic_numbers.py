@@ -13,7 +13,7 @@ from epic.ir.topology import Topology
 from epic.lower.configs import group_config
 from epic.support.errors import InputError
 
-_INDICES = range(160)
+_INDICES = range(wire.GROUP_QPNS)
 _QPNS = range(2, wire.SWITCH_QPN_BIT)  # 0 and 1 are InfiniBand's own.
 
 

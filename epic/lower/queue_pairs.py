@@ -10,14 +10,10 @@ from epic.ir import wire
 from epic.ir.plan import Edge, GroupPlan, Plan
 from epic.lower.context import Context
 
-GROUP_QPN_SHIFT = 13
-"""A host's queue pairs of one group share their upper bits, so that one socket filter selects them."""
-_RING_QPNS = 32
-
 
 def number_group(group: GroupPlan, number: int, next_edge: Callable[[str], int]) -> GroupPlan:
     """`number` is unique among the groups of each host, and `next_edge` gives a switch's next free edge id."""
-    side_qpn, hosts = number << GROUP_QPN_SHIFT, set(group.hosts)
+    side_qpn, hosts = number << wire.GROUP_QPN_SHIFT, set(group.hosts)
 
     def numbered(edge: Edge) -> Edge:
         child_qpn = side_qpn + 1 if edge.child in hosts else wire.SWITCH_QPN_BIT | next_edge(edge.child)
@@ -27,8 +23,8 @@ def number_group(group: GroupPlan, number: int, next_edge: Callable[[str], int])
         group,
         side_qpn=side_qpn,
         trees=tuple(replace(tree, edges=tuple(map(numbered, tree.edges))) for tree in group.trees),
-        everyone=replace(group.everyone, first_qpn=side_qpn + _RING_QPNS),
-        leaders=replace(group.leaders, first_qpn=side_qpn + 2 * _RING_QPNS),
+        everyone=replace(group.everyone, first_qpn=side_qpn + wire.EVERYONE_QPN),
+        leaders=replace(group.leaders, first_qpn=side_qpn + wire.LEADERS_QPN),
     )
 
 

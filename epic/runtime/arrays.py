@@ -12,9 +12,13 @@ from epic.ir.types import DType
 Array = NDArray[Any]
 
 
+def is_in_numpy(dtype: DType) -> bool:
+    return hasattr(np, dtype)
+
+
 def numpy_type(dtype: DType) -> np.dtype[Any]:
-    """NumPy has no bfloat16, so it is held as bit patterns."""
-    return np.dtype("uint16" if dtype is DType.BFLOAT16 else dtype.value)
+    """A float that NumPy lacks is held as bit patterns."""
+    return np.dtype(str(dtype) if is_in_numpy(dtype) else f"uint{dtype.bits}")
 
 
 def address_of(array: Array) -> int:

@@ -12,7 +12,7 @@ from epic.ir.types import DType
 from epic.runtime.arrays import Array
 from epic.support.errors import InputError
 
-_TYPES = {each.value: each for each in DType}
+_TYPES = {each.torch_name: each for each in DType}
 
 
 class View(NamedTuple):

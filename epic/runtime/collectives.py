@@ -161,8 +161,8 @@ class Collectives:
     def _run(self, kind: Kind, data: Any, out: B, op: str, root: int, timeout: float | None) -> B:
         self._await_submitted()
         root = root if type(root) is int else whole_number(root, "the root")
-        gets_result = kind is not Kind.REDUCE or self.rank == root
-        is_untouched = kind is Kind.BROADCAST and self.rank == root and out is data
+        gets_result = not kind.ends_at_root or self.rank == root
+        is_untouched = kind.starts_at_root and self.rank == root and out is data
         is_written = gets_result and not is_untouched
         source = view_of(data, writable=is_written and out is data)
         target = source if out is data else view_of(out, writable=is_written)
@@ -202,13 +202,13 @@ class Collectives:
             raise CollectiveError(str(error)) if isinstance(error, EpicError) else error from None
 
     def _is_in_place(self, kind: Kind, input: Array, output: Array) -> bool:
-        part, whole = (input, output) if kind is Kind.ALLGATHER else (output, input)
-        offset = self.rank * part.nbytes if kind in (Kind.ALLGATHER, Kind.REDUCE_SCATTER) else 0
+        part, whole = (input, output) if kind.gathers else (output, input)
+        offset = self.rank * part.nbytes if kind.scatters or kind.gathers else 0
         return address_of(part) == address_of(whole) + offset
 
     def _describe(self, kind: Kind, source: View, target: View, op: str, root: int) -> Call:
         length, dtype = source.array.size, source.dtype
-        if kind is Kind.REDUCE_SCATTER and length % self.size:
+        if kind.scatters and length % self.size:
             raise InputError(f"{length} elements cannot be split among {self.size} ranks")
         if (target.type_name, target.array.size) != (source.type_name, kind.output_length(length, self.size)):
             needed = f"{source.type_name}[{kind.output_length(length, self.size)}]"

@@ -5,14 +5,19 @@ from __future__ import annotations
 import shlex
 from pathlib import Path
 
-from epic.runtime.binding import library_path
+from epic.runtime.binding import generated_directory, library_path
 from epic.support import native
 
 
 def c_flags() -> list[str]:
     """What a C program needs to compile against epic.h and to link."""
     directory = library_path(is_public=True).parent
-    return [f"-I{native.INCLUDE}", f"-L{directory}", f"-Wl,-rpath,{directory}", "-lepic"]
+    return [
+        *native.include_flags([native.INCLUDE, generated_directory()]),
+        f"-L{directory}",
+        f"-Wl,-rpath,{directory}",
+        "-lepic",
+    ]
 
 
 def preload_path() -> Path:

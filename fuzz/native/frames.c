@@ -6,7 +6,6 @@
 #include "script.h"
 
 #define CALLS 2
-#define MAX_RANKS 8
 #define MAX_EVENTS 1500
 /* Short, so that stalled ranks use the side channel, fall back to the hosts and give up, all within MAX_EVENTS. */
 #define TIMEOUT_NS 400000
@@ -56,21 +55,21 @@ static sim *build(const scene *scene)
 static epic_call read_call(script *input, uint32_t ranks)
 {
     epic_call call = {0};
-    call.kind = script_byte(input) % (EPIC_BARRIER + 1);
-    call.type = script_byte(input) % (EPIC_FLOAT64 + 1);
-    call.op = script_byte(input) % (EPIC_XOR + 1);
+    call.kind = script_byte(input) % KIND_COUNT;
+    call.type = script_byte(input) % TYPE_COUNT;
+    call.op = script_byte(input) % OP_COUNT;
     call.root = script_byte(input) % ranks;
     call.algorithm = script_byte(input) % (EPIC_AUTO_ON_HOSTS + 1);
     call.lane_bits = script_byte(input) % 3 * 16u;
     call.count = script_byte(input);
-    call.count -= call.kind == EPIC_REDUCE_SCATTER ? call.count % ranks : 0;
+    call.count -= epic_scatters(call.kind) ? call.count % ranks : 0;
     return call;
 }
 
 static sim_operation with_buffers(epic_call call, uint32_t ranks)
 {
     size_t size = call.count << epic_size_log(call.type);
-    size_t output_size = call.kind == EPIC_ALLGATHER ? size * ranks : call.kind == EPIC_REDUCE_SCATTER ? size / ranks : size;
+    size_t output_size = epic_gathers(call.kind) ? size * ranks : epic_scatters(call.kind) ? size / ranks : size;
     uint8_t *input = required(malloc(size));
     for (size_t i = 0; i < size; i++)
         input[i] = (uint8_t)(i * 37);
@@ -89,7 +88,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     sim *lab = build(scene);
     epic_options options = {.timeout_ns = TIMEOUT_NS, .fresh_switches = 1, .fallback_ns = FALLBACK_NS};
-    sim_operation operations[CALLS * MAX_RANKS], *end = operations;
+    sim_operation operations[CALLS * WIRE_MAX_RANKS], *end = operations;
     for (uint32_t number = 0; number < ranks; number++) {
         sim_rank *rank = required(sim_add_rank(lab, scene->rank_nodes[number], scene->group, number, &options));
         for (int i = 0; i < CALLS; i++) {

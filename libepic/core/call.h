@@ -5,22 +5,39 @@
 #include <stdbool.h>
 
 #include "epic.h"
+#include "tables.h"
 
-static inline bool epic_is_float(epic_type type) { return type >= EPIC_FLOAT16; }
-static inline bool epic_is_signed(epic_type type) { return type <= EPIC_INT64; }
+typedef struct type_row {
+    const char *name;
+    type_family family;
+    unsigned bits;
+    uint64_t largest_magnitude; /* The bits of a float's largest value that is not a NaN, and 0 for an integer. */
+} type_row;
+
+typedef struct kind_row {
+    const char *name;
+    data_share gives, gets;
+    bool reduces;
+} kind_row;
+
+extern const type_row type_rows[TYPE_COUNT];
+extern const kind_row kind_rows[KIND_COUNT];
+
+/* These take only known types and kinds. */
+static inline bool epic_is_float(epic_type type) { return type_rows[type].largest_magnitude; }
+static inline bool epic_is_signed(epic_type type) { return type_rows[type].family == FAMILY_SIGNED; }
 
 /* The base-2 logarithm of an element's size in bytes. */
-static inline unsigned epic_size_log(epic_type type)
-{
-    return type < EPIC_FLOAT16 ? type % 4 : type == EPIC_FLOAT64 ? 3 : type == EPIC_FLOAT32 ? 2 : 1;
-}
+static inline unsigned epic_size_log(epic_type type) { return (unsigned)__builtin_ctz(type_rows[type].bits / 8); }
 
-static inline bool epic_reduces(epic_kind kind)
-{
-    return kind == EPIC_ALLREDUCE || kind == EPIC_REDUCE || kind == EPIC_REDUCE_SCATTER;
-}
-
-static inline bool epic_has_root(epic_kind kind) { return kind == EPIC_REDUCE || kind == EPIC_BROADCAST; }
+static inline bool epic_reduces(epic_kind kind) { return kind_rows[kind].reduces; }
+static inline bool epic_has_data(epic_kind kind) { return kind_rows[kind].gives != SHARE_NOTHING; }
+static inline bool epic_gathers(epic_kind kind) { return kind_rows[kind].gives == SHARE_PART; }
+static inline bool epic_scatters(epic_kind kind) { return kind_rows[kind].gets == SHARE_PART; }
+static inline bool epic_starts_at_root(epic_kind kind) { return kind_rows[kind].gives == SHARE_ROOT; }
+static inline bool epic_ends_at_root(epic_kind kind) { return kind_rows[kind].gets == SHARE_ROOT; }
+static inline bool epic_has_root(epic_kind kind) { return epic_starts_at_root(kind) || epic_ends_at_root(kind); }
+static inline bool epic_can_be_hybrid(epic_kind kind) { return kind_rows[kind].gives == kind_rows[kind].gets && !epic_gathers(kind); }
 
 static inline bool epic_uses_switches(epic_algorithm algorithm) { return algorithm != EPIC_RING && algorithm != EPIC_DOUBLING; }
 
@@ -29,12 +46,11 @@ static inline bool epic_adds_floats(const epic_call *call)
     return epic_reduces(call->kind) && epic_is_float(call->type) && call->op <= EPIC_AVG;
 }
 
-/* The model checker adds this to `lane_bits`, to have its calls, which are all short, scaled as long ones are. */
-#define EPIC_SCALE_AS_LONG 256u
+static inline uint32_t epic_lane_bits(const epic_call *call) { return call->lane_bits & ~WIRE_SCALE_AS_LONG; }
 
-static inline uint32_t epic_lane_bits(const epic_call *call) { return call->lane_bits & ~EPIC_SCALE_AS_LONG; }
+bool epic_is_known(const epic_call *call);
 
-/* Clears the fields that the call's kind ignores, so that calls which mean the same are equal. */
+/* Clears the fields that the call's kind ignores, so that calls which mean the same are equal. Takes any call. */
 epic_call epic_normalize(const epic_call *call);
 
 bool epic_same_call(const epic_call *a, const epic_call *b);

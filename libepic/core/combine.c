@@ -30,7 +30,7 @@ DEFINE_COMBINER(float_add, 64, bits_of_double(double_of(a) + double_of(b)))
 DEFINE_COMBINER(float_multiply, 32, bits_of(float_of(a) * float_of(b)))
 DEFINE_COMBINER(float_multiply, 64, bits_of_double(double_of(a) * double_of(b)))
 
-static combiner *const combiners[LANES_OPERATIONS][4] = {
+static combiner *const combiners[LANE_OPERATION_COUNT][4] = {
     [LANES_ADD] = {add8, add16, add32, add64},
     [LANES_MAX] = {max8, max16, max32, max64},
     [LANES_OR] = {or8, or8, or8, or8},
@@ -43,6 +43,6 @@ static combiner *const combiners[LANES_OPERATIONS][4] = {
 void lanes_combine(lane_operation operation, uint32_t lane_log, uint8_t *restrict lanes, const uint8_t *restrict other,
                    size_t bytes)
 {
-    if (operation < LANES_OPERATIONS && lane_log < 4 && combiners[operation][lane_log])
+    if (operation < LANE_OPERATION_COUNT && lane_log < 4 && combiners[operation][lane_log])
         combiners[operation][lane_log](lanes, other, bytes);
 }

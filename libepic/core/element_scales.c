@@ -72,21 +72,14 @@ static inline double sum_of(uint32_t high, uint32_t low, uint32_t exponent, int 
     static const element_codec format##_codec = {has_low_digit, exponents_##format, digits_##format, sums_##format};
 
 DEFINE_CODEC(float32, 32, true)
-DEFINE_CODEC(float16, 16, false)
-DEFINE_CODEC(bfloat16, 16, false)
+#define DEFINE_NARROW_CODEC(type, format, width) DEFINE_CODEC(format, width, false)
+NARROW_FLOAT_ROWS(DEFINE_NARROW_CODEC)
+
+#define CODEC(type, format, width) [type] = &format##_codec,
+static const element_codec *const codecs[TYPE_COUNT] = {CODEC(EPIC_FLOAT32, float32, 32) NARROW_FLOAT_ROWS(CODEC)};
 
 const element_codec *element_codec_for(const epic_call *call)
 {
-    if (call->lane_bits != 32 || call->count << epic_size_log(call->type) > SHORT_CALL_BYTES)
-        return NULL;
-    switch (call->type) {
-    case EPIC_FLOAT32:
-        return &float32_codec;
-    case EPIC_FLOAT16:
-        return &float16_codec;
-    case EPIC_BFLOAT16:
-        return &bfloat16_codec;
-    default:
-        return NULL;
-    }
+    bool is_short = call->count << epic_size_log(call->type) <= WIRE_SHORT_CALL_BYTES;
+    return call->lane_bits == 32 && is_short ? codecs[call->type] : NULL;
 }

@@ -6,9 +6,6 @@
 
 #include "epic.h"
 
-#define SHORT_CALL_BYTES 4096
-#define SHORT_CALL_MAX_ELEMENTS (SHORT_CALL_BYTES / 2)
-
 /* An element is a high digit in a 32-bit lane, and in float32 also a low digit in another. Its scale is an
  * exponent, of which the ranks take the maximum before they send the digits. */
 typedef struct element_codec {

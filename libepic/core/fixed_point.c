@@ -58,14 +58,10 @@
     static const fixed_point format##_in_##lane = {scan_##format, encode_##format##_##lane, decode_##format##_##lane, \
                                                    count_##format##_##lane, restore_##format##_##lane};
 
+#define DEFINE_NARROW_CODECS(type, format, bits) DEFINE_SCAN(format, bits) DEFINE_CODEC(format, bits, 32) DEFINE_CODEC(format, bits, 16)
+NARROW_FLOAT_ROWS(DEFINE_NARROW_CODECS)
 DEFINE_SCAN(float32, 32)
-DEFINE_SCAN(float16, 16)
-DEFINE_SCAN(bfloat16, 16)
 DEFINE_CODEC(float32, 32, 32)
-DEFINE_CODEC(float16, 16, 32)
-DEFINE_CODEC(float16, 16, 16)
-DEFINE_CODEC(bfloat16, 16, 32)
-DEFINE_CODEC(bfloat16, 16, 16)
 
 /* Scaling by such a number is exact in single precision too, which takes twice the lanes at a time. */
 static bool is_normal_power_of_two(double value)
@@ -105,22 +101,16 @@ EPIC_VECTORIZED static void decode_singles(uint8_t *restrict elements, const uin
 
 static const fixed_point singles = {scan_float32, encode_singles, decode_singles, count_float32_32, restore_float32_32};
 
+/* By type, and by whether the lanes have 32 bits. */
+#define NARROW_CODECS(type, format, bits) [type] = {&format##_in_16, &format##_in_32},
+static const fixed_point *const codecs[TYPE_COUNT][2] = {[EPIC_FLOAT32] = {NULL, &singles}, NARROW_FLOAT_ROWS(NARROW_CODECS)};
+
 const fixed_point *fixed_point_for(const epic_call *call, uint32_t ranks)
 {
     uint32_t lane_bits = epic_lane_bits(call);
-    bool wide = lane_bits == 32;
-    if ((!wide && lane_bits != 16) || ranks >> lane_bits / 2)
+    if ((lane_bits != 32 && lane_bits != 16) || ranks >> lane_bits / 2)
         return NULL;
-    switch (call->type) {
-    case EPIC_FLOAT32:
-        return wide ? &singles : NULL;
-    case EPIC_FLOAT16:
-        return wide ? &float16_in_32 : &float16_in_16;
-    case EPIC_BFLOAT16:
-        return wide ? &bfloat16_in_32 : &bfloat16_in_16;
-    default:
-        return NULL;
-    }
+    return codecs[call->type][lane_bits == 32];
 }
 
 double fixed_point_factor(block_scale scale, uint32_t lane_bits, uint32_t ranks)

@@ -8,8 +8,6 @@
 
 #include "channel.h"
 
-#define FLOWCELLS_MAX_PATHS 16
-#define FLOWCELLS_PER_WINDOW 4 /* At least. An unfinished cell holds its buffers, and a ring needs half a window free. */
 #define FLOWCELLS_NOTE_BYTES 40
 
 typedef struct flowcell_setting {

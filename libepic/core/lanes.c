@@ -39,12 +39,7 @@ static uint64_t flipped_bits(const lane_format *format)
            (compares && (epic_is_signed(format->type) || epic_is_float(format->type)) ? sign : 0);
 }
 
-static uint64_t infinity_bits(epic_type type)
-{
-    return type == EPIC_FLOAT16 ? 0x7C00 : type == EPIC_BFLOAT16 ? 0x7F80 : type == EPIC_FLOAT32 ? 0x7F800000 : 0x7FFull << 52;
-}
-
-/* `infinity` is 0 for integers. A negative float also has its magnitude inverted, which makes it order like a
+/* `largest` is 0 for integers. A negative float also has its magnitude inverted, which makes it order like a
  * signed integer, and a NaN becomes the lane that always wins. */
 #define DEFINE_KERNELS(bits)                                                                                   \
     typedef uint##bits##_t lane##bits;                                                                         \
@@ -53,20 +48,20 @@ static uint64_t infinity_bits(epic_type type)
         return value >> (bits - 1) ? value ^ INT##bits##_MAX : value;                                          \
     }                                                                                                          \
     EPIC_VECTORIZED static void encode##bits(uint8_t *restrict lanes, const uint8_t *restrict elements,        \
-                                             size_t count, lane##bits flip, lane##bits infinity)               \
+                                             size_t count, lane##bits flip, lane##bits largest)                \
     {                                                                                                          \
         for (size_t at = 0; at < count * (bits / 8); at += bits / 8) {                                         \
             lane##bits value = load##bits(elements + at);                                                      \
-            lane##bits as_float = (value & INT##bits##_MAX) > infinity ? UINT##bits##_MAX : ordered##bits(value) ^ flip; \
-            store_be##bits(lanes + at, infinity ? as_float : value ^ flip);                                    \
+            lane##bits as_float = (value & INT##bits##_MAX) > largest ? UINT##bits##_MAX : ordered##bits(value) ^ flip; \
+            store_be##bits(lanes + at, largest ? as_float : value ^ flip);                                    \
         }                                                                                                      \
     }                                                                                                          \
     EPIC_VECTORIZED static void decode##bits(uint8_t *restrict elements, const uint8_t *restrict lanes,        \
-                                             size_t count, lane##bits flip, lane##bits infinity)               \
+                                             size_t count, lane##bits flip, lane##bits largest)                \
     {                                                                                                          \
         for (size_t at = 0; at < count * (bits / 8); at += bits / 8) {                                         \
             lane##bits value = load_be##bits(lanes + at) ^ flip;                                               \
-            store##bits(elements + at, infinity ? ordered##bits(value) : value);                               \
+            store##bits(elements + at, largest ? ordered##bits(value) : value);                               \
         }                                                                                                      \
     }                                                                                                          \
     static void average##bits(uint8_t *elements, size_t count, uint32_t ranks, bool is_signed)                 \
@@ -108,40 +103,35 @@ DEFINE_KERNELS(64)
         }                                                                                                      \
     }
 
-DEFINE_FLOAT_KERNELS(float16, 16, 32, float_of)
-DEFINE_FLOAT_KERNELS(bfloat16, 16, 32, float_of)
+#define DEFINE_NARROW_KERNELS(type, name, bits) DEFINE_FLOAT_KERNELS(name, bits, 32, float_of)
+NARROW_FLOAT_ROWS(DEFINE_NARROW_KERNELS)
 DEFINE_FLOAT_KERNELS(float32, 32, 32, float_of)
 DEFINE_FLOAT_KERNELS(float64, 64, 64, double_of)
 
-#define BY_FLOAT_TYPE(type, kernel, ...)                       \
-    switch (type) {                                            \
-    case EPIC_FLOAT16: kernel##float16(__VA_ARGS__); break;    \
-    case EPIC_BFLOAT16: kernel##bfloat16(__VA_ARGS__); break;  \
-    case EPIC_FLOAT32: kernel##float32(__VA_ARGS__); break;    \
-    default: kernel##float64(__VA_ARGS__); break;              \
-    }
-
-static uint64_t compared_infinity(const lane_format *format)
-{
-    return epic_is_float(format->type) ? infinity_bits(format->type) : 0;
-}
+#define FLOAT_KERNELS(type, name, bits) [type] = {encode_##name, decode_##name},
+static const struct {
+    void (*encode)(uint8_t *restrict lanes, const uint8_t *restrict elements, size_t count);
+    void (*decode)(uint8_t *restrict elements, const uint8_t *restrict lanes, size_t count, double divisor);
+} float_kernels[TYPE_COUNT] = {
+    NARROW_FLOAT_ROWS(FLOAT_KERNELS) FLOAT_KERNELS(EPIC_FLOAT32, float32, 32) FLOAT_KERNELS(EPIC_FLOAT64, float64, 64)
+};
 
 void lanes_encode(const lane_format *format, uint8_t *restrict lanes, const uint8_t *restrict elements, size_t count)
 {
     if (format->operation >= LANES_FLOAT_ADD) {
-        BY_FLOAT_TYPE(format->type, encode_, lanes, elements, count)
+        float_kernels[format->type].encode(lanes, elements, count);
     } else {
-        BY_WIDTH(format->type, encode, lanes, elements, count, flipped_bits(format), compared_infinity(format))
+        BY_WIDTH(format->type, encode, lanes, elements, count, flipped_bits(format), type_rows[format->type].largest_magnitude)
     }
 }
 
 void lanes_decode(const lane_format *format, uint8_t *restrict elements, const uint8_t *restrict lanes, size_t count)
 {
     if (format->operation >= LANES_FLOAT_ADD) {
-        BY_FLOAT_TYPE(format->type, decode_, elements, lanes, count, format->divisor)
+        float_kernels[format->type].decode(elements, lanes, count, format->divisor);
         return;
     }
-    BY_WIDTH(format->type, decode, elements, lanes, count, flipped_bits(format), compared_infinity(format))
+    BY_WIDTH(format->type, decode, elements, lanes, count, flipped_bits(format), type_rows[format->type].largest_magnitude)
     if (format->divisor > 1) {
         BY_WIDTH(format->type, average, elements, count, format->divisor, epic_is_signed(format->type))
     }

@@ -3,11 +3,7 @@
 #define EPIC_LANES_H
 
 #include "epic.h"
-
-/* P4 switches have the first four, on unsigned integers. Hosts and engines have all. */
-typedef enum {
-    LANES_ADD, LANES_MAX, LANES_OR, LANES_XOR, LANES_MULTIPLY, LANES_FLOAT_ADD, LANES_FLOAT_MULTIPLY, LANES_OPERATIONS,
-} lane_operation;
+#include "tables.h"
 
 typedef struct lane_format {
     epic_type type;
@@ -17,7 +13,7 @@ typedef struct lane_format {
     uint32_t lane_log; /* Lanes are 1 << lane_log bytes wide. */
 } lane_format;
 
-/* How a call travels when not in fixed point. Sums and products of 16-bit floats are carried as float32. */
+/* How a call travels when not in fixed point. Sums and products of narrow floats are carried as float32. */
 lane_format lanes_format(const epic_call *call, uint32_t ranks);
 
 void lanes_encode(const lane_format *format, uint8_t *restrict lanes, const uint8_t *restrict elements, size_t count);

@@ -10,9 +10,6 @@
 #include "stall.h"
 #include "step.h"
 
-#define MAX_RANKS 4096
-#define MAX_WINDOW 4096
-
 enum { SIDE_QUEUE, TREE_QUEUE };
 
 static bool is_bad_ring(const epic_group *group, const epic_circle *ring)
@@ -20,19 +17,19 @@ static bool is_bad_ring(const epic_group *group, const epic_circle *ring)
     for (uint32_t position = 0; position < ring->size; position++)
         if (!ring->seats || ring->seats[position].rank >= group->ranks)
             return true;
-    return ring->size && (ring->size > MAX_RANKS || ring->window < 2 || ring->window > MAX_WINDOW ||
-                            ring->mtu < 8 || ring->mtu > ROCE_MAX_PAYLOAD || ring->mtu % 8);
+    return ring->size && (ring->size > WIRE_MAX_RANKS || ring->window < 2 || ring->window > WIRE_MAX_WINDOW ||
+                            ring->mtu < 8 || ring->mtu > WIRE_MAX_PAYLOAD || ring->mtu % 8);
 }
 
 static bool fits_flowcells(const epic_traffic *traffic, const epic_circle *ring)
 {
-    return !ring->size || (traffic->cell <= ring->window / FLOWCELLS_PER_WINDOW && ring->mtu >= FLOWCELLS_NOTE_BYTES);
+    return !ring->size || (traffic->cell <= ring->window / WIRE_FLOWCELLS_PER_WINDOW && ring->mtu >= FLOWCELLS_NOTE_BYTES);
 }
 
 static bool is_bad_traffic(const epic_group *group)
 {
     const epic_traffic *traffic = &group->traffic;
-    if (traffic->traffic_class > UINT8_MAX || traffic->traffic_class & 1 || traffic->paths > FLOWCELLS_MAX_PATHS)
+    if (traffic->traffic_class > UINT8_MAX || traffic->traffic_class & 1 || traffic->paths > WIRE_MAX_PATHS)
         return true;
     return traffic->paths > 1 &&
            !(traffic->cell && traffic->link_rate && fits_flowcells(traffic, &group->everyone) && fits_flowcells(traffic, &group->leaders));
@@ -43,8 +40,8 @@ const char *rank_group_fault(const epic_group *group, uint32_t rank)
     if (!group || !group->members || rank >= group->ranks)
         return "the group has no such rank";
     const epic_connection *tree = &group->members[rank].tree;
-    if (group->members[rank].tree_ranks && (!tree->window || tree->window > MAX_WINDOW || !tree->mtu ||
-                                            tree->mtu > ROCE_MAX_PAYLOAD || step_size_for(tree->mtu) != tree->mtu))
+    if (group->members[rank].tree_ranks && (!tree->window || tree->window > WIRE_MAX_WINDOW || !tree->mtu ||
+                                            tree->mtu > WIRE_MAX_PAYLOAD || step_size_for(tree->mtu) != tree->mtu))
         return "the group has a bad window or payload size";
     if (group->everyone.size != group->ranks || is_bad_ring(group, &group->everyone) || is_bad_ring(group, &group->leaders))
         return "the group has a bad ring";

@@ -8,7 +8,7 @@ void ring_start(ring_rank *self, const epic_task *task)
     const epic_circle *ring = self->ring;
     ring_job *job = &self->job;
     epic_call call = epic_as_carried(&task->call);
-    uint64_t total = call.count * (call.kind == EPIC_ALLGATHER ? ring->size : 1), part = total / ring->size;
+    uint64_t total = call.count * (epic_gathers(call.kind) ? ring->size : 1), part = total / ring->size;
     bool is_ring = call.algorithm == EPIC_RING && total && ring->size > 1;
 
     memset(job, 0, sizeof *job);
@@ -20,8 +20,8 @@ void ring_start(ring_rank *self, const epic_task *task)
     job->setting = (round_setting){ring, call.kind, self->position, ring_position_of(ring, call.root), total, chunk};
     job->input = (element_range){0, total, (uint8_t *)task->input};
     job->output = (element_range){0, total, task->output};
-    element_range *own = call.kind == EPIC_ALLGATHER || call.kind == EPIC_BROADCAST ? &job->input : &job->output;
-    if (call.kind == EPIC_ALLGATHER || call.kind == EPIC_REDUCE_SCATTER)
+    element_range *own = epic_gathers(call.kind) || epic_starts_at_root(call.kind) ? &job->input : &job->output;
+    if (epic_gathers(call.kind) || epic_scatters(call.kind))
         *own = (element_range){self->rank * part, (self->rank + 1) * part, own->memory};
     else if (epic_has_root(call.kind) && self->rank != call.root)
         own->end = 0;

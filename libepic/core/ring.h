@@ -8,7 +8,7 @@
 #include "task.h"
 
 #define RING_MAX_LINKS 24 /* Two for each power of two below 4096. */
-#define RING_MAX_QUEUES (RING_MAX_LINKS + 2 * FLOWCELLS_MAX_PATHS)
+#define RING_MAX_QUEUES (RING_MAX_LINKS + 2 * WIRE_MAX_PATHS)
 #define RING_FLOWCELL_QPNS 64 /* From a ring's `first_qpn` to the paths of its flowcells. */
 
 /* A range of the call's elements, and where this rank keeps it. */

@@ -2,7 +2,6 @@
 #include "bytes.h"
 #include "ring.h"
 
-#define FAR_WINDOW 16 /* Only the ring's own links carry long streams. */
 #define NEIGHBOUR_LINKS 2
 
 uint32_t ring_position_of(const epic_circle *ring, uint32_t rank)
@@ -15,7 +14,7 @@ uint32_t ring_position_of(const epic_circle *ring, uint32_t rank)
 
 uint32_t ring_window(const epic_circle *ring, unsigned level)
 {
-    return level ? (uint32_t)smaller(ring->window, FAR_WINDOW) : ring->window;
+    return level ? (uint32_t)smaller(ring->window, WIRE_FAR_WINDOW) : ring->window;
 }
 
 static uint32_t count_links(const epic_circle *ring, uint32_t position)
@@ -33,7 +32,7 @@ static stream_spec describe_link(const epic_group *group, const epic_circle *rin
     const epic_member *own = &group->members[ring->seats[position].rank], *peer = &group->members[ring->seats[peer_position].rank];
     const epic_traffic *traffic = &group->traffic;
     bool has_flowcells = traffic->paths > 1 && link < NEIGHBOUR_LINKS && own->gateway_mac != peer->gateway_mac;
-    uint32_t first_qpn = ring->first_qpn + (has_flowcells ? RING_FLOWCELL_QPNS : 0), stride = has_flowcells ? FLOWCELLS_MAX_PATHS : 1;
+    uint32_t first_qpn = ring->first_qpn + (has_flowcells ? RING_FLOWCELL_QPNS : 0), stride = has_flowcells ? WIRE_MAX_PATHS : 1;
     epic_connection connection = {first_qpn + link * stride, peer->address, first_qpn + (link ^ 1) * stride,
                                   ring->seats[position].source_port ^ link, ring->mtu, window, ring->retransmit_ns};
     return (stream_spec){{connection, false, group->first_psn, window, 2 * window, window},

@@ -38,7 +38,7 @@ roce_verdict roce_read(const uint8_t *frame, size_t length, roce_packet *packet)
         return ROCE_FOREIGN;
     const uint8_t *ip = frame + ETHERNET, *udp = ip + IP, *bth = udp + UDP, *at = bth + BTH;
     if (load_be16(frame + 12) != 0x0800 || ip[0] != 0x45 || ip[9] != 17 || load_be16(ip + 6) & 0x3FFF ||
-        load_be16(udp + 2) != ROCE_PORT || ip_checksum(ip))
+        load_be16(udp + 2) != WIRE_ROCE_PORT || ip_checksum(ip))
         return ROCE_FOREIGN;
     /* The IP length, not the frame's, since Ethernet pads short frames. */
     size_t total = load_be16(ip + 2);
@@ -126,7 +126,7 @@ size_t roce_write(uint8_t *frame, uint64_t source_mac, uint64_t destination_mac,
     store_be32(ip + 12, packet->source);
     store_be32(ip + 16, packet->destination);
     store_be16(ip + 10, ip_checksum(ip));
-    store_be32(udp, (uint32_t)packet->source_port << 16 | ROCE_PORT);
+    store_be32(udp, (uint32_t)packet->source_port << 16 | WIRE_ROCE_PORT);
     store_be32(udp + 4, (uint32_t)(total - IP) << 16);
     store_be32(bth, (uint32_t)packet->opcode << 24 | pad << 20 | 0xFFFF);
     store_be32(bth + 4, (packet->opcode == ROCE_CNP ? BACKWARD_CONGESTION_BIT : 0) | packet->qpn);

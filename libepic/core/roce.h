@@ -6,10 +6,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define ROCE_PORT 4791
-#define ROCE_PSN_MASK 0xFFFFFFu
-#define ROCE_MAX_PAYLOAD 4096
-#define ROCE_MAX_FRAME (ROCE_MAX_PAYLOAD + 78)
+#include "tables.h"
+
+#define ROCE_PSN_MASK (WIRE_PSN_MODULUS - 1u)
+#define ROCE_MAX_FRAME (WIRE_MAX_PAYLOAD + 78)
 #define ROCE_DATAGRAM_KEY 0x45504943u /* "EPIC" */
 #define ROCE_QPN_OFFSET 46 /* Of the 32 bits of a frame that end in the destination queue pair. */
 

@@ -1,6 +1,7 @@
 #include "rounds.h"
 
 #include "bytes.h"
+#include "call.h"
 
 static const host_round idle = {.takes_from = NO_LINK, .sends_to = NO_LINK};
 
@@ -32,7 +33,7 @@ static bool ring_parts(const round_setting *setting, uint64_t number, host_round
 {
     uint64_t positions = setting->ring->size, step = number % positions, part = setting->total / positions;
     uint64_t start = number / positions * setting->chunk;
-    bool gathers = setting->kind == EPIC_ALLGATHER;
+    bool gathers = epic_gathers(setting->kind);
     uint64_t owner = setting->ring->seats[(setting->position + positions - step - !gathers) % positions].rank;
     cover(next, owner * part + start, setting->chunk, (owner + 1) * part);
     next->takes_input = !gathers || !step;
@@ -46,7 +47,7 @@ static bool ring_parts(const round_setting *setting, uint64_t number, host_round
 static bool ring_chain(const round_setting *setting, uint64_t number, host_round *next)
 {
     uint32_t positions = setting->ring->size;
-    bool reduces = setting->kind == EPIC_REDUCE;
+    bool reduces = epic_ends_at_root(setting->kind);
     uint32_t place = (setting->position + positions - setting->root_position - reduces) % positions;
     next->count = setting->total;
     next->takes_input = reduces || !place;
@@ -61,7 +62,7 @@ bool ring_round(const round_setting *setting, uint64_t number, host_round *next)
     *next = idle;
     if (setting->kind == EPIC_ALLREDUCE)
         return ring_allreduce(setting, number, next);
-    if (setting->kind == EPIC_REDUCE || setting->kind == EPIC_BROADCAST)
+    if (epic_has_root(setting->kind))
         return ring_chain(setting, number, next);
     return ring_parts(setting, number, next);
 }

@@ -1,7 +1,6 @@
 /* What the software transport does with ECN marks and congestion notification packets. */
 #include "softrc_state.h"
 
-#define SWITCH_QPN_BIT (1u << 23)
 #define CNP_DSCP 48 /* Where switches are usually set to give strict priority. */
 
 /* A step crosses each link both ways, so a tree is cut twice as often. And its first marks are often its own doing:
@@ -24,7 +23,7 @@ void softrc_on_mark(softrc *rc, softrc_queue *queue, uint64_t now)
     rc->settings.counters->marks++;
     if (rc->settings.keeps_marks) {
         congestion->holds_mark = true;
-    } else if (queue->spec.connection.peer_qpn & SWITCH_QPN_BIT) {
+    } else if (queue->spec.connection.peer_qpn & WIRE_SWITCH_QPN_BIT) {
         /* A switch has no rate of its own to cut. In lock step, a rank that slows down slows the whole tree. */
         slow_down(rc, queue, on_a_tree, now);
     } else if (is_enabled(rc) && now >= congestion->next_notification) {

@@ -9,7 +9,7 @@ static bool is_hybrid(const epic_call *call) { return call->algorithm == EPIC_HY
 void stages_resolve(const epic_group *group, epic_call *call)
 {
     bool on_hosts = call->algorithm == EPIC_AUTO_ON_HOSTS;
-    if (call->algorithm != EPIC_AUTO && !on_hosts)
+    if (!epic_is_known(call) || (call->algorithm != EPIC_AUTO && !on_hosts))
         return;
     for (uint32_t i = 0; i < group->rule_count; i++) {
         const epic_rule *rule = &group->rules[i];
@@ -28,7 +28,7 @@ const char *stages_refusal(const epic_group *group, uint32_t rank, const epic_ca
 {
     if (call->algorithm == EPIC_TREE && group->members[rank].tree_ranks != group->ranks)
         return "the group has no tree that spans it";
-    if (is_hybrid(call) && (!group->leaders.size || (call->kind != EPIC_ALLREDUCE && call->kind != EPIC_BARRIER)))
+    if (is_hybrid(call) && (!group->leaders.size || !epic_can_be_hybrid(call->kind)))
         return "the group has no hybrid for this collective";
     return NULL;
 }

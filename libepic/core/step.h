@@ -5,6 +5,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "tables.h"
+
+#define STEP_FIELD(immediate, field) ((immediate) >> STEP_##field##_SHIFT & STEP_##field##_MASK)
+
 typedef struct step_header {
     uint32_t operation;
     uint32_t lane_log; /* Lanes are 1 << lane_log bytes wide. */
@@ -26,25 +30,26 @@ static inline uint32_t step_size_for(uint32_t bytes)
 /* Whether the ranks at these positions need the result of the step with this immediate. */
 static inline bool step_is_for(uint32_t immediate, uint32_t first, uint32_t last)
 {
-    uint32_t receiver = immediate >> 8 & 0xFFF;
-    return !(immediate >> 20 & 1) || (first <= receiver && receiver <= last);
+    uint32_t receiver = STEP_FIELD(immediate, RECEIVER);
+    return !STEP_FIELD(immediate, ROOTED) || (first <= receiver && receiver <= last);
 }
 
 static inline uint32_t step_size(uint32_t immediate)
 {
-    uint32_t code = immediate >> 22 & 31;
+    uint32_t code = STEP_FIELD(immediate, SIZE);
     return code > 6 ? (code - 6) * 256 : code ? 2u << code : 0;
 }
 
-static inline uint32_t step_operation(uint32_t immediate) { return immediate >> 29; }
-static inline uint32_t step_lane_log(uint32_t immediate) { return immediate >> 27 & 3; }
+static inline uint32_t step_operation(uint32_t immediate) { return STEP_FIELD(immediate, OPERATION); }
+static inline uint32_t step_lane_log(uint32_t immediate) { return STEP_FIELD(immediate, LANE); }
 
 static inline uint32_t step_pack(const step_header *step)
 {
     uint32_t size_code = step->size > 128 ? 6 + step->size / 256 : step->size ? (uint32_t)__builtin_ctz(step->size) - 1 : 0;
-    uint32_t tail = step->rooted ? step->receiver << 8 | (step->check & 0xFF) : step->check & 0xFFFFF;
-    return step->operation << 29 | step->lane_log << 27 | size_code << 22 | (uint32_t)step->last << 21 |
-           (uint32_t)step->rooted << 20 | tail;
+    uint32_t receiver = step->rooted ? step->receiver : STEP_FIELD(step->check, RECEIVER);
+    return step->operation << STEP_OPERATION_SHIFT | step->lane_log << STEP_LANE_SHIFT | size_code << STEP_SIZE_SHIFT |
+           (uint32_t)step->last << STEP_LAST_SHIFT | (uint32_t)step->rooted << STEP_ROOTED_SHIFT |
+           receiver << STEP_RECEIVER_SHIFT | STEP_FIELD(step->check, CHECK);
 }
 
 #endif

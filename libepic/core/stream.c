@@ -2,9 +2,6 @@
 
 #include "bytes.h"
 
-#define FIRST_SOURCE_PORT 0xC000u
-#define SOURCE_PORT_STRIDE 0x27F1u /* Ports that differ in many bits, since switches hash linearly. `trace` mirrors it. */
-
 uint32_t stream_queue_specs(const stream_spec *spec, epic_queue_spec *queues)
 {
     for (uint32_t path = 0; path < spec->flowcells.paths; path++) {
@@ -13,7 +10,7 @@ uint32_t stream_queue_specs(const stream_spec *spec, epic_queue_spec *queues)
         connection->qpn += path;
         connection->peer_qpn += path;
         if (path)
-            connection->source_port = FIRST_SOURCE_PORT | ((connection->source_port + path * SOURCE_PORT_STRIDE) & 0xFFFF);
+            connection->source_port = WIRE_FIRST_SOURCE_PORT | ((connection->source_port + path * WIRE_SOURCE_PORT_STRIDE) & 0xFFFF);
     }
     return spec->flowcells.paths;
 }

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "epic.h"
+#include "tables.h"
 
 /* Queue pairs are named by their index in the list that the transport was made from. */
 typedef struct epic_queue_spec {

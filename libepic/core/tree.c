@@ -29,7 +29,7 @@ void tree_layout(epic_tree *tree, epic_arena *arena, const epic_group *group, ui
     tree->prelude = epic_take(arena, 1, tree->payload);
     tree->pending = epic_take(arena, tree->window, sizeof *tree->pending);
     tree->scales = epic_take(arena, tree->scale_capacity, sizeof *tree->scales);
-    tree->exponents = epic_take(arena, SHORT_CALL_MAX_ELEMENTS, 1);
+    tree->exponents = epic_take(arena, WIRE_SHORT_CALL_BYTES, 1);
 }
 
 const char *tree_refusal(const epic_tree *tree, const epic_call *call)
@@ -58,9 +58,9 @@ void tree_start(epic_tree *tree, const epic_task *task)
         schedule->format.operation = LANES_ADD;
         schedule->format.lane_log = epic_lane_bits(call) == 32 ? 2 : 1;
     }
-    schedule->segment_length = schedule->call.count / (call->kind == EPIC_REDUCE_SCATTER ? tree->ranks : 1);
+    schedule->segment_length = schedule->call.count / (epic_scatters(call->kind) ? tree->ranks : 1);
     schedule->blocks_per_segment = divide_up(schedule->segment_length, tree->payload >> schedule->format.lane_log);
-    bool segmented = call->kind == EPIC_REDUCE_SCATTER || call->kind == EPIC_ALLGATHER;
+    bool segmented = epic_scatters(call->kind) || epic_gathers(call->kind);
     schedule->blocks = schedule->blocks_per_segment * (segmented ? tree->ranks : 1);
     if (!schedule->blocks) {
         /* An empty call still takes one step, in which ranks meet and can be seen to disagree. */
@@ -93,12 +93,12 @@ static block locate_block(const epic_tree *tree, uint64_t number)
     block found = {.first = segment * schedule->segment_length + first,
                    .count = (uint32_t)smaller(lanes, schedule->segment_length - first)};
     uint64_t in_segment = first << size_log, in_whole = found.first << size_log;
-    found.rooted = kind == EPIC_REDUCE || kind == EPIC_REDUCE_SCATTER;
+    found.rooted = epic_ends_at_root(kind) || epic_scatters(kind);
     found.receiver = found.rooted ? tree->group->members[owner].position : 0;
     if (found.count && (epic_reduces(kind) || owner == tree->rank))
-        found.input = schedule->input + (kind == EPIC_ALLGATHER ? in_segment : in_whole);
+        found.input = schedule->input + (epic_gathers(kind) ? in_segment : in_whole);
     if (found.count && (!found.rooted || owner == tree->rank))
-        found.output = schedule->output + (kind == EPIC_REDUCE_SCATTER ? in_segment : in_whole);
+        found.output = schedule->output + (epic_scatters(kind) ? in_segment : in_whole);
     return found;
 }
 

@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "epic_enums.h" /* epic_kind, epic_type and epic_op, such as EPIC_ALLREDUCE, EPIC_FLOAT32 and EPIC_SUM. */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -24,20 +26,6 @@ typedef enum epic_status {
     EPIC_ERROR_ABORTED,
     EPIC_PENDING,
 } epic_status;
-
-typedef enum epic_kind {
-    EPIC_ALLREDUCE, EPIC_REDUCE, EPIC_BROADCAST, EPIC_REDUCE_SCATTER, EPIC_ALLGATHER, EPIC_BARRIER,
-} epic_kind;
-
-typedef enum epic_type {
-    EPIC_INT8, EPIC_INT16, EPIC_INT32, EPIC_INT64,
-    EPIC_UINT8, EPIC_UINT16, EPIC_UINT32, EPIC_UINT64,
-    EPIC_FLOAT16, EPIC_BFLOAT16, EPIC_FLOAT32, EPIC_FLOAT64,
-} epic_type;
-
-typedef enum epic_op {
-    EPIC_SUM, EPIC_AVG, EPIC_MIN, EPIC_MAX, EPIC_PROD, EPIC_AND, EPIC_OR, EPIC_XOR,
-} epic_op;
 
 /* A hybrid reduces within each tree, then among the leaders, and broadcasts within each tree again. */
 typedef enum epic_algorithm {

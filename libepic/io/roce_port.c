@@ -16,7 +16,6 @@
 
 #define LOCAL_SEND_SECONDS 1
 #define MIN_RING_SLOTS 512
-#define PACKET_OVERHEAD 48 /* IPv4, UDP, BTH, immediate and ICRC. */
 
 /* Returns 0 or an errno. The name is empty if no interface has the address. */
 static int find_interface(uint32_t address, char name[IF_NAMESIZE])
@@ -40,7 +39,7 @@ static int open_udp_sink(uint32_t address, int takes_gso_batches)
 {
     struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
     struct sock_fprog filter = {1, &drop};
-    struct sockaddr_in local = {.sin_family = AF_INET, .sin_port = htons(ROCE_PORT), .sin_addr = {htonl(address)}};
+    struct sockaddr_in local = {.sin_family = AF_INET, .sin_port = htons(WIRE_ROCE_PORT), .sin_addr = {htonl(address)}};
     int sink = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), on = 1;
     if (sink >= 0 && (setsockopt(sink, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) ||
                       setsockopt(sink, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) ||
@@ -107,7 +106,7 @@ bool roce_port_open(roce_port *port, const epic_group *group, uint32_t rank, cha
     }
     struct sock_filter ours[] = {
         BPF_STMT(BPF_LD | BPF_H | BPF_ABS, 36),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ROCE_PORT, 0, 4),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, WIRE_ROCE_PORT, 0, 4),
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, ROCE_QPN_OFFSET),
         BPF_STMT(BPF_ALU | BPF_AND | BPF_K, GROUP_QPN_MASK),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, group->side_qpn & GROUP_QPN_MASK, 0, 1),
@@ -124,7 +123,7 @@ bool roce_port_open(roce_port *port, const epic_group *group, uint32_t rank, cha
     }
     port->udp_sink = open_udp_sink(member->address, port->frames.takes_gso_batches);
     uint32_t between_ranks = group->ranks > 1 ? group->everyone.mtu : 0;
-    port->mtu_needed = PACKET_OVERHEAD + (uint32_t)larger(member->tree.mtu, between_ranks);
+    port->mtu_needed = WIRE_STEP_OVERHEAD + (uint32_t)larger(member->tree.mtu, between_ranks);
     return roce_port_check_mtu(port, error, error_size);
 }
 

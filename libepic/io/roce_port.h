@@ -7,8 +7,9 @@
 
 #include "epic.h"
 #include "packet_port.h"
+#include "tables.h"
 
-#define GROUP_QPN_MASK 0xFFE000u /* The bits that all queue pairs of a group share. */
+#define GROUP_QPN_MASK (0xFFFFFFu >> WIRE_GROUP_QPN_SHIFT << WIRE_GROUP_QPN_SHIFT) /* The bits that all queue pairs of a group share. */
 
 /* The first message to a local fabric: which frames this connection wants. */
 typedef struct local_greeting {

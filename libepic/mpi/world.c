@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "tables.h"
+
 #define PROGRESS_INTERVAL_NS 1000000
 #define COUNT_BITS 40
 
@@ -20,13 +22,13 @@ static MPI_Comm silent;
 
 /* Bit n is set if the switches run counts of n bits. It is filled in once, because epic_algorithm_for() changes its
  * answer when a switch fails, and not on all ranks between the same two calls. */
-static uint64_t offloaded[EPIC_BARRIER + 1][EPIC_FLOAT64 + 1][EPIC_XOR + 1];
+static uint64_t offloaded[KIND_COUNT][TYPE_COUNT][OP_COUNT];
 
 static void note_what_switches_run(void)
 {
-    for (epic_kind kind = EPIC_ALLREDUCE; kind <= EPIC_BARRIER; kind++)
-        for (epic_type type = EPIC_INT8; type <= EPIC_FLOAT64; type++)
-            for (epic_op op = EPIC_SUM; op <= EPIC_XOR; op++)
+    for (epic_kind kind = 0; kind < KIND_COUNT; kind++)
+        for (epic_type type = 0; type < TYPE_COUNT; type++)
+            for (epic_op op = 0; op < OP_COUNT; op++)
                 for (unsigned bits = 0; bits <= COUNT_BITS; bits++) {
                     epic_call call = {.kind = kind, .type = type, .op = op, .algorithm = EPIC_AUTO, .count = 1ull << bits >> 1};
                     epic_algorithm algorithm = epic_algorithm_for(world, &call);

@@ -27,7 +27,7 @@ void generator_receive(epic_generator *generator, const uint8_t *frame, size_t l
 static size_t write_frame(const generator_config *config, uint8_t *frame, uint32_t qpn, uint32_t size, uint32_t psn,
                           uint32_t check)
 {
-    static const uint8_t blank[ROCE_MAX_PAYLOAD];
+    static const uint8_t blank[WIRE_MAX_PAYLOAD];
     roce_packet packet = {.source = config->address, .destination = config->address, .source_port = 0xC000,
                           .opcode = ROCE_SEND + ROCE_ONLY_IMMEDIATE, .qpn = qpn, .psn = psn,
                           .immediate = step_pack(&(step_header){.size = size, .check = check}), .payload = blank,
@@ -54,7 +54,7 @@ size_t generator_transmit(epic_generator *generator, uint8_t *frame, uint64_t no
         generator->first_request = --generator->request_count ? (generator->first_request + 1) % GENERATOR_BACKLOG : 0;
     }
     if (!config->numbered_bytes) /* A blank's PSN then counts those that follow it. */
-        return write_frame(config, frame, request.qpn, ROCE_MAX_PAYLOAD, following, 0);
+        return write_frame(config, frame, request.qpn, WIRE_MAX_PAYLOAD, following, 0);
     uint32_t psn = (request.psn + before) & ROCE_PSN_MASK;
     if (!following)
         return write_frame(config, frame, request.qpn, 0, psn, LAST_BLANK);

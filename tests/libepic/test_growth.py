@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from epic.runtime.binding import library, library_path
+from epic.runtime.binding import library, library_path, runtime_includes
 from epic.support import native
 from epic.support.headers import declarations
 from tests.support.common import DATA, ROOT, epicc
@@ -17,8 +17,9 @@ RELEASED = DATA / "released"
 STRUCTS = ("options", "call", "counters", "group", "circle", "seat", "member", "connection", "rule", "traffic")
 GROWN_JOIN = """
 import dataclasses, pathlib, sys
+from epic.runtime.binding import runtime_includes
 from epic.support import native
-native.RUNTIME[native.RUNTIME.index(native.INCLUDE)] = pathlib.Path(sys.argv.pop(1))
+runtime_includes()[runtime_includes().index(native.INCLUDE)] = pathlib.Path(sys.argv.pop(1))
 from epic.cli import join
 def with_new_field(config, floor, write=join.group_image):
     grown = dataclasses.make_dataclass("Grown", [("added", int, 1)], bases=(type(config),), frozen=True)
@@ -30,7 +31,7 @@ join.command()
 
 
 def includes(header):
-    return [header if each == native.INCLUDE else each for each in native.RUNTIME]
+    return [header if each == native.INCLUDE else each for each in runtime_includes()]
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +47,7 @@ def grown(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def grown_library(grown):
-    return native.shared_library("epic", native.c_sources(native.RUNTIME), includes(grown))
+    return native.shared_library("epic", native.c_sources(runtime_includes()), includes(grown))
 
 
 def grown_join(grown, sets_new_field=False):

@@ -7,6 +7,7 @@ import grimp
 import networkx as nx
 import pytest
 
+from epic.emit.c_tables import generated_headers
 from tests.support.common import ROOT
 
 SOURCES = sorted({*(ROOT / "epic").rglob("*.[ch]"), *(ROOT / "libepic").rglob("*.[ch]")})
@@ -45,7 +46,12 @@ def includes():
         return header
 
     quoted = {path: re.findall(r'^\s*#\s*include\s*"(.+)"', path.read_text(), re.M) for path in SOURCES}
-    return nx.DiGraph({path: [resolve(path, name) for name in names] for path, names in quoted.items()})
+    return nx.DiGraph(
+        {
+            path: [resolve(path, name) for name in names if name not in generated_headers()]
+            for path, names in quoted.items()
+        }
+    )
 
 
 def test_a_package_imports_only_from_the_rows_below_it(imports):

@@ -12,8 +12,8 @@ import pytest
 from epic.control.telemetry import records
 from epic.ir import host
 from epic.ir.types import Algorithm
-from epic.runtime.binding import library
-from epic.support import headers, native
+from epic.runtime.binding import library, runtime_includes
+from epic.support import headers
 from epic.support.errors import InputError
 from tests.support.internals import internals
 
@@ -69,7 +69,7 @@ def test_threads_that_race_get_the_same_types(monkeypatch):
     monkeypatch.setattr(headers, "_loaded", {})
     monkeypatch.setattr(headers.runpy, "run_path", lambda path: (together.wait(60), run_path(path))[1])
     with ThreadPoolExecutor(3) as pool:
-        assert len(set(pool.map(lambda _: headers.declarations(["epic.h"], native.RUNTIME), range(3)))) == 1
+        assert len(set(pool.map(lambda _: headers.declarations(["epic.h"], runtime_includes()), range(3)))) == 1
 
 
 def test_records_are_read_as_the_probe_writes_them():

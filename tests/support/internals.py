@@ -2,11 +2,12 @@
 
 from functools import cache
 
-from epic.runtime.binding import library_path
-from epic.support import native
+from epic.runtime.binding import library_path, runtime_includes
 from epic.support.headers import Library
 
 
 @cache
 def internals():
-    return Library(library_path(), ["soft_host.h", "packet_port.h", "offloads.h", "crc32.h", "probe.h"], native.RUNTIME)
+    return Library(
+        library_path(), ["soft_host.h", "packet_port.h", "offloads.h", "crc32.h", "probe.h"], runtime_includes()
+    )

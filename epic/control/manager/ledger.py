@@ -23,10 +23,11 @@ from epic.ir.plan import GroupPlan, Plan, Traffic
 from epic.ir.program import DEFAULT_TOLERANCE, MAX_GROUPS, Group
 from epic.ir.topology import Topology
 from epic.ir.types import Mode, Multipath
+from epic.ir.wire import GROUP_QPN_SHIFT
 from epic.lower.configs import processor_configs
 from epic.lower.dynamic import DynamicGroup, plan_group, plan_on_hosts
 from epic.lower.nic_numbers import with_nic_numbers
-from epic.lower.queue_pairs import GROUP_QPN_SHIFT, number_group
+from epic.lower.queue_pairs import number_group
 from epic.lower.source_ports import pin_beside
 from epic.support.errors import EpicError, InputError, ToolError
 from epic.support.phrases import some

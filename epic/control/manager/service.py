@@ -39,8 +39,8 @@ from epic.control.messages import (
 from epic.control.rpc import Security, serve
 from epic.ir import memory
 from epic.ir.plan import Plan
-from epic.ir.program import MAX_RANKS
 from epic.ir.types import Mode
+from epic.ir.wire import MAX_RANKS
 from epic.support.complaints import Complaint
 from epic.support.errors import EpicError, InputError, suggest
 

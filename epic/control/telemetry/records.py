@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from epic.ir.program import MAX_RANKS
+from epic.ir.wire import MAX_RANKS
 from epic.support.errors import InputError
 
 MAGIC, VERSION, SUFFIX = b"EPICPRB\n", 1, ".probe"

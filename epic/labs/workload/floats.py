@@ -1,28 +1,50 @@
-"""Float formats as real numbers, bfloat16 included."""
+"""Float formats as real numbers, those that NumPy lacks included."""
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 
-from epic.ir.types import DType
-from epic.runtime.arrays import Array, numpy_type
+from epic.ir.types import DType, Family
+from epic.runtime.arrays import Array, is_in_numpy, numpy_type
 
-_BFLOAT16_DIGITS, _BFLOAT16_LOWEST_BIT = 8, -133
+
+def _lowest_bit(dtype: DType) -> int:
+    """The exponent of the smallest subnormal."""
+    exponent_bits = dtype.bits - 1 - dtype.fraction_bits
+    return 2 - (1 << exponent_bits - 1) - dtype.fraction_bits
+
+
+@cache
+def _values(dtype: DType) -> Array:
+    """By bit pattern."""
+    exponents, fractions = np.divmod(np.arange(1 << dtype.bits - 1), 1 << dtype.fraction_bits)
+    digits = np.where(exponents, fractions + (1 << dtype.fraction_bits), fractions)
+    values = np.ldexp(digits.astype(np.float64), np.maximum(exponents - 1, 0) + _lowest_bit(dtype))
+    values[dtype.largest_magnitude + 1 :] = np.nan
+    if dtype.family is Family.FLOAT:
+        values[dtype.largest_magnitude] = np.inf
+    return np.concatenate([values, -values])
 
 
 def to_real(array: Array, dtype: DType) -> Array:
     """The same values in a format with digits to spare."""
-    if dtype is DType.BFLOAT16:
-        array = (array.astype(np.uint32) << 16).view(np.float32)
     with np.errstate(invalid="ignore"):
-        return array.astype(np.longdouble if dtype is DType.FLOAT64 else np.float64)
+        values: Array = array if is_in_numpy(dtype) else _values(dtype)[array]
+        return values.astype(np.longdouble if dtype is DType.FLOAT64 else np.float64)
 
 
 def from_real(values: Array, dtype: DType) -> Array:
-    """Rounds once, to nearest."""
+    """Rounds once, to nearest. What is too large becomes an infinity, or a NaN in a format that has none."""
     with np.errstate(over="ignore", invalid="ignore"):
-        if dtype is not DType.BFLOAT16:
+        if is_in_numpy(dtype):
             return values.astype(numpy_type(dtype))
-        lowest_bit = np.maximum(np.frexp(values)[1] - _BFLOAT16_DIGITS, _BFLOAT16_LOWEST_BIT)
-        rounded: Array = np.ldexp(np.rint(np.ldexp(values, -lowest_bit)), lowest_bit).astype(np.float32)
-        return (rounded.view(np.uint32) >> 16).astype(np.uint16)
+        size, nan = np.abs(values, dtype=np.float64), (1 << dtype.bits - 1) - 1
+        last_bit = np.maximum(np.frexp(size)[1] - 1 - dtype.fraction_bits, _lowest_bit(dtype))
+        # Bit patterns count up with the values, so a carry out of the fraction goes into the exponent.
+        bits = np.rint(np.ldexp(size, -last_bit)) + (last_bit - _lowest_bit(dtype) << dtype.fraction_bits) * (size > 0)
+        bits = np.minimum(bits, dtype.largest_magnitude if dtype.family is Family.FLOAT else nan)
+        magnitudes: Array = np.where(np.isnan(size), nan, bits).astype(numpy_type(dtype))
+        magnitudes |= np.signbit(values).astype(magnitudes.dtype) << dtype.bits - 1
+        return magnitudes

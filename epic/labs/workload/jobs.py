@@ -12,17 +12,16 @@ from tokenize import TokenError
 
 import numpy as np
 
+from epic.ir import wire
 from epic.ir.host import Call
 from epic.ir.plan import Choice, CollectivePlan, Plan
 from epic.ir.program import Collective
-from epic.ir.types import DType, Kind, Operator
+from epic.ir.types import DType, Operator
 from epic.ir.units import format_size
 from epic.labs.workload.floats import from_real
 from epic.lower.configs import call_for
-from epic.runtime.arrays import Array, numpy_type
+from epic.runtime.arrays import Array, is_in_numpy, numpy_type
 from epic.support.errors import InputError, suggest
-
-_SCALE_AS_LONG = 256  # As in libepic/core/call.h.
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Job:
     @property
     def call(self) -> Call:
         call = call_for(self.collective, self.inputs.shape[1])
-        return replace(call, lane_bits=call.lane_bits | _SCALE_AS_LONG) if self.stands_for_long else call
+        return replace(call, lane_bits=call.lane_bits | wire.SCALE_AS_LONG) if self.stands_for_long else call
 
     @property
     def scales_each_element(self) -> bool:
@@ -92,12 +91,12 @@ def require_memory(data_bytes: int) -> None:
 def _checked(spec: Collective, ranks: int, array: Array) -> Array:
     wanted = numpy_type(spec.dtype)
     if array.dtype.newbyteorder("=") != wanted:
-        note = " (bfloat16 is stored as its bit patterns)" if spec.dtype is DType.BFLOAT16 else ""
+        note = "" if is_in_numpy(spec.dtype) else f" ({spec.dtype} is stored as its bit patterns)"
         raise InputError(f"the input '{spec.name}' holds {array.dtype}, but the collective needs {wanted}{note}")
     if array.ndim != 2 or array.shape[0] != ranks or spec.length not in (None, array.shape[1]):
         shape = f"({ranks}, {'any' if spec.length is None else spec.length})"
         raise InputError(f"the input '{spec.name}' has shape {array.shape}, but needs {shape}: one row for each rank")
-    if spec.kind is Kind.REDUCE_SCATTER and array.shape[1] % ranks:
+    if spec.kind.scatters and array.shape[1] % ranks:
         raise InputError(f"the rows of '{spec.name}' have {array.shape[1]} elements, not a multiple of {ranks} ranks")
     return array
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from epic.ir.capabilities import short_sum_bound
 from epic.ir.plan import Plan
-from epic.ir.types import DType, Kind, Operator
+from epic.ir.types import DType, Operator
 from epic.labs.workload.floats import from_real, to_real
 from epic.labs.workload.jobs import Job
 from epic.runtime.arrays import Array
@@ -33,11 +33,11 @@ def count_wrong(plan: Plan, job: Job, outputs: Array) -> int:
     if not inputs.size:
         return 0
     if not spec.kind.reduces:
-        return _differing(outputs, inputs[spec.root] if spec.kind is Kind.BROADCAST else inputs.reshape(-1))
-    if spec.kind is Kind.REDUCE_SCATTER:
+        return _differing(outputs, inputs[spec.root] if spec.kind.starts_at_root else inputs.reshape(-1))
+    if spec.kind.scatters:
         parts = np.split(inputs, len(inputs), axis=1)
         return sum(_wrong_in_row(plan, job, part, row) for part, row in zip(parts, outputs, strict=True))
-    if spec.kind is Kind.REDUCE:
+    if spec.kind.ends_at_root:
         return _wrong_in_row(plan, job, inputs, outputs[spec.root])
     unequal = [row for row in outputs if _differing(row, outputs[0])]
     alike = len(outputs) - len(unequal)
@@ -47,11 +47,11 @@ def count_wrong(plan: Plan, job: Job, outputs: Array) -> int:
 def count_wrong_on_rank(plan: Plan, job: Job, rank: int, output: Array) -> int:
     """The same for one rank's output, when the others are not known."""
     spec, inputs = job.spec, job.inputs
-    if not inputs.size or (spec.kind is Kind.REDUCE and rank != spec.root):
+    if not inputs.size or (spec.kind.ends_at_root and rank != spec.root):
         return 0
     if not spec.kind.reduces:
         return count_wrong(plan, job, output)
-    part = np.split(inputs, len(inputs), axis=1)[rank] if spec.kind is Kind.REDUCE_SCATTER else inputs
+    part = np.split(inputs, len(inputs), axis=1)[rank] if spec.kind.scatters else inputs
     return _wrong_in_row(plan, job, part, output)
 
 
@@ -88,7 +88,9 @@ def _wrong_floats(job: Job, block: int, inputs: Array, found: Array) -> int:
         divisor = len(values) if spec.operator is Operator.AVG else 1
         # Rounding keeps order, so rounding both ends of the allowed range grants the last half ulp, and overflow.
         low, high = (to_real(from_real((exact + each) / divisor, spec.dtype), spec.dtype) for each in (-slack, slack))
-        right = np.where(np.isnan(exact), np.isnan(result), (low <= result) & (result <= high))
+        # In a format without infinities, an end that overflowed is a NaN, and bounds nothing on its side.
+        is_within = ~(result < low) & ~(result > high) & ~(np.isnan(low) & np.isnan(high))
+        right = np.where(np.isnan(result), np.isnan(low) | np.isnan(high), is_within)
         return int(np.count_nonzero(~right & ~(_may_overflow(job, values) & ~np.isfinite(result))))
 
 

@@ -14,7 +14,6 @@ from epic.lower.cost.loss import any_loss, path_loss
 from epic.lower.timing import link_seconds, path_latency
 from epic.targets import ecmp
 
-_FAR_WINDOW = 16  # As in libepic/core/ring.c.
 _FLOWS_TRACED = 256  # In a larger ring, these stand for the rest.
 
 
@@ -39,7 +38,7 @@ class DoublingCost:
         self._known: dict[int, list[float]] = {}
 
     def seconds(self, size: int) -> float:
-        chunk = min(self._ring.window, _FAR_WINDOW) // 2 * self._ring.payload
+        chunk = min(self._ring.window, wire.FAR_WINDOW) // 2 * self._ring.payload
         slices, rest = divmod(size, chunk)
         return slices * max(self._clocks(chunk)) + (max(self._clocks(rest)) if rest or not size else 0.0)
 

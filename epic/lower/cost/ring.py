@@ -30,7 +30,7 @@ class RingCost:
 
     def seconds(self, spec: Collective, length: int, is_ring: bool) -> float:
         positions = len(self._hosts)
-        size = length * native_lane_bits(spec) // 8 * (positions if spec.kind is Kind.ALLGATHER else 1)
+        size = length * native_lane_bits(spec) // 8 * (positions if spec.kind.gathers else 1)
         if positions == 1:
             return 0.0
         if not is_ring or not size:
@@ -47,7 +47,7 @@ class RingCost:
 
     def _head(self, spec: Collective) -> int:
         """The position at which a chain starts."""
-        return (self._hosts.index(self._ranked[spec.root]) + (spec.kind is Kind.REDUCE)) % len(self._hosts)
+        return (self._hosts.index(self._ranked[spec.root]) + (spec.kind.ends_at_root)) % len(self._hosts)
 
     def _bytes_on_wire(self, size: int, shrink: float = 1.0) -> float:
         """With an ACK for each packet, which a rank that keeps up with its input asks for."""

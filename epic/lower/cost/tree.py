@@ -7,7 +7,7 @@ from epic.ir.capabilities import element_bits
 from epic.ir.plan import Tree
 from epic.ir.program import Collective
 from epic.ir.topology import Topology
-from epic.ir.types import Kind, Mode
+from epic.ir.types import Mode
 from epic.lower.cost.loss import any_loss, end_to_end_overhead, path_loss, per_hop_overhead
 from epic.lower.timing import TreeTiming
 
@@ -27,8 +27,8 @@ class TreeCost:
     def seconds(self, spec: Collective, length: int, lane_bits: int) -> float:
         """A round trip for the first step, then each of the others at the pace of the busiest link or the window."""
         payload, window = self._tree.payload, self._tree.window
-        segments = self._ranks if spec.kind in (Kind.REDUCE_SCATTER, Kind.ALLGATHER) else 1
-        elements = length // segments if spec.kind is Kind.REDUCE_SCATTER else length
+        segments = self._ranks if spec.kind.scatters or spec.kind.gathers else 1
+        elements = length // segments if spec.kind.scatters else length
         size = elements * element_bits(spec, length, lane_bits) // 8
         if not size:
             return self._round_trip(0) + self._timeout

@@ -11,7 +11,7 @@ from epic.ir.plan import Choice, CollectivePlan, GroupPlan, Plan
 from epic.ir.printer import format_signature
 from epic.ir.program import Collective
 from epic.ir.topology import Topology
-from epic.ir.types import Algorithm, Kind
+from epic.ir.types import Algorithm
 from epic.labs.sim.simulator import Operation, Simulator
 from epic.labs.workload.floats import from_real, to_real
 from epic.labs.workload.jobs import Job, random_inputs
@@ -47,7 +47,7 @@ def _any_collective(chance: Random, group: GroupPlan, topology: Topology) -> tup
     hybrids = Algorithm.HYBRID_RING, Algorithm.HYBRID_DOUBLING
     for _ in range(8 if group.trees and chance.random() < 0.8 else 0):
         spec = random_collective(chance, "any", group.name, len(group.hosts))
-        fits_hybrid = spec.kind in (Kind.ALLREDUCE, Kind.BARRIER) and not (spec.rounds_floats and spec.dtype.bits == 16)
+        fits_hybrid = spec.kind.can_be_hybrid and not (spec.rounds_floats and spec.dtype.is_narrow_float)
         if group.leaders.paths and not fits_hybrid:
             continue
         try:
@@ -63,13 +63,13 @@ def _any_collective(chance: Random, group: GroupPlan, topology: Topology) -> tup
 def _length(chance: Random, spec: Collective, choice: Choice, group: GroupPlan) -> int:
     """Counted in packets: mostly a few, and now and then more than any window and its slots hold."""
     ranks = len(group.hosts)
-    if spec.kind is Kind.BARRIER or chance.random() < 0.03:
+    if not spec.kind.has_data or chance.random() < 0.03:
         return 0
     payload = min(tree.payload for tree in group.trees) if choice.algorithm.uses_switches else group.everyone.payload
     packets = chance.choices((1, 4, 12, 40, 300), (25, 35, 30, 9, 1))[0]
     length = chance.randint(1, max(1, packets * payload // spec.dtype.size))
     part = -(-length // ranks)
-    return {Kind.REDUCE_SCATTER: part * ranks, Kind.ALLGATHER: part}.get(spec.kind, length)
+    return spec.kind.input_length(part, ranks) if spec.kind.scatters or spec.kind.gathers else length
 
 
 class Trial:
@@ -112,11 +112,11 @@ class Trial:
         if wrong:
             return f"{wrong} elements are wrong"
         for rank, place in enumerate(self._outputs):
-            if spec.kind is not Kind.REDUCE or rank == spec.root:
+            if not spec.kind.ends_at_root or rank == spec.root:
                 self._before[rank, place] = outputs[rank]
         if self._before.tobytes() != self._memory.tobytes():
             return "memory outside the output was written"
-        if spec.kind is Kind.BARRIER and min(each.finished for each in operations) < max(
+        if not spec.kind.has_data and min(each.finished for each in operations) < max(
             each.started for each in operations
         ):
             return "a rank left the barrier before all had entered"

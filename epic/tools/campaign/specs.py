@@ -120,7 +120,7 @@ def _group_attributes(chance: Random) -> str:
 
 def random_collective(chance: Random, name: str, group: str, ranks: int) -> Collective:
     kind = chance.choice((Kind.ALLREDUCE, Kind.ALLREDUCE, *Kind))
-    if kind is Kind.BARRIER:
+    if not kind.has_data:
         return Collective(name, kind, group)
     dtype = chance.choice((*DType, DType.FLOAT32, DType.INT32))
     operators = [each for each in (Operator.SUM, *Operator) if not (each.is_bitwise and dtype.is_float)]

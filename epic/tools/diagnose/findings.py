@@ -22,7 +22,7 @@ class Verdict(Word):
 
     @property
     def phrase(self) -> str:
-        return self.value.replace("_", ", ", 1).replace("_", " ")
+        return str(self).replace("_", ", ", 1).replace("_", " ")
 
 
 @dataclass(frozen=True)

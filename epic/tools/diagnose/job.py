@@ -20,7 +20,7 @@ from epic.control.telemetry.records import (
     read_records,
 )
 from epic.ir.types import Algorithm, DType, Kind, Operator
-from epic.lower.queue_pairs import GROUP_QPN_SHIFT
+from epic.ir.wire import GROUP_QPN_SHIFT
 from epic.support.errors import InputError
 from epic.support.phrases import name_ranks
 
@@ -79,7 +79,7 @@ def describe(record: np.void) -> str:
     try:
         kind, algorithm = _KINDS[record["kind"]], _ALGORITHMS[record["algorithm"]]
         operator = f"({_OPERATORS[record['op']]})" if kind.reduces else ""
-        data = f" of {_TYPES[record['type']]}[{record['count']}]" if kind is not Kind.BARRIER else ""
+        data = f" of {_TYPES[record['type']]}[{record['count']}]" if kind.has_data else ""
     except IndexError:
         return "an unknown collective"
     root = f" {kind.root_word} {record['root']}" if kind.root_word else ""

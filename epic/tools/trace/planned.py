@@ -18,8 +18,6 @@ from epic.tools.trace.flows import UDP, FiveTuple, Flow, Place, Workload
 from epic.tools.trace.network import Network
 from epic.tools.trace.p4 import P4Network
 
-_FLOWCELL_PORT_STRIDE = 0x27F1  # As in libepic/core/stream.c.
-
 
 class _Stream(NamedTuple):
     source: str
@@ -69,7 +67,7 @@ def _in_flowcells(streams: Iterator[_Stream], paths: int, topology: Topology) ->
         leaves_rack = topology.home(stream.source) != topology.home(stream.destination)
         count = paths if stream.is_ring_link and leaves_rack else 1
         for path in range(count):
-            port = wire.SOURCE_PORTS[0] | (stream.source_port + path * _FLOWCELL_PORT_STRIDE) & 0xFFFF
+            port = wire.SOURCE_PORTS[0] | (stream.source_port + path * wire.SOURCE_PORT_STRIDE) & 0xFFFF
             yield stream._replace(source_port=port if path else stream.source_port, data=stream.data / count)
 
 
@@ -84,7 +82,7 @@ def _streams(group: GroupPlan, collective: CollectivePlan) -> Iterator[_Stream]:
     spec, ranks = collective.spec, len(group.hosts)
     length = spec.nominal_length(ranks)
     choice = collective.choice(length)
-    elements = length * ranks if spec.kind is Kind.ALLGATHER else length
+    elements = length * ranks if spec.kind.gathers else length
     trees = group.trees if choice.algorithm.uses_switches else ()
     for tree in trees:
         size = elements * element_bits(spec, length, choice.lane_bits) / 8
@@ -105,9 +103,9 @@ def _tree(tree: Tree, kind: Kind, size: float, root: str) -> Iterator[_Stream]:
     positions, ranks = tree.positions(), len(tree.hosts)
     for edge in tree.edges:
         below, share = positions[edge.child], 1.0
-        if kind is Kind.REDUCE_SCATTER:
+        if kind.scatters:
             share = len(below) / ranks
-        elif kind is Kind.REDUCE:
+        elif kind.ends_at_root:
             share = 1.0 if positions[root].start in below else 0.0
         yield _Stream(edge.child, edge.parent, edge.child_source_port, size, tree.payload, edge.child_qpn)
         yield _Stream(edge.parent, edge.child, edge.parent_source_port, size, tree.payload, edge.parent_qpn, share)

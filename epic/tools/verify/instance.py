@@ -13,7 +13,7 @@ from epic.ir.capabilities import element_bits
 from epic.ir.plan import CollectivePlan, GroupPlan, Plan, Ring, Tree
 from epic.ir.program import MAX_LENGTH
 from epic.ir.topology import Topology
-from epic.ir.types import Algorithm, Kind
+from epic.ir.types import Algorithm
 from epic.labs.workload.jobs import Job, random_inputs
 from epic.lower.lanes import fixed_point_bound
 from epic.lower.rings import order_ring
@@ -111,9 +111,12 @@ def _job(plan: Plan, group: GroupPlan, case: Case, index: int) -> Job:
     payload = group.everyone.payload if on_hosts else min(tree.payload for tree in group.trees)
     real_length = MAX_LENGTH if spec.length is None else spec.length
     lanes = max(1, 8 * payload // element_bits(spec, real_length, choice.lane_bits))
-    packets = -(-case.packets // ranks) if spec.kind in (Kind.REDUCE_SCATTER, Kind.ALLGATHER) else case.packets
+    packets = -(-case.packets // ranks) if spec.kind.scatters or spec.kind.gathers else case.packets
     length = packets * lanes - (lanes > 1)  # The last packet is not full.
-    length *= {Kind.REDUCE_SCATTER: ranks, Kind.BARRIER: 0}.get(spec.kind, 1)
+    if spec.kind.scatters:
+        length *= ranks
+    elif not spec.kind.has_data:
+        length = 0
     root = plan.group(case.group).hosts[spec.root]
     spec = replace(spec, length=length, root=group.hosts.index(root) if root in group.hosts else spec.root % ranks)
     stands_for_long = choice.lane_bits == 32 and not spec.scales_each_element(real_length, 32)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 from pathlib import Path
 
-from epic.runtime.binding import library_path
+from epic.runtime.binding import library_path, runtime_includes
 from epic.softswitch.switch import NATIVE as SWITCH_NATIVE
 from epic.support import native
 from epic.support.headers import Library
@@ -14,7 +14,7 @@ NATIVE = Path(__file__).parent / "native"
 
 
 def include_directories(core: Path = native.CORE) -> list[Path]:
-    return [NATIVE, SWITCH_NATIVE, native.INCLUDE, core, native.PROCESSOR]
+    return [NATIVE, SWITCH_NATIVE, *runtime_includes(core), native.PROCESSOR]
 
 
 @cache

@@ -14,7 +14,8 @@
 #define HOP_LIMIT 64
 
 /* Indices, as lower/queue_pairs.py and failover.c plan them. The first four are the side channel, tree and failover. */
-enum { SIDE_INDEX = 0, FIXED_INDICES = 4, EVERYONE_INDEX = 32, LEADERS_INDEX = 64, FLOWCELLS_INDEX = EVERYONE_INDEX + RING_FLOWCELL_QPNS };
+enum { SIDE_INDEX = 0, FIXED_INDICES = 4, FLOWCELLS_INDEX = WIRE_EVERYONE_QPN + RING_FLOWCELL_QPNS };
+_Static_assert(EPIC_VERBS_QPNS == WIRE_GROUP_QPNS, "epic_verbs.h and the compiler count alike");
 
 static union ibv_gid gid_of(uint32_t address)
 {
@@ -70,10 +71,10 @@ static bool open_device(epic_verbs *nic, struct ibv_device_attr *limits, int *re
 static bool may_need(uint32_t index, uint32_t ranks, uint32_t paths)
 {
     if (index >= FLOWCELLS_INDEX)
-        return paths > 1 && index % FLOWCELLS_MAX_PATHS < paths;
-    if (index < EVERYONE_INDEX)
+        return paths > 1 && index % WIRE_MAX_PATHS < paths;
+    if (index < WIRE_EVERYONE_QPN)
         return index < FIXED_INDICES;
-    uint32_t link = index - (index < LEADERS_INDEX ? EVERYONE_INDEX : LEADERS_INDEX);
+    uint32_t link = index - (index < WIRE_LEADERS_QPN ? WIRE_EVERYONE_QPN : WIRE_LEADERS_QPN);
     return 1u << link / 2 < ranks;
 }
 
@@ -123,7 +124,7 @@ epic_status epic_verbs_create_multipath(uint32_t address, uint32_t ranks, uint32
         snprintf(nic->error, sizeof nic->error, "a group cannot have %u ranks", ranks);
         return EPIC_ERROR_ARGUMENT;
     }
-    if (paths > FLOWCELLS_MAX_PATHS) {
+    if (paths > WIRE_MAX_PATHS) {
         snprintf(nic->error, sizeof nic->error, "flowcells cannot have %u paths", paths);
         return EPIC_ERROR_ARGUMENT;
     }

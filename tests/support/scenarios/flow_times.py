@@ -62,7 +62,7 @@ class Times(NamedTuple):
 
 @cache
 def _library() -> Library:
-    includes = [_HERE / "native", *lab.INCLUDES]
+    includes = [_HERE / "native", *lab.lab_includes()]
     sources = [_HERE / "native" / "flows.c", lab.library().path, library_path()]
     return Library(native.shared_library("flows", sources, includes), ["flows.h"], includes)
 

@@ -87,7 +87,7 @@ void node_start_call(node *self)
 static void leave_switch(void *context, uint32_t port, const uint8_t *frame, size_t length)
 {
     node *self = context;
-    if (port != PROCESSOR_PORT || self->config->role != ROLE_AUGMENTED) {
+    if (port != WIRE_PROCESSOR_PORT || self->config->role != ROLE_AUGMENTED) {
         list_add(&self->sent, frame_add(self->frames, port, frame, length));
         return;
     }
@@ -96,7 +96,7 @@ static void leave_switch(void *context, uint32_t port, const uint8_t *frame, siz
     generator_start(&generator, self->config->setup, 1);
     generator_receive(&generator, frame, length);
     while ((length = generator_transmit(&generator, blank, 0)))
-        list_add(&self->sent, frame_add(self->frames, PROCESSOR_PORT, blank, length));
+        list_add(&self->sent, frame_add(self->frames, WIRE_PROCESSOR_PORT, blank, length));
 }
 
 void node_receive(node *self, uint32_t frame)
@@ -127,7 +127,7 @@ uint32_t node_tick(node *self, uint32_t end)
     config.qpns = &self->config->ends[end].qpn;
     epic_generator generator;
     generator_start(&generator, &config, 1);
-    return frame_add(self->frames, PROCESSOR_PORT, bytes, generator_transmit(&generator, bytes, generator.next_tick));
+    return frame_add(self->frames, WIRE_PROCESSOR_PORT, bytes, generator_transmit(&generator, bytes, generator.next_tick));
 }
 
 void node_time_out(node *self, uint32_t end)

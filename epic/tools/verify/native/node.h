@@ -9,7 +9,6 @@
 
 #define MAX_ENDS 16
 #define MAX_STEPS 128
-#define PROCESSOR_PORT 510
 
 typedef enum { ROLE_HOST, ROLE_ENGINE, ROLE_TRANSLATED, ROLE_AUGMENTED, ROLE_ROUTER } node_role;
 
@@ -93,7 +92,7 @@ static inline const frame_view *frame_get(const store *frames, uint32_t frame)
 void node_init(node *self, const node_config *config, store *frames, result_judge *judge);
 void node_free(node *self);
 
-/* These add to `sent`. What the packet generator sends to the switch is there too, with PROCESSOR_PORT. */
+/* These add to `sent`. What the packet generator sends to the switch is there too, with WIRE_PROCESSOR_PORT. */
 void node_start_call(node *self);
 void node_receive(node *self, uint32_t frame);
 void node_time_out(node *self, uint32_t end);

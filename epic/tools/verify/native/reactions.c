@@ -54,7 +54,7 @@ static void carry(reactions *self, uint32_t origin, uint32_t at, uint32_t frame,
 {
     const node_config *sender = &self->config->nodes[at];
     const frame_view *view = frame_get(&self->frames, frame);
-    if (view->port == PROCESSOR_PORT && sender->role == ROLE_AUGMENTED) {
+    if (view->port == WIRE_PROCESSOR_PORT && sender->role == ROLE_AUGMENTED) {
         enter_channel(self, origin, at, frame);
         return;
     }

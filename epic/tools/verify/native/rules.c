@@ -21,7 +21,7 @@ static bool sight(const node *self, uint32_t frame, bool incoming, sighting *see
 {
     const frame_view *view = frame_get(self->frames, frame);
     roce_packet packet;
-    if (view->port == PROCESSOR_PORT || roce_read(view->bytes, view->length, &packet) != ROCE_GOOD)
+    if (view->port == WIRE_PROCESSOR_PORT || roce_read(view->bytes, view->length, &packet) != ROCE_GOOD)
         return false;
     for (uint32_t i = 0; i < self->config->end_count; i++) {
         const end_config *end = &self->config->ends[i];
@@ -118,7 +118,7 @@ static void ask_again(node *self, uint32_t end, int32_t step)
     for (size_t ticks = 0, next = 0; ticks < TICKS_IN_PROBE; ticks++) {
         node_time_out(self, end);
         for (; next < smaller(self->sent.count, FRAMES_IN_PROBE); next++)
-            if (frame_get(self->frames, self->sent.at[next])->port == PROCESSOR_PORT)
+            if (frame_get(self->frames, self->sent.at[next])->port == WIRE_PROCESSOR_PORT)
                 node_receive(self, self->sent.at[next]);
     }
 }

@@ -5,7 +5,7 @@
 #include "bytes.h"
 #include "flows.h"
 
-#define MOST_FLOWS ((1u << 23) / FLOWCELLS_MAX_PATHS)
+#define MOST_FLOWS ((1u << 23) / WIRE_MAX_PATHS)
 
 typedef struct flow_end {
     struct flow_end *next; /* On its host. */
@@ -34,14 +34,14 @@ typedef struct flows {
 static flow_end *lay_out(flows *self, epic_arena *arena, flow *which, bool sends)
 {
     const flow_settings *chosen = &self->settings;
-    uint32_t qpn = (uint32_t)(which - self->all) * FLOWCELLS_MAX_PATHS, window = chosen->window;
+    uint32_t qpn = (uint32_t)(which - self->all) * WIRE_MAX_PATHS, window = chosen->window;
     uint32_t own = sends ? which->source_address : which->destination_address;
     uint32_t peer = sends ? which->destination_address : which->source_address;
     epic_connection connection = {qpn, peer, qpn, which->source_port, chosen->mtu, window, chosen->retransmit_ns};
     stream_spec spec = {{connection, false, 0, window, 2 * window, window},
                         {chosen->traffic.paths, chosen->traffic.cell, chosen->traffic.link_rate, 0}};
     softrc_settings settings = {0, 0, own, 0, &self->counters, chosen->traffic.traffic_class, chosen->traffic.link_rate, false};
-    epic_queue_spec queues[FLOWCELLS_MAX_PATHS];
+    epic_queue_spec queues[WIRE_MAX_PATHS];
     flow_end measured, *end = epic_take(arena, 1, sizeof *end);
     softrc *rc = softrc_create(arena, &settings, queues, stream_queue_specs(&spec, queues));
     stream_layout(end ? &end->stream : &measured.stream, arena, &spec);
@@ -137,7 +137,7 @@ static void on_event(sim *lab, const lab_event *event, void *context)
     flows *self = context;
     uint64_t now = lab->now / PS_PER_NS;
     if (event->frame) {
-        uint32_t index = (load_be32(event->frame + ROCE_QPN_OFFSET) & ROCE_PSN_MASK) / FLOWCELLS_MAX_PATHS;
+        uint32_t index = (load_be32(event->frame + ROCE_QPN_OFFSET) & ROCE_PSN_MASK) / WIRE_MAX_PATHS;
         flow_end *end = self->ends[index][self->all[index].source == event->node];
         if (end) {
             softrc_receive(end->rc, event->frame, event->length, now);
