@@ -26,6 +26,7 @@ DOCS = ROOT / "docs"
 PAGES = {path: Page(path) for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]}
 SOURCE_SUFFIXES = (".py", ".c", ".h", ".j2")
 AS_WRITTEN, NOT_RUN = r"\g<0>", None
+INSTALL_ASIDE = r"python -m pip install -q --no-index --no-build-isolation -t .site \1 && PYTHONPATH+=:$PWD/.site"
 
 
 class Departure(NamedTuple):
@@ -40,6 +41,12 @@ class Departure(NamedTuple):
 DEPARTURES = [
     Departure("It would recurse.", r"make (test|test-slow|manual)", r"make --dry-run \1", r"make --dry-run \1"),
     Departure("It changes the machine.", r"(?:sudo )?apt install (.*)", NOT_RUN, r"apt-get install --simulate \1"),
+    Departure(
+        "It changes the environment that the tests share.",
+        r"pip install (\./examples/.*)",
+        INSTALL_ASIDE,
+        INSTALL_ASIDE,
+    ),
     Departure("It downloads.", r"pip install (.*)", NOT_RUN, r"python -m venv new && new/bin/pip install \1"),
     Departure(
         "It takes minutes.",
