@@ -47,6 +47,8 @@ class DType(Word):
     BFLOAT16 = "bfloat16", Family.FLOAT, 16, 7
     FLOAT32 = "float32", Family.FLOAT, 32, 23
     FLOAT64 = "float64", Family.FLOAT, 64, 52
+    FLOAT8_E4M3 = "float8_e4m3", Family.FINITE_FLOAT, 8, 3, "float8_e4m3fn"
+    FLOAT8_E5M2 = "float8_e5m2", Family.FLOAT, 8, 2
 
     def __init__(
         self, word: str, family: Family = Family.UNSIGNED, bits: int = 8, fraction_bits: int = 0, torch_name: str = ""

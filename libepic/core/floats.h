@@ -41,6 +41,16 @@ static inline uint32_t widen_float16(uint16_t bits)
     return (uint32_t)(bits & 0x8000u) << 16 | (magnitude < 0x400 ? subnormal : normal);
 }
 
+static inline uint32_t widen_float8_e5m2(uint8_t bits) { return widen_float16((uint16_t)(bits << 8)); }
+
+static inline uint32_t widen_float8_e4m3(uint8_t bits)
+{
+    uint32_t magnitude = bits & 0x7Fu;
+    uint32_t normal = magnitude == 0x7F ? 0x7FC00000 : (magnitude << 20) + (120u << 23);
+    uint32_t subnormal = bits_of((float)(int32_t)magnitude * 0x1p-9f);
+    return (uint32_t)(bits & 0x80u) << 24 | (magnitude < 8 ? subnormal : normal);
+}
+
 /* Rounds to odd, so that rounding the result again to fewer bits is the same as rounding once. */
 static inline uint32_t sticky_float(double value)
 {
@@ -60,14 +70,21 @@ static inline uint16_t narrow_bfloat16(double value)
     return (uint16_t)((bits & FLOAT_MAGNITUDE) > FLOAT_INFINITY ? 0x7FC0 : rounded);
 }
 
-static inline uint16_t narrow_float16(double value)
+/* To a format with fewer exponent bits than float32. Magnitudes past its range become `too_large`. */
+static inline uint32_t narrow_small(double value, int width, int fraction_bits, uint32_t too_large, uint32_t nan)
 {
     uint32_t bits = sticky_float(value), magnitude = bits & FLOAT_MAGNITUDE;
-    uint32_t normal = (magnitude - (112u << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
-    /* Floats in [0.5, 1) are as far apart as float16's subnormals, so this addition does the rounding. */
-    uint32_t subnormal = bits_of(float_of(magnitude) + 0.5f) - bits_of(0.5f);
-    uint32_t finite = magnitude < 113u << 23 ? subnormal : normal < 0x7C00 ? normal : 0x7C00;
-    return (uint16_t)((bits >> 16 & 0x8000) | (magnitude > FLOAT_INFINITY ? 0x7E00 : finite));
+    uint32_t dropped = 23 - (uint32_t)fraction_bits, rebias = 128u - (1u << (width - 2 - fraction_bits));
+    uint32_t normal = (magnitude - (rebias << 23) + (1u << (dropped - 1)) - 1 + (magnitude >> dropped & 1)) >> dropped;
+    /* The floats next to `rounder` are as far apart as the format's subnormals, so this addition does the rounding. */
+    uint32_t rounder = (rebias + 1 + dropped) << 23;
+    uint32_t subnormal = bits_of(float_of(magnitude) + float_of(rounder)) - rounder;
+    uint32_t finite = magnitude < (rebias + 1) << 23 ? subnormal : normal < too_large ? normal : too_large;
+    return bits >> 31 << (width - 1) | (magnitude > FLOAT_INFINITY ? nan : finite);
 }
+
+static inline uint16_t narrow_float16(double value) { return (uint16_t)narrow_small(value, 16, 10, 0x7C00, 0x7E00); }
+static inline uint8_t narrow_float8_e5m2(double value) { return (uint8_t)narrow_small(value, 8, 2, 0x7C, 0x7E); }
+static inline uint8_t narrow_float8_e4m3(double value) { return (uint8_t)narrow_small(value, 8, 3, 0x7F, 0x7F); }
 
 #endif

@@ -38,6 +38,14 @@ def operators(group):
     return [data.view(torch.uint8) != 0 if data.dtype == torch.bool else data for data in results]
 
 
+for eight_bits in (torch.float8_e4m3fn, torch.float8_e5m2):
+    small = mine.to(eight_bits)
+    exact = small.float()
+    dist.all_reduce(small)
+    dist.all_reduce(exact, group=gloo)
+    assert torch.equal(small.float(), exact.to(eight_bits).float())
+
+
 @as_on_gloo
 def complex_numbers(group):
     data, part = torch.complex(mine, -2 * mine), torch.empty(2, dtype=torch.complex64)
