@@ -15,7 +15,7 @@ from epic.lower.context import Context
 from epic.lower.rings import order_ring
 from epic.lower.sizing import Infeasible, fit_tree
 from epic.lower.trees import rack_trees, spanning_trees
-from epic.targets.registry import capacity_of, find_target, target_names, target_of
+from epic.targets.registry import BUILT_IN, capacity_of, find_target, target_of
 
 # Each switch runs in the first of these modes that it has. Translated comes first: it wins ties, needing no processor.
 _MIXES = (
@@ -65,7 +65,7 @@ def _shapes(
     for mix in ((context.mode,),) if forced else _MIXES:
         offered = _modes(topology, group, mix)
         if not offered and len(mix) == 1:
-            kinds = " or ".join(kind for kind in target_names() if mix[0] in find_target(kind).capabilities.modes)
+            kinds = " or ".join(kind for kind in BUILT_IN if mix[0] in find_target(kind).capabilities.modes)
             reason = f"no switch that '{group.name}' reaches has {mix[0]} mode"
             refusals[f"{mix[0]} tree"] = Infeasible(reason, f"use {kinds} switches with memory, or --mode auto")
         for modes in _subsets(topology, offered, used):

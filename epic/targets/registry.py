@@ -13,7 +13,7 @@ from epic.targets.interface import Target
 
 DEFAULT_TARGET = "bmv2"
 _GROUP = "epicc.targets"
-_BUILT_IN = {
+BUILT_IN = {
     "bmv2": "epic.targets.bmv2.target:Bmv2",
     "tofino": "epic.targets.tofino.target:Tofino",
     "tofino2": "epic.targets.tofino.target:Tofino2",
@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 @cache
 def _entry_points() -> dict[str, EntryPoint]:
-    found = {name: EntryPoint(name, value, _GROUP) for name, value in _BUILT_IN.items()}
+    found = {name: EntryPoint(name, value, _GROUP) for name, value in BUILT_IN.items()}
     for point in sorted(entry_points(group=_GROUP), key=lambda each: (each.name, each.value)):
         first = found.setdefault(point.name.lower(), point)
         if first is not point:

@@ -29,7 +29,7 @@ def test_the_toys_limits_shape_the_plan(tmp_path):
     assert [(each["kind"], each["memory"]) for each in plan["fabric"]["switches"]] == [("toy", 512 << 10)]
     assert [tree["payload"] for tree in plan["groups"][0]["trees"]] == [512]
     epicc("run", tmp_path / "toy", env=env)
-    assert "unknown target 'toy'" in epicc("run", tmp_path / "toy", status=2).stderr
+    assert "needs the target 'toy', which is not installed" in epicc("run", tmp_path / "toy", status=2).stderr
 
     (tmp_path / "big.epic").write_text("group g = 17 ranks\ncollective c = barrier over g")
     refusal = epicc("compile", tmp_path / "big.epic", "--target", "toy", "--emit", "ir", env=env, status=2)

@@ -20,11 +20,11 @@ import click
 
 from epic.emit.bundle import Bundle
 from epic.ir.printer import format_plan
-from epic.targets.registry import DEFAULT_TARGET, find_target, target_names
+from epic.targets.registry import BUILT_IN, DEFAULT_TARGET, find_target, target_names
 from epic.tools.campaign.runs import SEEDS_PER_SCENARIO, Bench
 
 DEFAULT_KINDS = [
-    name for name in target_names() if find_target(name).architecture == find_target(DEFAULT_TARGET).architecture
+    name for name in BUILT_IN if find_target(name).architecture == find_target(DEFAULT_TARGET).architecture
 ]
 _SEEDS_PER_PROCESS = 1000
 
