@@ -8,6 +8,5 @@ from epic.support.headers import Library
 
 @cache
 def internals():
-    return Library(
-        library_path(), ["soft_host.h", "packet_port.h", "offloads.h", "crc32.h", "probe.h"], runtime_includes()
-    )
+    headers = ["soft_host.h", "packet_port.h", "offloads.h", "crc32.h", "probe.h", "call.h"]
+    return Library(library_path(), headers, runtime_includes())
