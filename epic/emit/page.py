@@ -12,6 +12,7 @@ from epic.ir.plan import Plan
 from epic.ir.topology import Topology
 from epic.lower.timing import Path
 from epic.support.render import render
+from epic.targets.registry import target_of
 
 _NAMES_LISTED = 4
 
@@ -28,7 +29,14 @@ def explanation_page(plan: Plan, explanations: list[Explanation]) -> str:
     ]
     links = _lines(drawing, ((link.a, link.b) for link in plan.fabric.links))
     return render(
-        "explain.html.j2", plan=plan, drawing=drawing, links=links, sections=sections, units=units, rows=switch_rows
+        "explain.html.j2",
+        plan=plan,
+        drawing=drawing,
+        links=links,
+        sections=sections,
+        units=units,
+        rows=switch_rows,
+        has_stand_ins=not all(target_of(switch).runs_our_program for switch in plan.fabric.switches),
     )
 
 

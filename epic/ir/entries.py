@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
+from typing import NamedTuple
 
 from epic.support.errors import InputError
 
@@ -58,6 +59,14 @@ class PortBinding:
     gbps: int
 
 
+class Exit(NamedTuple):
+    """How a switch sends on one edge of a tree."""
+
+    peer_address: int
+    source_port: int
+    port: int
+
+
 @dataclass(frozen=True)
 class SwitchEntries:
     version: int = ENTRIES_VERSION
@@ -73,6 +82,11 @@ class SwitchEntries:
     def without_routes(self, prefixes: Collection[str]) -> list[TableEntry]:
         routes = [entry for entry in self.of_table("routing.routes") if entry.match.get("destination") in prefixes]
         return [entry for entry in self.tables if entry not in routes]
+
+    def exits(self, ports: Mapping[int, int]) -> dict[int, Exit]:
+        """By edge, given the port of each."""
+        edges = {entry.number("edge"): entry for entry in self.of_table("translation.edges")}
+        return {n: Exit(each.number("peer"), each.number("source_port"), ports.get(n, 0)) for n, each in edges.items()}
 
 
 def matching_names(name: str, known: Iterable[str]) -> list[str]:

@@ -113,8 +113,8 @@ def _read_clos(source: Source, generator: Node, builder: FabricBuilder, names: N
         raise source.error(name, f"unknown fabric generator '{name}'", suggest(name, ["clos"]))
     span = source.span(name)
     shape = {"pods": 1, "cores": 0} | values.attributes(source, arguments, _CLOS_READERS)
-    for missing in sorted(_CLOS_READERS.keys() - shape.keys()):
-        raise SourceError(span, f"clos needs '{missing}'", "as in clos(leaves = 4, hosts = 8, spines = 2)")
+    if missing := _CLOS_READERS.keys() - shape.keys():
+        raise SourceError(span, f"clos needs '{min(missing)}'", "as in clos(leaves = 4, hosts = 8, spines = 2)")
     pods, leaves, hosts, spines, cores = (shape[key] for key in _CLOS_READERS)
     if cores % spines or (pods > 1 and not cores):
         hint = f"make cores a positive multiple of {spines}"

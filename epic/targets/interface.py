@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from epic.ir import memory
 from epic.ir.capabilities import Capabilities
-from epic.ir.entries import SwitchEntries
+from epic.ir.entries import Exit, SwitchEntries
 from epic.ir.fabric import Switch
 from epic.ir.latency import SWITCH_LATENCY, Latency
 from epic.ir.plan import Aggregator, Edge, GroupPlan, Plan, Tree
@@ -136,6 +136,10 @@ class Target(ABC):
     @abstractmethod
     def with_routes(self, switch: str, entries: SwitchEntries, ports: Mapping[str, int]) -> SwitchEntries:
         """The entries, with each of these IPv4 prefixes routed by one port."""
+
+    @abstractmethod
+    def edge_exits(self, entries: SwitchEntries) -> dict[int, Exit]:
+        """By edge, where these entries send a tree's packets. Ports are numbered as in the plan."""
 
     @abstractmethod
     def check(self, program: str, entries: Sequence[SwitchEntries]) -> tuple[int, Usage | None]:

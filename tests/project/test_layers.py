@@ -8,6 +8,7 @@ import networkx as nx
 import pytest
 
 from epic.emit.c_tables import generated_headers
+from epic.targets.registry import BUILT_IN
 from tests.support.common import ROOT
 
 SOURCES = sorted({*(ROOT / "epic").rglob("*.[ch]"), *(ROOT / "libepic").rglob("*.[ch]")})
@@ -72,6 +73,13 @@ def test_nothing_but_its_own_lab_imports_a_chip(imports):
     chips = ("epic.targets.bmv2", "epic.targets.tofino", "epic.targets.engine", "epic.targets.plain")
     users = {user for user, used in imports.edges if used.startswith(chips) and not user.startswith(chips)}
     assert users == {"epic.labs.mininet.bmv2"}
+
+
+def test_nothing_that_serves_every_target_names_one_or_its_tables():
+    names = re.compile(rf"""["']({"|".join(BUILT_IN)}|(lookup|routing|send|translation)\.\w+)["']""")
+    files = [path for part in ("lower", "emit", "control", "tools") for path in (ROOT / "epic" / part).rglob("*.py")]
+    files += (ROOT / "templates").glob("*.j2")
+    assert [path.name for path in files if names.search(path.read_text())] == []
 
 
 def test_tests_share_code_only_through_tests_support():

@@ -8,6 +8,7 @@ from scapy.layers.inet import IP, UDP
 from epic.ir.capabilities import Operation
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
+from epic.ir.wire import SWITCH_QPN_BIT
 from epic.labs.switches import build_programs, start_switches
 from epic.softswitch.switch import EmbeddedSwitch
 from epic.support.errors import InputError
@@ -68,6 +69,22 @@ def test_it_foresees_and_can_override_its_programs_choice_of_port(name):
     route = {f"{bundle.plan.addresses['h2']}/32": uplinks[1]}
     pinned.install(target.with_routes("leaf0", bundle.entries("leaf0"), route))
     assert ports_taken(pinned, bundle, source_ports) == [uplinks[1]] * len(source_ports)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [(name, mode) for name in target_names() for mode in find_target(name).capabilities.modes if mode != "terminated"],
+)
+def test_it_reads_the_exits_of_its_edges_from_its_entries(name, mode):
+    bundle = compile_text(FABRIC + "collective c = barrier over g", target=name, mode=mode)
+    plan, topology = bundle.plan, Topology(bundle.plan.fabric)
+    exits = find_target(name).edge_exits(bundle.entries("leaf0"))
+    planned = {}
+    for edge in plan.groups[0].trees[0].edges:
+        for qpn, path in ((edge.child_qpn, edge.path), (edge.parent_qpn, edge.path[::-1])):
+            if path[0] == "leaf0":
+                planned[qpn & ~SWITCH_QPN_BIT] = plan.address(path[-1]), topology.port(*path[:2]).number
+    assert {edge: (each.peer_address, each.port) for edge, each in exits.items()} == planned and len(planned) == 3
 
 
 def test_entries_for_another_program_do_not_conform(monkeypatch):

@@ -8,7 +8,7 @@ from functools import cache
 
 from epic.ir import wire
 from epic.ir.capabilities import Capabilities, Operation
-from epic.ir.entries import SwitchEntries
+from epic.ir.entries import Exit, SwitchEntries
 from epic.ir.fabric import Switch
 from epic.ir.memory import Footprint
 from epic.ir.plan import GroupPlan, Plan
@@ -49,6 +49,11 @@ class Bmv2(Target):
 
     def with_routes(self, switch: str, entries: SwitchEntries, ports: Mapping[str, int]) -> SwitchEntries:
         return with_routes(entries, ports)
+
+    def edge_exits(self, entries: SwitchEntries) -> dict[int, Exit]:
+        ports = {entry.number("edge"): entry.number("port") for entry in entries.of_table("lookup.endpoints")}
+        ports |= {replica.instance: replica.port for group in entries.multicast for replica in group.replicas}
+        return entries.exits(ports)
 
     def check(self, program: str, entries: Sequence[SwitchEntries]) -> tuple[int, Usage | None]:
         registers = json.loads((compiler.compile_program(program) / "program.json").read_bytes())["register_arrays"]

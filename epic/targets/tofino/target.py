@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from epic.ir import wire
 from epic.ir.capabilities import Capabilities, Operation
-from epic.ir.entries import SwitchEntries
+from epic.ir.entries import Exit, SwitchEntries
 from epic.ir.fabric import Switch
 from epic.ir.latency import SWITCH_LATENCY, Latency
 from epic.ir.memory import Footprint
@@ -81,6 +81,12 @@ class Tofino(Target):
 
     def with_routes(self, switch: str, entries: SwitchEntries, ports: Mapping[str, int]) -> SwitchEntries:
         return with_routes(switch, entries, ports)
+
+    def edge_exits(self, entries: SwitchEntries) -> dict[int, Exit]:
+        ports = {entry.number("edge"): entry.number("port") for entry in entries.of_table("send.ports")}
+        ports |= {replica.instance: replica.port for group in entries.multicast for replica in group.replicas}
+        outside = {binding.device_port: binding.number for binding in entries.ports}
+        return entries.exits({edge: outside.get(port, port) for edge, port in ports.items()})
 
     def check(self, program: str, entries: Sequence[SwitchEntries]) -> tuple[int, Usage | None]:
         compiled = compiler.compile_program(program, self.chip)

@@ -11,6 +11,7 @@ import msgspec
 
 from epic.emit.bundle import Bundle
 from epic.ir import wire
+from epic.ir.entries import Exit
 from epic.ir.topology import Topology
 from epic.lower.links import Links
 from epic.softswitch.switch import EmbeddedSwitch, Program, load_program
@@ -41,7 +42,7 @@ class P4Network:
         self._kinds = {switch.name: switch.kind for switch in bundle.plan.fabric.switches}
         self._programs: dict[str, Program] = {}
         self._running: dict[str, EmbeddedSwitch] = {}
-        self._edges: dict[str, dict[int, tuple[int, int, int]]] = {}
+        self._edges: dict[str, dict[int, Exit]] = {}
 
     def ask(self, questions: Questions) -> dict[str, list[Answer]]:
         return {name: [self._answer(name, each) for each in arrivals] for name, arrivals in questions.items()}
@@ -83,19 +84,9 @@ class P4Network:
         ports = {(peer, source_port): port for peer, source_port, port in self.edges(place.node).values()}
         return Place(place.node, ports.get((key.destination, key.source_port), 0))
 
-    def edges(self, switch: str) -> dict[int, tuple[int, int, int]]:
-        """For each tree edge that a switch's P4 sends on: the peer's address, the UDP source port and the port."""
+    def edges(self, switch: str) -> dict[int, Exit]:
         if switch not in self._edges:
-            entries = self.bundle.entries(switch)
-            named = entries.of_table("lookup.endpoints") + entries.of_table("send.ports")
-            ports = {entry.number("edge"): entry.number("port") for entry in named}
-            ports |= {replica.instance: replica.port for group in entries.multicast for replica in group.replicas}
-            outside = {binding.device_port: binding.number for binding in entries.ports}
-            self._edges[switch] = {}
-            for entry in entries.of_table("translation.edges"):
-                edge = entry.number("edge")
-                port = outside.get(ports.get(edge, 0), ports.get(edge, 0))
-                self._edges[switch][edge] = entry.number("peer"), entry.number("source_port"), port
+            self._edges[switch] = find_target(self._kinds[switch]).edge_exits(self.bundle.entries(switch))
         return self._edges[switch]
 
     def can_route(self, route: StaticRoute) -> bool:

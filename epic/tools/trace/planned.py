@@ -57,7 +57,7 @@ def planned_flows(plan: Plan, network: Network, names: Collection[str] = ()) -> 
         source = places[key.source]
         flows.append(Flow(key, Place(source.node, port or source.port), places[key.destination].node, size, name))
     spread = [name for name in dict.fromkeys(flow.name for flow in flows) if plan.group(name).traffic.paths > 1]
-    note = f"{some(spread)}: each queue pair for flowcells counts as an equal flow, though cells avoid slow paths"
+    note = f"{some(spread)}: each queue pair for flowcells counts as an equal flow, though flowcells avoid slow paths"
     return Workload(flows, [note] if spread else [])
 
 
