@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import os
 import signal
 import sys
 
@@ -12,6 +14,8 @@ from epic.runtime.binding import library
 from epic.runtime.image import group_image, refusal_image
 from epic.support.errors import CollectiveError, EpicError, InputError
 
+_log = logging.getLogger(__name__)
+
 
 @click.command("join", hidden=True)
 @click.argument("rank", type=int)
@@ -21,7 +25,8 @@ def command(rank: int, ranks: int, connection: int) -> None:
     """Write a group to standard output, and stay in it until standard input ends."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the program to handle.
     try:
-        membership = Membership(f"{setting('EPIC_JOB')}/c{connection}", rank, ranks, can_take_turns=False)
+        key, process = f"{setting('EPIC_JOB')}/c{connection}", os.environ.get("EPIC_JOIN_FOR")
+        membership = Membership(key, rank, ranks, can_take_turns=False, process=process)
     except EpicError as error:
         c = library().c
         status = {InputError: c.EPIC_ERROR_ARGUMENT, CollectiveError: c.EPIC_ERROR_TIMEOUT}.get(
@@ -34,5 +39,7 @@ def command(rank: int, ranks: int, connection: int) -> None:
         sys.stdout.buffer.flush()
         while sys.stdin.buffer.read(1):  # A byte means that the group has given up its switches.
             membership.fall_back()
+        if loss := membership.loss():  # The program's own errors cannot know of it.
+            _log.warning("%s", loss)
     finally:
         membership.leave()

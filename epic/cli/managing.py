@@ -65,7 +65,7 @@ def print_status(status: Status) -> None:
             for name, each in status.switches.items()
         ),
     )
-    if status.fallbacks:
-        click.echo()
-        rows = [(ascii(each.group)[1:-1], each.reason) for each in status.fallbacks]
-        print_table(("fell back to the hosts", "why"), rows)
+    for heading, listed in (("fell back to the hosts", status.fallbacks), ("evicted", status.evictions)):
+        if listed:
+            click.echo()
+            print_table((heading, "why"), [(ascii(each.group)[1:-1], each.reason) for each in listed])

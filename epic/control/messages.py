@@ -58,7 +58,7 @@ class Join(_Message, frozen=True):
     """By index, the numbers that its NIC chose. The software transport takes the manager's."""
     attempt: Attempt = Attempt()
     earlier: MemberId | None = None
-    """Its place in another group of the job. If another process has that now, this one is left from an earlier run."""
+    """A place that it has or had in the job. If another process has taken it, this one is of an earlier run."""
 
 
 @dataclass(frozen=True)
@@ -199,6 +199,8 @@ class Status:
     switches: dict[str, SwitchStatus]
     fallbacks: list[Fallback] = field(default_factory=list)
     """The latest groups that were refused the switches or gave them up, ended ones too."""
+    evictions: list[Fallback] = field(default_factory=list)
+    """The latest groups that were ended because another run took their job's name."""
 
 
 @dataclass(frozen=True)

@@ -188,11 +188,19 @@ class Collectives:
                     chosen = (
                         call if self._begin_turn(turn, seconds) else replace(call, algorithm=Algorithm.AUTO_ON_HOSTS)
                     )
-                    self._comm.execute(chosen, input_address, output_address)
+                    self._call(chosen, input_address, output_address)
             else:
-                self._comm.execute(call, input_address, output_address)
+                self._call(call, input_address, output_address)
             if self._comm.has_fallen_back:
                 self._membership.fall_back()
+
+    def _call(self, call: Call, input_address: int, output_address: int) -> None:
+        try:
+            self._comm.execute(call, input_address, output_address)
+        except CollectiveError as error:
+            if not self._membership.is_aborted and (loss := self._membership.loss()):
+                raise CollectiveError(loss) from error
+            raise
 
     def _begin_turn(self, turn: ExitStack, seconds: float) -> bool:
         try:

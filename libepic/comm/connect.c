@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "image.h"
@@ -54,14 +55,22 @@ static bool is_parents_job(const char *job)
     return found;
 }
 
-/* This fails only without memory. Then a parent's lease outlives its death for as long as a child does. */
-static void watch_forks(void) { pthread_atfork(lock_memberships, unlock_memberships, disown_memberships); }
+static unsigned long long first_connection_ns;
+
+static void prepare_process(void)
+{
+    struct timespec now;
+    timespec_get(&now, TIME_UTC);
+    first_connection_ns = now.tv_sec * 1000000000ull + now.tv_nsec;
+    /* This fails only without memory. Then a parent's lease outlives its death for as long as a child does. */
+    pthread_atfork(lock_memberships, unlock_memberships, disown_memberships);
+}
 
 /* Returns 0 or an errno. */
 static int open_socket(membership *self, int *far_end)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
+    pthread_once(&once, prepare_process);
     int ends[2];
     lock_memberships();
     int error = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) ? errno : 0;
@@ -108,11 +117,14 @@ static int spawn_helper(membership *self, uint32_t rank, uint32_t ranks)
     snprintf(numbers[0], sizeof *numbers, "%u", rank);
     snprintf(numbers[1], sizeof *numbers, "%u", ranks);
     snprintf(numbers[2], sizeof *numbers, "%u", __atomic_fetch_add(&connections, 1, __ATOMIC_RELAXED));
-    char *script = "unset LD_PRELOAD; eval exec \"${EPIC_JOIN:-epicc join}\" '\"$@\"'";
-    char *arguments[] = {"sh", "-c", script, "sh", numbers[0], numbers[1], numbers[2], NULL};
     int far_end = -1, error = open_socket(self, &far_end);
     if (error)
         return error;
+    /* All helpers of a process join under one name, so that the manager knows which run they are of. */
+    char process[32];
+    snprintf(process, sizeof process, "%llx-%d", first_connection_ns, (int)getpid());
+    char *script = "unset LD_PRELOAD; export EPIC_JOIN_FOR=$1; shift; eval exec \"${EPIC_JOIN:-epicc join}\" '\"$@\"'";
+    char *arguments[] = {"sh", "-c", script, "sh", process, numbers[0], numbers[1], numbers[2], NULL};
     posix_spawn_file_actions_t actions;
     if (setsockopt(self->socket, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ANSWER_SECONDS, 0}, sizeof(struct timeval))) {
         error = errno;

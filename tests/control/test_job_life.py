@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import numpy as np
 import pytest
 
 import epic
@@ -52,10 +54,116 @@ def test_a_crashed_job_starts_again_at_once_and_its_survivor_cannot_disturb_it(c
             said = pool.submit(survivor.communicate, "\n")
             while not said.done():
                 add_rightly(comms, 0)
-            assert said.result()[0].count("is of an earlier run") == 2 and "timed out" in said.result()[0]
+            assert said.result()[0].count("is of an earlier run") == 2 and said.result()[0].count("took the name") == 3
             add_rightly(comms, 1)
             assert [group.key for group in site.manager.status(None).groups] == ["a/0"]
             assert all(comm.uses_switches for comm in comms)
+
+
+def test_a_leftover_that_waits_for_a_subgroup_is_not_let_into_the_new_one(cluster):
+    manager = cluster(lease=3600).manager
+
+    def join(run, rank, key="a/0"):
+        earlier = None if key == "a/0" else MemberId("a/0", rank, f"{run} {rank}")
+        return Join(MemberId(key, rank, f"{run} {rank}"), 3, rank, earlier=earlier)
+
+    join_all(manager, [join("old", rank) for rank in range(3)])
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(manager.join, join("old", 0, "a/0/part"))
+        time.sleep(0.02)
+        join_all(manager, [join("new", rank) for rank in range(3)])
+        welcomes = on_ranks(manager.join, [join("new", rank, "a/0/part") for rank in (1, 2)])
+        assert [(each.config, each.missing) for each in welcomes] == [(None, (0,))] * 2
+        with pytest.raises(epic.InputError, match="of an earlier run"):
+            waiting.result()
+
+
+TWICE_IN_PYTHON = """import epic, sys
+epic.connect(timeout=60).close()
+print(flush=True)
+sys.stdin.readline()
+try:
+    print(epic.connect(timeout=60).size)
+except epic.InputError as error:
+    print(error)
+"""
+TWICE_IN_C = """#include <stdio.h>
+#include <stdlib.h>
+#include "epic.h"
+int main(void) {
+    epic_comm *comm;
+    if (epic_connect(atoi(getenv("RANK")), 3, NULL, &comm)) return 1;
+    epic_close(comm);
+    puts("");
+    fflush(stdout);
+    getchar();
+    puts(epic_connect(atoi(getenv("RANK")), 3, NULL, &comm) ? epic_error(comm) : "3");
+    epic_close(comm);
+}"""
+
+
+def built(source, directory):
+    (directory / "ranks.c").write_text(source)
+    flags = shlex.split(epicc("flags").stdout)
+    subprocess.run(["cc", directory / "ranks.c", *flags, "-o", directory / "ranks"], check=True)
+    return directory / "ranks"
+
+
+@pytest.mark.parametrize("language", ["python", "c"])
+def test_a_leftover_that_has_closed_its_group_cannot_connect_again(cluster, tmp_path, language):
+    site = cluster(lease=3600)
+    command = [built(TWICE_IN_C, tmp_path)] if language == "c" else [sys.executable, "-c", TWICE_IN_PYTHON]
+    with ExitStack() as stack:
+
+        def run():
+            ranks = [start_rank(stack, site.address, rank, *command) for rank in range(3)]
+            assert [each.stdout.readline() for each in ranks] == ["\n"] * 3
+            return ranks
+
+        old, new = run(), run()
+        said = on_ranks(lambda each: each.communicate("\n", timeout=40)[0], [old[0], *new])
+    assert "is of an earlier run" in said[0] and said[1:] == ["3\n"] * 3
+
+
+def test_a_restarted_manager_still_knows_a_leftover(manage):
+    with ExitStack() as stack:
+        with manage("127.0.0.1:0") as (_, address):
+            old = [start_rank(stack, address, rank, sys.executable, "-c", TWICE_IN_PYTHON) for rank in range(3)]
+            assert [each.stdout.readline() for each in old] == ["\n"] * 3
+        with manage(address), job(address, "a/0"):
+            assert "is of an earlier run" in old[0].communicate("\n", timeout=40)[0]
+
+
+def test_workers_may_use_a_name_in_turn(cluster):
+    manager = cluster().manager
+    for turn, workers in enumerate(("pq", "rs", "rp")):
+        members = [MemberId("a", rank, worker) for rank, worker in enumerate(workers)]
+        join_all(manager, [Join(each, 2, each.rank, earlier=each if turn == 2 else None) for each in members])
+        parts = [Join(MemberId(f"a/{turn}", each.rank, each.process), 2, each.rank, earlier=each) for each in members]
+        join_all(manager, parts)
+        for member in (*members, *(part.member for part in parts)):
+            manager.leave(member)
+    assert not manager.status(None).evictions
+
+
+@pytest.mark.parametrize("policy", [Policy.SPATIAL, Policy.TEMPORAL])
+def test_a_job_that_a_stray_process_evicts_is_told_so(cluster, policy):
+    site, cause = cluster(policy=policy), r"a new run on h\S+ took the name 'a'"
+    with job(site.address, "a") as comms:
+        site.manager.join(Join(MemberId("a", 0, "stray"), 1, 0))
+        with pytest.raises(epic.CollectiveError, match=f"not rank 1 of 'a' any more, since {cause}"):
+            comms[1].allreduce(np.ones(20000, "i"), timeout=0.5)
+    assert re.search(f"evicted +why\n(.*\n)?a +{cause}", epicc("manager", "status", "--manager", site.address).stdout)
+
+
+def test_an_evicted_job_that_goes_on_does_not_blame_its_switches(cluster, caplog):
+    site = cluster()
+    with job(site.address, "a") as comms:
+        add_rightly(comms, 0)
+        site.manager.join(Join(MemberId("a", 0, "stray"), 1, 0))
+        add_rightly(comms, 1)
+    (warning,) = warnings(caplog)
+    assert "took the name 'a'" in warning and "switches" not in warning
 
 
 def test_no_group_forms_with_a_rank_that_died_while_joining(cluster):
@@ -136,8 +244,8 @@ def test_a_group_that_takes_turns_is_refused_them_after_a_failure(cluster, monke
 
 
 def test_a_c_program_says_so_too(cluster, tmp_path):
-    site, source = cluster(), tmp_path / "ranks.c"
-    source.write_text("""#include <stdio.h>
+    site = cluster()
+    source = """#include <stdio.h>
 #include <stdlib.h>
 #include "epic.h"
 int main(void) {
@@ -149,10 +257,10 @@ int main(void) {
         if (getchar() == EOF) break;
     }
     epic_close(comm);
-}""")
-    subprocess.run(["cc", source, *shlex.split(epicc("flags").stdout), "-o", tmp_path / "ranks"], check=True)
+}"""
+    program = built(source, tmp_path)
     with ExitStack() as stack:
-        ranks = [start_rank(stack, site.address, rank, tmp_path / "ranks") for rank in range(3)]
+        ranks = [start_rank(stack, site.address, rank, program) for rank in range(3)]
         assert [each.stdout.readline() for each in ranks] == ["3\n"] * 3
         site.silence_switch()
         printed, logged = zip(*on_ranks(lambda each: each.communicate("\n"), ranks), strict=True)

@@ -26,6 +26,7 @@ DEFAULT_ADDRESS = "127.0.0.1:4790"
 DEFAULT_TIMEOUT = 600.0
 FIRST_CONTACT_SECONDS = 30.0
 LEAVE_SECONDS = _TURN_ATTEMPT_SECONDS = 2.0
+_EXPLAIN_CONNECTING_SECONDS = 0.1
 _log = logging.getLogger(__name__)
 
 
@@ -54,17 +55,20 @@ class _Lease:
         self._renewer: threading.Thread | None = None
         self._members: dict[MemberId, bool] = {}
         """Whether each has been granted, or only asked for."""
+        self._firsts: dict[str, MemberId] = {}
+        """By job, the first group that it joined, even if it has left."""
         self._undelivered: list[tuple[str, MemberId]] = []
         self._lock, self._delivering = threading.Lock(), threading.Lock()
 
     def take(self, member: MemberId) -> MemberId | None:
-        """Returns the first of its other memberships in that job."""
+        """Returns the first of its other memberships in that job, or else the one with which it began."""
         with self._lock:
             if member in self._members:
                 raise InputError(f"this process is rank {member.rank} of '{member.group}' already: give another name")
             self._members[member] = False
             granted = (each for each, is_granted in self._members.items() if is_granted)
-            return next((each for each in granted if job_of(each.group) == job_of(member.group)), None)
+            job = job_of(member.group)
+            return next((each for each in granted if job_of(each.group) == job), self._firsts.get(job))
 
     def is_member_of(self, job: str) -> bool:
         return any(job_of(member.group) == job for member in list(self._members))
@@ -90,6 +94,8 @@ class _Lease:
     def keep(self, member: MemberId, seconds: float) -> None:
         with self._lock:
             self._members[member] = True
+            if self._firsts.setdefault(job_of(member.group), member).group == member.group:
+                self._firsts[job_of(member.group)] = member  # It may have come back as another rank.
             if self._renewer is None:
                 self._renewer = threading.Thread(target=self._renew_forever, args=(seconds / 4,), daemon=True)
                 self._renewer.start()
@@ -145,10 +151,11 @@ class Membership:
         can_take_turns: bool = True,
         host: str | int | None = None,
         welcome: Welcome | None = None,
+        process: str | None = None,
     ) -> None:
         """`place` is the process's rank in its whole job, which picks its host unless `host` or EPIC_HOST names it.
 
-        With a `welcome`, the manager has already seated it.
+        With a `welcome`, the manager has already seated it. `process` names another process for which this one joins.
         """
         start_log()
         require_own_job(key)
@@ -157,6 +164,7 @@ class Membership:
         self.site = Site(str(setting("EPIC_MANAGER", manager)), host, timeout)
         self.is_aborted, self.migrations = False, count()
         lease = self.site.lease
+        lease.process = process or lease.process
         self._lease, self._client, self._timeout, self._turns = lease, lease.client, timeout, count()
         self.member, self._has_fallen_back = MemberId(key, rank, lease.process), False
         earlier = lease.take(self.member)
@@ -235,11 +243,19 @@ class Membership:
             wants_switches=wants_switches,
         )
 
+    def loss(self) -> str:
+        """Why the manager has taken this rank's place away, if it has. To the rank that looks like a dead switch."""
+        try:
+            return str(self._client.call("explain", self.member, str, LEAVE_SECONDS, _EXPLAIN_CONNECTING_SECONDS))
+        except EpicError as error:
+            _log.info("cannot ask whether group %a still has its place: %s", self.member.group, error)
+            return ""
+
     def fall_back(self) -> None:
         """The ranks have given up their switches."""
         if not self._has_fallen_back:
             self._has_fallen_back = True
-            self._say_fallback(SWITCHES_FAILED)
+            self._say_fallback(self.loss() or SWITCHES_FAILED)
             self._lease.tell("fall_back", self.member)
 
     def _say_fallback(self, reason: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from epic.control.messages import Attempt, Join, MemberId, Welcome
@@ -64,6 +65,15 @@ class Gathering:
         if (waiter := self._waiters.get(member.rank)) and waiter.join.member == member:
             del self._waiters[member.rank]
             self._gave_up.add(member.rank)
+
+    def sift(self, require: Callable[[Join], None]) -> None:
+        """Refuses the waiters for which that raises."""
+        for rank, waiter in list(self._waiters.items()):
+            try:
+                require(waiter.join)
+            except InputError as error:
+                self._refused[waiter.join.member] = error
+                del self._waiters[rank]
 
     def fail(self, error: EpicError) -> None:
         """The group could not be formed, and every rank is to hear why."""

@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from epic.control.agents.service import AgentService, fingerprint
-from epic.control.manager.gathering import POLL_SECONDS, Gathering, require_current
+from epic.control.manager.gathering import POLL_SECONDS, Gathering
 from epic.control.manager.ledger import Ledger, Terms
 from epic.control.manager.migrations import Migrations
 from epic.control.manager.policies import Policy, Refused
+from epic.control.manager.runs import Runs
 from epic.control.manager.state import GroupRecord, State, StateFile, TurnRecord
 from epic.control.messages import (
     SERVICE,
@@ -43,6 +44,7 @@ from epic.ir.types import Mode
 from epic.ir.wire import MAX_RANKS
 from epic.support.complaints import Complaint
 from epic.support.errors import EpicError, InputError, suggest
+from epic.support.phrases import some
 
 DEFAULT_LEASE_SECONDS = 30.0
 _GATHERING_KEPT_SECONDS = 600
@@ -75,12 +77,13 @@ class Manager:
         self._ledger = Ledger(base, terms, agents, state, file.save if file else lambda _: None)
         self._ledger.check(str(state_path))
         self._ledger.reconcile()
-        self._groups = state.groups
+        self._groups, self._runs = state.groups, Runs(state.groups)
         self._changed = threading.Condition()
         self._migrations = Migrations(self._ledger, self._host_of, self._welcome, self._changed.notify_all)
         self._gatherings: dict[str, Gathering] = {}
         fallen = (Fallback(key, record.reason) for key, record in self._groups.items() if record.has_fallen_back)
         self._fallbacks = deque(fallen, maxlen=_FALLBACKS_KEPT)
+        self._evictions: deque[Fallback] = deque(maxlen=_FALLBACKS_KEPT)
         self._turn_complaint = Complaint(_log, "a collective runs on the hosts, since the switches could not be set up")
         self._hungry: dict[str, float] = {}
         """When each group was last refused a turn, in the order in which they began to wait."""
@@ -91,7 +94,7 @@ class Manager:
 
     def serve(self, address: str, security: Security) -> tuple[Any, str]:
         methods = (self.join, self.leave, self.fall_back, self.renew, self.begin_turn, self.end_turn, self.status)
-        server = serve(SERVICE, (*methods, self.propose, self.stand_by, self.report), address, security)
+        server = serve(SERVICE, (*methods, self.propose, self.stand_by, self.report, self.explain), address, security)
         threading.Thread(target=self._reap_while_serving, args=(server[0],), daemon=True).start()
         return server
 
@@ -102,9 +105,9 @@ class Manager:
             raise InputError(f"rank {member.rank} of {request.ranks} is impossible, or its group's name is too long")
         with self._changed:
             self._heard[member.process] = time.monotonic()
-            if not self._is_member(member):
+            if not self._runs.is_member(member):
                 gathering = self._gather(request)
-                if not self._changed.wait_for(lambda: self._is_member(member), POLL_SECONDS):
+                if not self._changed.wait_for(lambda: self._runs.is_member(member), POLL_SECONDS):
                     gathering.raise_if_refused(member)
                     return gathering.unfinished(request.ranks)
             record = self._record(member)
@@ -117,7 +120,7 @@ class Manager:
     def fall_back(self, member: MemberId) -> None:
         """The group has given up its switches for good, so it needs no place in them."""
         with self._changed:
-            if not self._is_member(member):
+            if not self._runs.is_member(member):
                 return
             record = self._groups[member.group]
             if not record.has_fallen_back:
@@ -128,6 +131,14 @@ class Manager:
             if record.holding:
                 self._ledger.release(record)
                 self._ledger.save()
+
+    def explain(self, member: MemberId) -> str:
+        """Why the process has lost its place in the group, or nothing if it has not."""
+        with self._changed:
+            if self._runs.is_member(member):
+                return ""
+            cause = self._runs.cause(member) or "its lease lapsed, or another process has its place"
+        return f"this process is not rank {member.rank} of '{member.group}' any more, since {cause}"
 
     def renew(self, process: str) -> None:
         with self._changed:
@@ -192,12 +203,12 @@ class Manager:
                 groups.append(
                     GroupStatus(key, record.plan.hosts, modes, sum(sizes.values()), packets, *turns, record.reason)
                 )
-            fallbacks = list(self._fallbacks)
+            fallbacks, evictions = list(self._fallbacks), list(self._evictions)
         switches = {}
         for name, switch in self._ledger.topology.switches.items():
             packets = sum(inventory.packets[name].values()) + inventory.past_packets.get(name, 0)
             switches[name] = SwitchStatus(switch.memory, sum(used[name]), len(used[name]), packets)
-        return Status(str(self._ledger.terms.policy), groups, switches, fallbacks)
+        return Status(str(self._ledger.terms.policy), groups, switches, fallbacks, evictions)
 
     def reap(self) -> None:
         """Treats each process whose lease has lapsed as having left."""
@@ -226,14 +237,9 @@ class Manager:
             with complaint.instead_of(EpicError, OSError):
                 self.reap()
 
-    def _is_member(self, member: MemberId) -> bool:
-        return member.group in self._groups and self._groups[member.group].members.get(member.rank) == member.process
-
     def _record(self, member: MemberId) -> GroupRecord:
-        if not self._is_member(member):
-            raise InputError(
-                f"this process is not rank {member.rank} of '{member.group}': another is, or its lease lapsed"
-            )
+        if loss := self.explain(member):
+            raise InputError(loss)
         return self._groups[member.group]
 
     def _welcome(self, record: GroupRecord) -> Welcome:
@@ -254,12 +260,14 @@ class Manager:
 
     def _gather(self, request: Join) -> Gathering:
         key, host = request.member.group, self._host_of(request.host)
-        self._require_latest_run(request)
+        self._runs.require_latest(request)
         gathering = self._gatherings.setdefault(key, Gathering())
         gathering.note(request, host)
         if gathering.is_complete(request.ranks):
+            gathering.sift(self._runs.require_latest)  # Much may have changed since the others last asked.
+        if gathering.is_complete(request.ranks):
             try:
-                self._evict_earlier_run(key, {join.member.process for join in gathering.joins.values()})
+                self._evict_earlier_run(key, gathering.joins)
                 self._ledger.create(key, gathering.joins)
             except EpicError as error:
                 gathering.fail(error)
@@ -270,24 +278,22 @@ class Manager:
             self._changed.notify_all()
         return gathering
 
-    def _require_latest_run(self, request: Join) -> None:
-        if running := self._groups.get(request.member.group):
-            require_current(request.attempt, running.attempt)
-        earlier = request.earlier
-        record = self._groups.get(earlier.group) if earlier else None
-        if earlier and record and record.members.get(earlier.rank, earlier.process) != earlier.process:
-            raise InputError("the job has been started again under this name, and this process is of an earlier run")
-
-    def _evict_earlier_run(self, key: str, processes: set[str]) -> None:
-        """Ends the group that had this key, what migrations made of it, and the other groups of its processes."""
+    def _evict_earlier_run(self, key: str, joins: dict[str, Join]) -> None:
+        """Ends the group that had this key, what migrations made of it, and all that its processes are in or await."""
         namesakes = {name: record for name, record in self._groups.items() if key in (name, record.job)}
-        leftovers = {process for record in namesakes.values() for process in record.members.values()} - processes
-        if leftovers:
-            _log.warning("group %a has been started again, and its earlier run loses its place", key)
+        holders = (process for record in namesakes.values() for process in record.members.values())
+        cause = f"a new run on {some(joins)} took the name {key!a}: the job was started again, or two share a name"
+        leftovers = self._runs.begin(key, joins.values(), holders, cause)
         for name, record in list(self._groups.items()):
-            if name in namesakes or (job_of(name) == job_of(key) and leftovers.intersection(record.members.values())):
+            is_evicted = job_of(name) == job_of(key) and not leftovers.isdisjoint(record.members.values())
+            if is_evicted:
+                _log.warning("group %a is evicted, since %s", name, cause)
+                self._evictions.append(Fallback(name, cause))
+            if is_evicted or name in namesakes:
                 self._migrations.lose(MemberId(name, *next(iter(record.members.items()))))
                 self._end(name)
+        for gathering in self._gatherings.values() if leftovers else ():
+            gathering.sift(self._runs.require_latest)
 
     def _end(self, key: str) -> None:
         if key in self._groups:  # A pair has ended with its migration.
