@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +21,18 @@ __all__ = ["process_group"]
 
 _lent: list[Communicator] = []
 """That of `process_group`, while its block runs."""
+_inherited: list[Any] = []
+"""In a forked child, the default groups that its forebears had at the forks."""
+
+
+def _after_fork() -> None:
+    _inherited.append(dist.group.WORLD)
+    if isinstance(dist.group.WORLD, ProcessGroupEpic):
+        # Never freed: on rank 0 the store's destructor would stop the parent's server, and abort the child.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(dist.distributed_c10d._get_default_store()))
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 @contextmanager
@@ -48,6 +62,9 @@ def process_group(comm: Communicator) -> Iterator[None]:
 
 
 def _create(options: Any, _: object) -> ProcessGroupEpic:
+    # Before the store is touched: it counts arrivals, and would take the child for its parent.
+    if any(isinstance(world, ProcessGroupEpic) or world is dist.group.WORLD for world in filter(None, _inherited)):
+        raise InputError("the parent process has a process group, and a forked child cannot make one: use spawn")
     rank, size, ranks = options.group_rank, options.group_size, options.global_ranks_in_group
     if _lent and not dist.is_initialized():
         return ProcessGroupEpic(_lent[0], is_lent=True)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 import torch
@@ -14,8 +15,12 @@ import torch.distributed as dist
 from epic.support.errors import CollectiveError, InputError
 from epic.torch.arguments import Tensor, seconds_of
 
+
 # A callback may wait for a call of its own, as PowerSGD's do, so it cannot run on the thread that makes the calls.
-_callbacks = ThreadPoolExecutor(1024, "epic-callback")
+@cache
+def _callbacks(process: int) -> ThreadPoolExecutor:
+    """Each process has its own, since a forked child would count on its parent's idle threads."""
+    return ThreadPoolExecutor(1024, "epic-callback")
 
 
 class BackendError(CollectiveError, dist.DistBackendError):  # type: ignore[misc]
@@ -30,9 +35,7 @@ class Work(dist.Work):  # type: ignore[misc]
         self.futures, self.outputs, self._owner = futures, list(outputs), os.getpid()
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        if os.getpid() != self._owner and not self.is_completed():
-            raise InputError(f"this call belongs to process {self._owner}, and a forked child cannot wait for it")
-        unfinished = wait(self.futures, seconds_of(timeout), FIRST_EXCEPTION).not_done
+        unfinished = not self.is_completed() and wait(self.futures, seconds_of(timeout), FIRST_EXCEPTION).not_done
         if error := self.exception():
             raise error
         if unfinished:
@@ -40,7 +43,11 @@ class Work(dist.Work):  # type: ignore[misc]
         return True
 
     def is_completed(self) -> bool:
-        return all(future.done() for future in self.futures)
+        """Every way of waiting asks this first. In a forked child the answer would never change."""
+        is_completed = all(future.done() for future in self.futures)
+        if not is_completed and os.getpid() != self._owner:
+            raise InputError(f"this call belongs to process {self._owner}, and a forked child cannot wait for it")
+        return is_completed
 
     def is_success(self) -> bool:
         return self.exception() is None
@@ -62,7 +69,7 @@ class Work(dist.Work):  # type: ignore[misc]
             if following := next((future for future in waiting if not future.done()), None):
                 following.add_done_callback(advance)
             else:
-                _callbacks.submit(done.set_result, None)
+                _callbacks(self._owner).submit(done.set_result, None)
 
         if self.is_completed():
             done.set_result(None)

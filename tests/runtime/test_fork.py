@@ -83,6 +83,41 @@ dist.destroy_process_group()
     assert (printed.count("refused"), printed.count("done")) == (4, 2)
 
 
+def test_a_child_of_pytorch_can_neither_make_a_group_nor_wait(tmp_path):
+    need(modules=["torch"])
+    script = """import epic, epic.torch, torch, torch.distributed as dist
+dist.init_process_group("epic")
+other, data = 1 - dist.get_rank(), torch.zeros(4)
+work = dist.irecv(data, other)
+def start_again():
+    dist.destroy_process_group()
+    dist.init_process_group("epic", store=dist.HashStore(), rank=0, world_size=1)
+in_a_child(dist.new_group, lambda: work.get_future().wait(), work.is_completed, work.wait, start_again)
+group = dist.new_group()
+dist.send(torch.ones(4), other)
+work.wait()
+dist.all_reduce(data, group=group)
+assert data.tolist() == [2] * 4
+dist.destroy_process_group()
+"""
+    assert launch(tmp_path, sys.executable, "-c", IN_A_CHILD + script).count("refused") == 10
+
+
+def test_a_child_has_callbacks_of_its_own():
+    need(modules=["torch"])
+    script = """import concurrent.futures, epic.torch.work
+def wait():
+    call = concurrent.futures.Future()
+    future = epic.torch.work.Work([call], []).get_future()
+    call.set_result(None)
+    future.wait()
+wait()
+import time; time.sleep(0.2)  # The callback's thread is idle now.
+in_a_child(wait)
+"""
+    assert subprocess.check_output([sys.executable, "-c", IN_A_CHILD + script], text=True) == "done\n"
+
+
 @pytest.mark.timeout(300)
 def test_c(tmp_path):
     flags = shlex.split(epicc("flags").stdout)
