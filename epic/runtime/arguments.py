@@ -21,7 +21,9 @@ def whole_number(value: Any, what: str) -> int:
 def checked_timeout(seconds: Any) -> float:
     try:
         if seconds > 0:
-            return float(min(seconds, _LONGEST_TIMEOUT))
+            return min(float(seconds), _LONGEST_TIMEOUT)
+    except OverflowError:
+        return _LONGEST_TIMEOUT
     except (TypeError, ValueError, RuntimeError):
         raise InputError(f"a timeout must be a number of seconds, not {seconds!r}") from None
     raise InputError(f"a timeout must be positive, not {seconds}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import Any
 from weakref import WeakSet
@@ -37,9 +37,10 @@ class Communicator(Collectives):
     def subgroup(self, ranks: Sequence[int], *, use_switches: bool = True) -> Communicator:
         """A communicator of these ranks, in this order. They all call it, and no other rank does."""
         self._require_owner()
-        if not isinstance(ranks, Iterable):
-            raise InputError(f"a subgroup needs a list of ranks, not {ranks!r}")
-        members = tuple(whole_number(rank, "each rank of a subgroup") for rank in ranks)
+        try:
+            members = tuple(whole_number(rank, "each rank of a subgroup") for rank in ranks)
+        except TypeError:
+            raise InputError(f"a subgroup needs a list of ranks, not {ranks!r}") from None
         if self.rank not in members or len(set(members)) < len(members) or not set(members) <= set(range(self.size)):
             raise InputError(f"a subgroup needs distinct ranks below {self.size}, among them this one, {self.rank}")
         number = self._subgroups[members] = self._subgroups.get(members, 0) + 1

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import epic
+from epic.runtime.arguments import checked_timeout
 from tests.support.managed import job, on_ranks
 
 
@@ -29,11 +30,17 @@ def test_roots_and_timeouts(cluster):
                     comm.broadcast(np.ones(17), root)
             with pytest.raises(epic.InputError, match="a timeout must be a number"):
                 comm.barrier(timeout="5")
-            for ranks in (3, [0, 1, 2.5], "012"):
+            for ranks in (3, np.array(2), np.int8(2), [0, 1, 2.5], "012"):
                 with pytest.raises(epic.InputError, match="subgroup"):
                     comm.subgroup(ranks)
         copies = on_ranks(lambda r: comms[r].broadcast(np.full(17, r), roots[r], timeout=timeouts[r]))
         assert (np.array(copies) == 1).all()
+
+
+@pytest.mark.filterwarnings("error")
+def test_timeouts_of_narrow_and_wide_types():
+    assert [checked_timeout(each) for each in (np.float16(5), np.uint8(5), np.array(5.0))] == [5] * 3
+    assert checked_timeout(10**400) == checked_timeout(np.float16("inf")) == 1e9
 
 
 def test_connecting(cluster):
