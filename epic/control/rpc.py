@@ -153,6 +153,10 @@ class Unreachable(ToolError):
     """Worth trying again."""
 
 
+class Unable(ToolError):
+    """The server took the request and failed at it, as when its own servers are down. A later try may succeed."""
+
+
 def _trusted(path: Path) -> Any:
     try:
         text = read_text(path)
@@ -218,8 +222,8 @@ class Client:
         if code in (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED):
             return Unreachable(f"no answer from {self._name} in time, and the cause is unknown")
         if code != grpc.StatusCode.UNAVAILABLE:
-            kind = InputError if code == grpc.StatusCode.INVALID_ARGUMENT else ToolError
-            return kind(f"{self._name} refused: {details}")
+            kinds = {grpc.StatusCode.INVALID_ARGUMENT: InputError, grpc.StatusCode.FAILED_PRECONDITION: Unable}
+            return kinds.get(code, ToolError)(f"{self._name} refused: {details}")
         cause, trusted = details.rpartition("last error: ")[2], self._security.certificate
         if trusted and _UNTRUSTED.search(cause):
             return InputError(f"{trusted} (EPIC_MANAGER_CA) does not vouch for {self._name}: {cause}")

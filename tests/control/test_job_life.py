@@ -16,6 +16,7 @@ import pytest
 import epic
 from epic.control.manager.policies import Policy
 from epic.control.messages import Attempt, Fallback, Join, MemberId
+from epic.support.errors import ToolError
 from tests.support.common import EPICC, epicc
 from tests.support.managed import add_rightly, job, join_all, on_ranks, status_of
 
@@ -215,6 +216,25 @@ def test_a_second_manager_is_refused_and_wipes_nothing(manage, tmp_path):
         assert "another manager is running this fabric" in done.stderr
         add_rightly(comms, 0)
         assert status_of(address)["groups"][0]["packets"] > 0 and all(comm.uses_switches for comm in comms)
+
+
+@pytest.mark.parametrize(("refusal", "attempts"), [(epic.InputError, 1), (ToolError, 3)])
+def test_a_refused_farewell_holds_up_no_other_group(cluster, monkeypatch, caplog, refusal, attempts):
+    """The second kind is what agents that are down cause, so it is worth sending again."""
+    site, asked = cluster(lease=3600), []
+    drop = site.manager._drop
+
+    def refuse(member):
+        asked.append(member.group)
+        if member.group == "a" and asked.count("a") < 3:
+            raise refusal("not now")
+        drop(member)
+
+    monkeypatch.setattr(site.manager, "_drop", refuse)
+    for name in "abcd":
+        epic.connect(rank=0, size=1, group=name, manager=site.address).close()
+    assert asked.count("a") == attempts
+    assert any("not now" in each.message for each in caplog.records if each.levelname == "WARNING") == (attempts == 1)
 
 
 def warnings(caplog):

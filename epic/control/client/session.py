@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from epic.control.messages import SERVICE, SWITCHES_FAILED, Admission, Attempt, Join, MemberId, Turn, Welcome, job_of
-from epic.control.rpc import Client, Security, Unreachable
+from epic.control.rpc import Client, Security, Unable, Unreachable
 from epic.ir.host import Options
 from epic.support.complaints import Complaint
 from epic.support.errors import CollectiveError, EpicError, InputError
@@ -78,18 +78,35 @@ class _Lease:
             self._members.pop(member, None)
 
     def tell(self, method: str, member: MemberId) -> None:
-        """Now if the manager answers, and otherwise with a later renewal."""
+        """Now if the manager can take it, and otherwise with a later renewal."""
         try:
-            self.client.call(method, member, None, LEAVE_SECONDS)
-        except EpicError as error:
+            self._deliver(method, member, LEAVE_SECONDS)
+        except (Unreachable, Unable) as error:
             _log.info("'%s' of group %a will be sent again: %s", method, member.group, error)
             self._undelivered.append((method, member))
 
-    def catch_up(self, seconds: float) -> None:
+    def catch_up(self, seconds: float, group: str | None = None) -> None:
+        """Raises if something is left to tell, of that group or of any."""
         with self._delivering:
-            while self._undelivered:
-                self.client.call(*self._undelivered[0], None, seconds)
-                del self._undelivered[0]
+            failure = None
+            for method, member in list(self._undelivered):
+                try:
+                    self._deliver(method, member, seconds)
+                    self._undelivered.remove((method, member))
+                except Unable as error:
+                    if group in (None, member.group):
+                        failure = error
+            if failure:
+                raise failure
+
+    def _deliver(self, method: str, member: MemberId, seconds: float) -> None:
+        """Raises only what a later try may overcome."""
+        try:
+            self.client.call(method, member, None, seconds)
+        except (Unreachable, Unable):
+            raise
+        except EpicError as error:
+            _log.warning("'%s' of group %a is given up: %s", method, member.group, error)
 
     def keep(self, member: MemberId, seconds: float) -> None:
         with self._lock:
@@ -204,7 +221,7 @@ class Membership:
 
     def _join(self, request: Join) -> Welcome:
         deadline, patience = time.monotonic() + self._timeout, min(self._timeout + 1, FIRST_CONTACT_SECONDS)
-        self._lease.catch_up(patience)  # Or it might be welcomed back to a group that it has left.
+        self._lease.catch_up(patience, self.member.group)  # Or it might be welcomed back to a group that it has left.
         while True:
             welcome: Welcome = self._call("join", request, Welcome, patience)
             if welcome.config:
