@@ -26,9 +26,9 @@ class Rank:
         self.backend, self.rank, self.store, self.lives = backend, rank, store, 0
         self.is_culprit = rank == 2
 
-    def start(self, calls):
+    def start(self, calls, ranks=RANKS):
         self.lives += 1
-        dist.init_process_group(self.backend, f"file://{self.store}{self.lives}", rank=self.rank, world_size=RANKS)
+        dist.init_process_group(self.backend, f"file://{self.store}{self.lives}", rank=self.rank, world_size=ranks)
         for _ in range(calls):
             self.add()
         self.settle()
@@ -36,6 +36,11 @@ class Rank:
     def restart(self):
         dist.destroy_process_group()
         self.start(1)
+
+    def shrink(self):
+        dist.destroy_process_group()
+        if self.rank < 2:
+            self.start(1, 2)
 
     def settle(self):
         if self.backend == "nccl":
@@ -111,6 +116,7 @@ INCIDENTS = {
     "absent_from_batch": (Rank.batch, lambda me: me.is_culprit or me.batch()),
     "batch_sizes": (Rank.batch, lambda me: me.batch(size(me))),
     "healthy_after_restart": (Rank.restart, Rank.add),
+    "healthy_with_fewer_ranks": (Rank.shrink, lambda me: me.rank < 2 and me.add()),
     "absent_after_restart": (Rank.restart, Rank.absent),
     "absent_from_remade_subgroup": (
         lambda me: setattr(me, "group", me.remake_subgroup()),

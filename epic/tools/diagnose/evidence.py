@@ -12,7 +12,7 @@ from epic.control.telemetry.samples import SAMPLES_FILE, SAMPLES_VERSION, Counte
 from epic.support.errors import InputError
 from epic.support.files import read_text
 from epic.support.garbage import uncollected
-from epic.support.phrases import counted, name_ranks, printable
+from epic.support.phrases import counted, name_ranks, printable, they
 from epic.support.stored import MAX_FILE_BYTES, parse_versioned
 from epic.tools.diagnose.dumps import PICKLE_START, Dump, read_dump, split_name
 from epic.tools.diagnose.findings import Diagnosis, Finding, Verdict
@@ -141,6 +141,9 @@ def _from_dumps(evidence: Evidence) -> Diagnosis:
     flight = Flight(evidence.dumps)
     missing = {*flight.everyone, *evidence.named} - evidence.dumps.keys()
     problems = evidence.problems + [f"there is no dump of {name_ranks(missing)}"] * bool(missing)
+    if flight.former:
+        left_out = they(flight.former, "is", "are")
+        problems.append(f"{left_out} left out: the default group was made again, and no dump shows them in the new one")
     scope = (
         f"read the Flight Recorder dumps of {counted(len(evidence.dumps), 'rank')}, which show hangs but not slowness"
     )

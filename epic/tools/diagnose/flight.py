@@ -34,6 +34,7 @@ def _answer_to(operation: str) -> str:
 class Flight:
     def __init__(self, recorded: Mapping[int, Dump]) -> None:
         self.dumps = dumps = present_operations(recorded)
+        self.former = recorded.keys() - dumps.keys()
         self._ranks = {rank: Backlog(dump, recorded[rank].is_whole) for rank, dump in sorted(dumps.items())}
         self.groups: dict[str, list[int]] = {}
         """In the order of their own ranks, where some dump gives it."""
@@ -44,7 +45,7 @@ class Flight:
         self._ordered = {*self.groups, DEFAULT_GROUP}
         named = {*dumps, *(rank for members in self.groups.values() for rank in members)}
         is_sparse = max(named) >= 2 * len(named) or DEFAULT_GROUP in self.groups
-        self.everyone = sorted(named) if is_sparse else list(range(max(named) + 1))
+        self.everyone = sorted((named if is_sparse else set(range(max(named) + 1))) - self.former)
         self.groups.setdefault(DEFAULT_GROUP, self.everyone)
         for rank, dump in sorted(dumps.items()):
             for name in {entry.group for entry in dump.entries} - self._ordered:

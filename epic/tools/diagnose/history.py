@@ -2,16 +2,45 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import groupby
 
-from epic.tools.diagnose.dumps import DEFAULT_GROUP, Dump, Entry
+from epic.tools.diagnose.dumps import DEFAULT_GROUP, Dump, Entry, GroupConfig
 
 _BATCH_ENDS = ("coalesced", "ALLGATHER_coalesced", "REDUCE_SCATTER_coalesced")
 
 
 def present_operations(dumps: Mapping[int, Dump]) -> dict[int, Dump]:
+    """Leaves out the ranks that are not known to be in the latest default group."""
+    worlds = {rank: _lives(dump.entries).get(DEFAULT_GROUP, []) for rank, dump in dumps.items()}
+    # A process's first default group has the id 0, which tells it from later ones when the ring has forgotten it.
+    ages = {rank: (own[-1][0].pg_id or 0, len(own)) if own else (0, 0) for rank, own in worlds.items()}
+    restarted = {rank for rank, age in ages.items() if age > (0, 1)}
+    if not restarted:
+        return _latest_lives(dumps, is_restarted=False)
+    most = max(worlds.values(), key=len)
+    behind = {rank for rank, own in worlds.items() if own and _is_behind(dumps[rank], own, most)}
+    ahead = restarted - behind
+    config = dumps[max(ahead, key=ages.__getitem__)].pg_config.get(DEFAULT_GROUP, GroupConfig())
+    members = set(config.members)
+    if not members or (ahead - members and members - ahead):  # The second: the files have the ranks' old numbers.
+        members, config = ahead | {rank for rank in dumps if dumps[rank].entries and not worlds[rank]}, GroupConfig()
+    trimmed = {}
+    for rank in members & dumps.keys():
+        # Destroying the default group destroys all, and the next one is made before any other.
+        dump, first_id = dumps[rank], math.inf if rank in behind else ages[rank][0]
+        trimmed[rank] = replace(
+            dump,
+            entries=[entry for entry in dump.entries if (entry.pg_id or 0) >= first_id],
+            pg_status={key: status for key, status in dump.pg_status.items() if key >= first_id},
+            pg_config=dump.pg_config | {DEFAULT_GROUP: config},
+        )
+    return _latest_lives(trimmed, is_restarted=True)
+
+
+def _latest_lives(dumps: Mapping[int, Dump], is_restarted: bool) -> dict[int, Dump]:
     lives = {rank: _lives(dump.entries) for rank, dump in dumps.items()}
     most: dict[str, list[list[Entry]]] = {}
     for own in lives.values():
@@ -19,17 +48,17 @@ def present_operations(dumps: Mapping[int, Dump]) -> dict[int, Dump]:
     present = {}
     for rank, dump in dumps.items():
         current = {group: each[-1] for group, each in lives[rank].items() if not _is_behind(dump, each, most[group])}
-        # Destroying the default group destroys all, and the next one is made before any other.
-        if DEFAULT_GROUP in lives[rank] and DEFAULT_GROUP not in current:
-            current = {}
-        first_id = (
-            (current[DEFAULT_GROUP][0].pg_id or 0) if len(lives[rank].get(DEFAULT_GROUP, ())) > 1 and current else 0
-        )
-        kept = {id(entry) for life in current.values() for entry in life if (entry.pg_id or 0) >= first_id}
+        kept = {id(entry) for life in current.values() for entry in life}
         entries = _without_batches(dump, [entry for entry in dump.entries if id(entry) in kept])
         ended = {entry.pg_id for entry in dump.entries} - {entry.pg_id for entry in entries}
-        statuses = {key: each for key, each in dump.pg_status.items() if key not in ended and key >= first_id}
-        present[rank] = replace(dump, entries=entries, pg_status=statuses)
+        statuses = {key: each for key, each in dump.pg_status.items() if key not in ended}
+        # If a name has been used before, only a rank that has called in its latest group is sure to know the members.
+        configs = {
+            name: config
+            for name, config in dump.pg_config.items()
+            if name in current or not (is_restarted or len(most.get(name, ())) > 1)
+        }
+        present[rank] = replace(dump, entries=entries, pg_status=statuses, pg_config=configs)
     return present
 
 

@@ -12,31 +12,34 @@ from epic.tools.diagnose.findings import Finding, Verdict
 from epic.tools.diagnose.waits import disagreement
 
 _ALL_TO_ALL = ("all_to_all", "alltoall")
-_EQUAL_INPUTS = ("all_reduce", "allreduce", "broadcast", "reduce", "all_gather", "allgather")
+_EQUAL_SIZES = ("all_reduce", "allreduce", "broadcast", "reduce", "all_gather", "allgather")
 
 
 def _lengths(shapes: list[list[int]]) -> list[int]:
     return [math.prod(shape) for shape in shapes]
 
 
+def _types(dtypes: list[str]) -> str:
+    return ", ".join(dict.fromkeys(dtypes))
+
+
 def signature(entry: Entry) -> str:
     """What must be the same on every rank."""
     if entry.parts:
         return f"{entry.operation} of {'; '.join(map(signature, entry.parts))}"
-    sides = [
-        (sum(_lengths(entry.input_sizes)), entry.input_dtypes),
-        (sum(_lengths(entry.output_sizes)), entry.output_dtypes),
-    ]
+    sides = [(_lengths(entry.input_sizes), entry.input_dtypes), (_lengths(entry.output_sizes), entry.output_dtypes)]
     if entry.operation in ("gather", "scatter"):
-        # Only the root has the whole, and releases differ in which side they call the input.
-        length, dtypes = min((side for side in sides if side[0]), default=(0, []))
-    elif entry.operation.startswith(_EQUAL_INPUTS):
-        length, dtypes = sides[0]
-    elif entry.operation.startswith(_ALL_TO_ALL) and entry.input_dtypes:
-        return f"{entry.operation} of {', '.join(dict.fromkeys(entry.input_dtypes))}"
+        # Only the root has the whole, as one tensor or a list, and releases differ in which side they call the input.
+        own, dtypes = min((side for side in sides if sum(side[0])), key=lambda side: sum(side[0]), default=([], []))
+        parts = {sum(own), *(length for lengths, _ in sides if len(lengths) > 1 for length in lengths)}
+        texts = [f"{_types(dtypes)}{sorted(parts)}"]
+    elif entry.operation.startswith(_EQUAL_SIZES):
+        texts = [f"{_types(dtypes)}[{sum(lengths)}]" for lengths, dtypes in sides if lengths]
+    elif entry.operation.startswith(_ALL_TO_ALL):
+        texts = [_types(dtypes) for _, dtypes in sides if dtypes]
     else:
-        return entry.operation
-    return f"{entry.operation} of {', '.join(dict.fromkeys(dtypes))}[{length}]"
+        texts = []
+    return f"{entry.operation} of {' into '.join(dict.fromkeys(texts))}" if texts else entry.operation
 
 
 def collective_mismatch(call: str, entries: Mapping[int, Entry], members: Sequence[int] | None) -> Finding | None:

@@ -195,6 +195,46 @@ def test_a_group_that_was_made_again(lives, expected, tmp_path):
     assert verdict(tmp_path) == expected
 
 
+def write_lives(directory, ranks):
+    """Each rank gives its entries, and the members that it last knew each group to have."""
+    for rank, (entries, groups) in enumerate(ranks):
+        config = {name: {"ranks": str(members)} for name, members in groups.items()}
+        start = 1000 * (entries[0]["collective_seq_id"] > 1)  # The ring has gone round.
+        entries = [each | {"record_id": start + index} for index, each in enumerate(entries)]
+        dump = {"version": "2.9", "entries": entries, "pg_config": config}
+        (directory / f"trace_{rank}").write_bytes(pickle.dumps(dump, 2))
+
+
+def anew(entries, pg_id=2):
+    return [each | {"pg_id": pg_id} for each in entries]
+
+
+@pytest.mark.parametrize("members", [[0, 1], []])  # PyTorch may list none for a second default group.
+@pytest.mark.parametrize("leaver", [0, 2])
+@pytest.mark.parametrize(("before", "first"), [(OLD_LIFE, 1), ([], 900)])
+@pytest.mark.parametrize("states", [("completed",) * 2, ("scheduled",) * 2, ("scheduled", None)])
+def test_a_job_that_went_on_with_fewer_ranks(members, leaver, before, first, states, tmp_path):
+    tails = [[entry(first + 1, state=state)] if state else [] for state in states]
+    ranks = [(before + anew([done(first), *tail]), {"0": members, "1": [0, 1, 2]}) for tail in tails]
+    ranks.insert(leaver, (OLD_LIFE, {"0": [0, 1, 2], "1": [0, 1, 2]}))
+    write_lives(tmp_path, ranks)
+    expected = {"completed": ("healthy", []), "scheduled": ("undecided", [])}
+    assert verdict(tmp_path) == expected.get(states[1], ("hang_not_entered", [1 if leaver else 2]))
+    assert f"rank {leaver} is left out" in diagnose(read_evidence(tmp_path)).problems[0]
+
+
+@pytest.mark.parametrize(("old", "restarts"), [([0, 1, 2], False), ([0, 1, 2], True), ([0, 1], True)])
+@pytest.mark.parametrize(("state", "expected"), [("completed", "healthy"), ("scheduled", "undecided")])
+def test_a_subgroup_that_was_made_again_of_other_ranks(old, restarts, state, expected, tmp_path):
+    def dump(rank):
+        entries = [done(1), *[done(1, group="1")] * (rank in old), *anew([done(1)] * restarts)]
+        later = anew([entry(1, group="1", state=state)], 3) if rank else []
+        return entries + later, {"0": [0, 1, 2], "1": [1, 2] if rank else old}
+
+    write_lives(tmp_path, list(map(dump, range(3))))
+    assert verdict(tmp_path) == (expected, [])
+
+
 def shaped(name, inputs, outputs, state="scheduled"):
     sides = {"input_sizes": [[n] for n in inputs], "output_sizes": [[n] for n in outputs]}
     return [
@@ -214,6 +254,11 @@ def shaped(name, inputs, outputs, state="scheduled"):
         ("allreduce_coalesced", ([4, 4], [4, 4]), ([4, 4], [4, 4]), ([4], [4])),
         ("gather", ([4], [4, 4, 4]), ([4], []), ([5], [])),
         ("scatter", ([4, 4, 4], [4]), ([], [4]), ([], [5])),
+        ("all_gather", ([4], [12]), ([4], [12]), ([4], [15])),
+        ("reduce_scatter", ([12], [4]), ([12], [4]), ([12], [5])),
+        ("all_reduce", ([4], [4]), ([4], [4]), ([4], [5])),
+        ("gather", ([4], []), ([4], []), ([4], [4, 4, 5])),
+        ("scatter", ([], [4]), ([], [4]), ([5, 5, 5], [4])),
     ],
 )
 def test_sizes(name, first, usual, odd, state, tmp_path):
@@ -221,6 +266,13 @@ def test_sizes(name, first, usual, odd, state, tmp_path):
     assert verdict(tmp_path) == ("healthy" if state == "completed" else "undecided", [])
     write(tmp_path, [shaped(name, *each, state) for each in (first, usual, odd)])
     assert verdict(tmp_path) == ("hang_inconsistent", [2])
+
+
+@pytest.mark.parametrize("name", ["all_gather", "all_to_all"])
+def test_output_types(name, tmp_path):
+    usual = shaped(name, [3], [3])
+    write(tmp_path, [usual, [usual[0] | {"output_dtypes": ["Half"]}], usual])
+    assert verdict(tmp_path) == ("hang_inconsistent", [1])
 
 
 @pytest.mark.parametrize(
@@ -262,6 +314,7 @@ def test_incidents_on_gloo(tmp_path):
     expected = {
         "absent_after_restart": ("hang_not_entered", [2]),
         "no_sender": ("undecided", []),
+        "healthy_with_fewer_ranks": ("undecided", []),
         "all_to_all_splits": ("hang_inconsistent", []),
     }
     subprocess.run(
