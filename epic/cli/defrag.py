@@ -47,8 +47,7 @@ def command(placement: Path, fabric: Path, bound: int | None, time_limit: float,
     """
     if time_limit:
         require_highs()
-    if options["output"]:
-        require_writable(options["output"])
+    require_writable(options["output"])
     read, names = read_named_fabric(fabric, options["target"])
     racks = Racks(with_memory(read, options["size"]))
     spelling = {host: name for name, host in names.renamed.items() if host in racks.of}

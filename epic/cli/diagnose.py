@@ -11,7 +11,7 @@ import click
 
 from epic.cli.options import DURATION, PATH, json_option
 from epic.cli.output import print_json, progress
-from epic.support.files import replacing, require_writable
+from epic.support.files import require_writable, write_text
 from epic.support.phrases import printable
 from epic.tools.diagnose.evidence import Evidence, Thresholds, diagnose, read_evidence
 from epic.tools.diagnose.findings import Diagnosis, Verdict
@@ -36,8 +36,7 @@ _PROBLEMS_SHOWN = 20
 @json_option
 def command(path: Path, is_live: bool, html: Path | None, patience: float, slowdown: float, as_json: bool) -> None:
     """Name the rank or link that hangs or slows a job. PATH holds its records, or PyTorch Flight Recorder dumps."""
-    if html:
-        require_writable(html)
+    require_writable(html)
     thresholds = Thresholds(patience, slowdown)
     if is_live:
         evidence, diagnosis = _follow(path, thresholds)
@@ -46,8 +45,7 @@ def command(path: Path, is_live: bool, html: Path | None, patience: float, slowd
             evidence = read_evidence(path)
             diagnosis = diagnose(evidence, thresholds)
     if html:
-        with replacing(html) as scratch:
-            scratch.write_text(timeline_page(evidence, diagnosis), encoding="utf-8", errors="replace")
+        write_text(html, timeline_page(evidence, diagnosis))
     if as_json:
         print_json(_as_json(diagnosis))
     else:

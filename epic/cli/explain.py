@@ -13,7 +13,7 @@ from epic.cli.output import print_json, print_table
 from epic.emit.explanation import Explanation, explain
 from epic.emit.page import explanation_page, switch_rows
 from epic.ir.units import format_duration, format_size
-from epic.support.files import replacing
+from epic.support.files import write_text
 
 
 @click.command("explain")
@@ -26,8 +26,7 @@ def command(spec: Path, html: Path | None, as_json: bool, **options: Any) -> Non
     plan = load_bundle(spec, options).plan
     explanations = explain(plan)
     if html:
-        with replacing(html) as scratch:
-            scratch.write_text(explanation_page(plan, explanations), encoding="utf-8")
+        write_text(html, explanation_page(plan, explanations))
     if as_json:
         print_json(
             {"collectives": list(map(asdict, explanations)), "assumptions": list(map(str, plan.fabric.assumptions))}

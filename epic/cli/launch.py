@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 
 from epic.cli.labs import lab_settings
 from epic.cli.managing import fabric_options, load_managed, policy_option
 from epic.cli.options import DURATION, PATH, link_options
 from epic.labs.lab import lab_named
 from epic.support.errors import InputError
-from epic.support.files import replacing, require_writable
+from epic.support.files import require_writable, write_text
+from epic.support.stored import to_json
 from epic.tools.diagnose.recording import Recording, recording
 from epic.tools.launch.job import Launch, launch
 
@@ -41,8 +41,7 @@ def command(words: tuple[str, ...], on: str, once: bool, grace: float, report: P
     spec, program = (None, words) if options["ranks"] else (Path(words[0]), words[1:])
     if not program or (spec and not spec.exists()):
         raise InputError("give a spec that exists or --ranks N, then -- and the command")
-    if report:
-        require_writable(report)
+    require_writable(report)
     managed, lab = load_managed(spec, options), lab_named(on)
     with recording(options["records"]) as records:
         job = Launch(program, managed.ranks, once, grace, records.directory)
@@ -54,8 +53,7 @@ def command(words: tuple[str, ...], on: str, once: bool, grace: float, report: P
         if any(statuses):
             _explain(records)
     if report:
-        with replacing(report) as scratch:
-            scratch.write_bytes(msgspec.json.format(msgspec.json.encode(status)) + b"\n")
+        write_text(report, to_json(status))
     for rank, code in enumerate(statuses):
         if code:
             how = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"

@@ -46,8 +46,7 @@ def command(spec: Path, on: str, absent: tuple[int, ...], as_json: bool, **optio
     lab = lab_named(on)
     with progress("Running"), ExitStack() as files:
         bundle = load_bundle(spec, options)
-        if options["output"]:
-            require_writable(options["output"])
+        require_writable(options["output"])
         if options["replay"]:
             jobs, outcomes = _replay(bundle, options, not isinstance(lab, SimLab) or bool(absent))
         else:

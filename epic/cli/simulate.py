@@ -95,9 +95,9 @@ def command(trace: Path | None, as_json: bool, **options: Any) -> None:
     scenarios = combine(options["policy"], options["memory"] or [None], options["routing"], options["defrag"])
     if any(options["defrag"]) and options["time_limit"]:
         require_highs()
-    for name, require in (("csv", require_writable), ("jobs_csv", require_writable), ("plot", require_plottable)):
-        if options[name]:
-            require(options[name])
+    require_writable(options["csv"], options["jobs_csv"])
+    if options["plot"]:
+        require_plottable(options["plot"])
     setup = _setup(options)
     jobs, assumptions = _workload(trace, setup, options)
     assumptions += workload.setup_assumptions(setup, jobs, scenarios)

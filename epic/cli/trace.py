@@ -12,7 +12,7 @@ from epic.cli.options import DURATION, PATH, SIZE, json_option, load_bundle, spe
 from epic.cli.output import print_json, print_table, progress, report_assumptions
 from epic.compiler import plan_source, ranks_source
 from epic.emit.bundle import Bundle
-from epic.support.files import replacing, require_writable
+from epic.support.files import require_writable, write_text
 from epic.tools.trace.linux import LinuxNetwork
 from epic.tools.trace.p4 import P4Network
 from epic.tools.trace.page import trace_page
@@ -49,10 +49,7 @@ def command(spec: Path | None, output: Path | None, html: Path | None, **options
     pin = options["by"] or ("ports" if options["pin"] else None)
     on_linux = options["routers"] is not None or options["linux"]
     writes_bundle = pin == "routes" and not on_linux
-    if html:
-        require_writable(html)
-    if output and not writes_bundle:
-        require_writable(output)
+    require_writable(html, None if writes_bundle else output)
     with progress("Tracing"):
         bundle = _load(spec, options, on_linux)
         result = _study(bundle, Request(options["flows"], options["collective"], options["min_bytes"], pin), options)
@@ -61,8 +58,7 @@ def command(spec: Path | None, output: Path | None, html: Path | None, **options
         elif output:
             save_table(result, output)
         if html:
-            with replacing(html) as scratch:
-                scratch.write_text(trace_page(result), encoding="utf-8")
+            write_text(html, trace_page(result))
     for note in result.notes:
         click.echo(f"note: {note}", err=True)
     if options["as_json"]:

@@ -65,8 +65,7 @@ def command(spec: Path, collective: tuple[str, ...], max_states: int, as_json: b
     """Explore every run of a small instance of the plan. SPEC may be a compiled directory."""
     if options["payload"] not in wire.PAYLOAD_SIZES[2:]:
         raise click.BadParameter("use 8 to 128 by doubling, or a multiple of 256 up to 4096", param_hint="--payload")
-    if options["pcap"]:
-        require_writable(options["pcap"])
+    require_writable(options["pcap"])
     results: list[_Result] = []
     with progress("Exploring"):
         for instance, budget in plan_sweeps(load_bundle(spec, options), take(options, *_BOUNDS), collective):

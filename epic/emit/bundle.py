@@ -10,9 +10,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from epic.emit.entries import switch_entries
 from epic.emit.host import host_files
@@ -24,7 +21,7 @@ from epic.lower.port_rates import within_port_rates
 from epic.support.errors import InputError
 from epic.support.files import read_text
 from epic.support.garbage import uncollected
-from epic.support.stored import MAX_FILE_BYTES, parse_versioned
+from epic.support.stored import MAX_FILE_BYTES, parse_versioned, to_json
 from epic.targets.registry import target_names, target_of
 
 _OWN_NAMES = ("plan.json", "switch", "host")
@@ -39,11 +36,11 @@ class Bundle:
     @classmethod
     @uncollected()
     def from_plan(cls, plan: Plan) -> Bundle:
-        files = {"plan.json": _to_json(plan)}
+        files = {"plan.json": to_json(plan)}
         entries = switch_entries(plan)
         for switch in plan.fabric.switches:
             files[f"switch/{switch.name}.p4"] = target_of(switch).program(switch)
-            files[f"switch/{switch.name}.entries.json"] = _to_json(entries[switch.name])
+            files[f"switch/{switch.name}.entries.json"] = to_json(entries[switch.name])
         for target in dict.fromkeys(map(target_of, plan.fabric.switches)):
             files |= {f"switch/{name}": text for name, text in target.support_files().items()}
         files |= {f"host/{name}": text for name, text in host_files(plan).items()}
@@ -90,7 +87,7 @@ class Bundle:
     def with_rate(self, rate: float) -> Bundle:
         """The same programs on a fabric whose links all have this rate."""
         plan = replace(self.plan, fabric=within_port_rates(self.plan.fabric.with_rate(rate)))
-        return Bundle(plan, self.files | {"plan.json": _to_json(plan)})
+        return Bundle(plan, self.files | {"plan.json": to_json(plan)})
 
     def write(self, directory: str | os.PathLike[str]) -> None:
         """Replaces plan.json, switch/ and host/ in a directory, all or none. Other files there are left alone."""
@@ -152,7 +149,3 @@ def _uninterrupted() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def _to_json(document: Any) -> str:
-    return msgspec.json.format(msgspec.json.encode(document), indent=2).decode() + "\n"

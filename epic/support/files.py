@@ -60,9 +60,10 @@ def _scratch_beside(path: Path) -> tuple[Path, Path]:
     return scratch, target
 
 
-def require_writable(path: Path) -> None:
-    """Fails now rather than after the work whose result is to go there."""
-    _scratch_beside(path)[0].unlink()
+def require_writable(*paths: Path | None) -> None:
+    """Fails now rather than after the work whose results are to go there. None is an output that is not wanted."""
+    for path in filter(None, paths):
+        _scratch_beside(path)[0].unlink()
 
 
 @contextmanager
@@ -74,6 +75,11 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="replace")
 
 
 def allow_all_open_files() -> None:

@@ -48,6 +48,10 @@ def read_versioned(path: Path, shape: type[T], version: int) -> T:
     return parse_versioned(read_text(path, MAX_FILE_BYTES), shape, version, str(path))
 
 
+def to_json(document: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(document), indent=2).decode() + "\n"
+
+
 def _require_understood(written: Any, understood: Any, name: str, place: str) -> None:
     if isinstance(written, _Members):
         seen = set()

@@ -7,8 +7,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
-import msgspec
-
 from epic.emit.bundle import Bundle
 from epic.ir import wire
 from epic.ir.entries import Exit
@@ -17,6 +15,7 @@ from epic.lower.links import Links
 from epic.softswitch.switch import EmbeddedSwitch, Program, load_program
 from epic.support.errors import InputError
 from epic.support.phrases import some
+from epic.support.stored import to_json
 from epic.targets.registry import find_target
 from epic.tools.trace.flows import TCP, UDP, FiveTuple, Place, dotted
 from epic.tools.trace.network import Answer, Arrival, Questions, StaticRoute
@@ -100,7 +99,7 @@ class P4Network:
         for switch in dict.fromkeys(route.switch for route in routes):
             ports = {f"{dotted(route.destination)}/32": route.port for route in routes if route.switch == switch}
             entries = find_target(self._kinds[switch]).with_routes(switch, self.bundle.entries(switch), ports)
-            files[f"switch/{switch}.entries.json"] = msgspec.json.format(msgspec.json.encode(entries)).decode() + "\n"
+            files[f"switch/{switch}.entries.json"] = to_json(entries)
         return P4Network(replace(self.bundle, files=files))
 
     def caveats(self, crossed: Collection[str]) -> list[str]:

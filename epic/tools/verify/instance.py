@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-import msgspec
-
 from epic.emit.bundle import Bundle
 from epic.emit.entries import switch_entries
 from epic.ir import wire
@@ -18,6 +16,7 @@ from epic.labs.workload.jobs import Job, random_inputs
 from epic.lower.lanes import fixed_point_bound
 from epic.lower.rings import order_ring
 from epic.support.errors import InputError
+from epic.support.stored import to_json
 from epic.tools.verify.cases import Case
 
 MAX_STEPS = 128
@@ -43,9 +42,9 @@ def make_instance(bundle: Bundle, case: Case) -> Instance:
     files, planned = dict(bundle.files), switch_entries(bundle.plan)
     for switch, entries in switch_entries(plan).items():
         name = f"switch/{switch}.entries.json"
-        if msgspec.json.encode(bundle.entries(switch)) != msgspec.json.encode(planned[switch]):
+        if to_json(bundle.entries(switch)) != to_json(planned[switch]):
             raise InputError(f"{name} is not what the plan gives, and a smaller instance could not have its edits")
-        files[name] = msgspec.json.encode(entries).decode()
+        files[name] = to_json(entries)
     return Instance(case, Bundle(plan, files), jobs)
 
 
