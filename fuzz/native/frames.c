@@ -41,7 +41,7 @@ static sim *build(const scene *scene)
     for (uint32_t i = 0; i < scene->node_count; i++) {
         scene_node *node = &scene->nodes[i];
         if (node->create_switch)
-            sim_set_switch(lab, i, fresh_switch(node));
+            lab->nodes[i].sw = fresh_switch(node);
         else if (node->processor && !sim_add_processor(lab, i, node->processor_of, node->processor))
             abort();
     }

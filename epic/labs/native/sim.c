@@ -43,8 +43,6 @@ void sim_destroy(sim *self)
     free(self);
 }
 
-void sim_set_switch(sim *self, uint32_t node, p4_switch *sw) { self->nodes[node].sw = sw; }
-
 void sim_clear_switch(p4_switch *sw)
 {
     memset(sw->registers, 0, sw->register_bytes);
@@ -72,8 +70,6 @@ bool sim_connect(sim *self, const sim_link *link)
         (sim_channel){.link = faulty, .ps_per_byte = ps_per_byte, .delay_ps = delay, .mtu = link->mtu, .internal = link->internal};
     return true;
 }
-
-void sim_set_loss(sim *self, uint32_t node, uint32_t port, double loss) { self->nodes[node].ports[port].link.faults.loss = loss; }
 
 void sim_capture(sim *self, const uint8_t *frame, size_t length)
 {
@@ -166,5 +162,3 @@ sim_state sim_run(sim *self, uint64_t events)
         return SIM_CANNOT_CAPTURE;
     return self->unfinished ? SIM_RUNNING : SIM_FINISHED;
 }
-
-bool sim_is_idle(const sim *self) { return !self->events.count; }

@@ -108,10 +108,8 @@ typedef enum { SIM_FINISHED, SIM_RUNNING, SIM_OUT_OF_MEMORY, SIM_CANNOT_CAPTURE 
 /* Functions that return a pointer or a bool fail only for want of memory, or of the capture file. */
 sim *sim_create(const sim_settings *settings, uint32_t nodes, const char *capture_path);
 void sim_destroy(sim *self);
-void sim_set_switch(sim *self, uint32_t node, p4_switch *sw);
 void sim_clear_switch(p4_switch *sw);
 bool sim_connect(sim *self, const sim_link *link);
-void sim_set_loss(sim *self, uint32_t node, uint32_t port, double loss);
 sim_rank *sim_add_rank(sim *self, uint32_t node, const epic_group *group, uint32_t rank, const epic_options *options);
 bool sim_add_processor(sim *self, uint32_t node, uint32_t switch_node, const processor_config *config);
 void sim_enqueue(sim *self, sim_rank *rank, sim_operation *operation);
@@ -119,19 +117,13 @@ void sim_enqueue(sim *self, sim_rank *rank, sim_operation *operation);
 /* Runs until every operation has finished, or for so many events. */
 sim_state sim_run(sim *self, uint64_t events);
 
-/* Whether nothing more can happen, whatever calls are unfinished. */
-bool sim_is_idle(const sim *self);
-
 /* The local fabric: serves ranks that connect to `listener`, and returns when `control` is readable.
  * `addresses` has one for each node, which is 0 unless it is a host. */
 bool sim_listen(sim *self, int listener, const uint32_t *addresses);
 void sim_serve(sim *self, int control);
 
-const char *sim_rank_error(const sim_rank *rank);
-
 /* For recorded.py, which watches the ranks. The caller lets go of the probe. */
 epic_probe *sim_record(sim_rank *rank, const char *directory);
-void sim_advance(sim *self, uint64_t picoseconds);
 
 /* For replay.py, which hands frames and timeouts to hosts and engines itself. */
 void sim_script_receive(sim *self, uint32_t node, const uint8_t *frame, size_t length);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "bytes.h"
+#include "probe_file.h"
 #include "sim.h"
 
 #define EACH_RANK(rank, node) \
@@ -121,4 +122,10 @@ void sim_host_on_event(sim *self, const lab_event *event)
     sim_wake(self, event->node, next_work(self, node));
 }
 
-const char *sim_rank_error(const sim_rank *rank) { return rank->host->rank->error; }
+epic_probe *sim_record(sim_rank *rank, const char *directory)
+{
+    rank->probe = probe_file_open(directory, rank->host->rank, &rank->counters);
+    if (rank->probe)
+        rank->probe->page->header.job_rank = PROBE_UNKNOWN; /* This one process is every rank. */
+    return rank->probe;
+}

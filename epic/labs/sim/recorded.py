@@ -28,15 +28,16 @@ class RecordedSimulator(Simulator):
 
     def advance(self, seconds: float) -> None:
         """Runs for so long, whether or not the calls finish."""
-        self._lab.sim_advance(self._handle, round(seconds * 1e12))
+        end = self._handle.now + round(seconds * 1e12)
+        self._lab.sim_run_until(self._handle, end)
+        self._handle.now = end
 
     def stop(self, host: str) -> None:
         """As SIGSTOP would."""
         self._handle.nodes[self._nodes[host]].is_stopped = True
 
     def set_rate(self, source: str, target: str, rate: float) -> None:
-        port = self._topology.port(source, target).number
-        self._handle.nodes[self._nodes[source]].ports[port].ps_per_byte = 8e12 / rate
+        self._channel(source, target).ps_per_byte = 8e12 / rate
 
     def close(self) -> None:
         """Has the counter poller look once more, and write down what it saw."""

@@ -64,7 +64,7 @@ class Operation:
 
     def _collect(self) -> None:
         if self._struct.status:
-            self.error = library().text(library().c.sim_rank_error(self._rank))
+            self.error = library().text(self._rank.host.rank.error)
 
 
 def _allocated(result: T) -> T:
@@ -102,11 +102,14 @@ class Simulator:
 
     def set_loss(self, node: str, peer: str, loss: float) -> None:
         """From now on, of the frames from one node to its neighbour. 1 cuts that direction."""
-        self._lab.sim_set_loss(self._handle, self._nodes[node], self._topology.port(node, peer).number, loss)
+        self._channel(node, peer).link.faults.loss = loss
 
     def native_node(self, name: str) -> tuple[CData, int]:
         """The simulator's address and a node's index, for C code that stands in for a host."""
         return self._handle, self._nodes[name]
+
+    def _channel(self, node: str, peer: str) -> CData:
+        return self._handle.nodes[self._nodes[node]].ports[self._topology.port(node, peer).number]
 
     def _link(self, name: str, port: Port) -> CData:
         ends = {"node": self._nodes[name], "port": port.number, "peer": self._nodes[port.peer]}
@@ -130,7 +133,7 @@ class Simulator:
             raise ToolError(f"cannot start the simulator: {library().strerror()}")
         self._destroy = weakref.finalize(self, self._lab.sim_destroy, self._handle)
         for name, switch in self.switches.items():
-            self._lab.sim_set_switch(self._handle, self._nodes[name], switch.handle)
+            self._handle.nodes[self._nodes[name]].sw = switch.handle
         for name, config in self._processors.items():
             nodes = self._nodes[processor_of(name)], self._nodes[name]
             _allocated(self._lab.sim_add_processor(self._handle, *nodes, config))
@@ -163,7 +166,7 @@ class Simulator:
     def run(self) -> None:
         """Runs until every queued call has returned."""
         while (state := self._lab.sim_run(self._handle, _EVENTS_PER_TURN)) == self._lab.SIM_RUNNING:
-            if self._lab.sim_is_idle(self._handle):
+            if not self._handle.events.count:
                 waiting = sum(not operation.is_done for operation in self._operations)
                 raise CollectiveError(f"the simulation came to a standstill with {waiting} of its calls unfinished")
         _allocated(state != self._lab.SIM_OUT_OF_MEMORY)
@@ -178,11 +181,6 @@ class Simulator:
 
     def counters(self, group: str, rank: int) -> Counters:
         return Counters(**library().as_dict(self._ffi.addressof(self._rank(group, rank), "counters")))
-
-    @property
-    def overflows(self) -> int:
-        """Frames that full switch buffers have dropped."""
-        return self.queues.overflows
 
     @property
     def queues(self) -> QueueCounters:

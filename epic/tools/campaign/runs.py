@@ -76,7 +76,7 @@ class Bench:
         tally.update(("runs", f"runs compiled as {self.scenario.compiled_as}"))
         tally["runs in which a switch loses its state"] += len(self.wiped)
         tally["runs with several groups"] += len(plan.groups) > 1
-        tally["frames dropped by full buffers"] += self._simulator.overflows
+        tally["frames dropped by full buffers"] += self._simulator.queues.overflows
         tally["pause frames"] += self._simulator.queues.pauses
         for group in plan.groups:
             for rank in range(len(group.hosts)):
