@@ -9,9 +9,8 @@ from typing import Any
 
 import click
 
-from epic.cli.options import PATH, json_option
+from epic.cli.options import MEMORY, PATH, SECONDS, bound_option, json_option, target_option
 from epic.cli.output import print_json, print_table, progress, report_assumptions
-from epic.cli.planning import MEMORY, SECONDS, bound_option, target_option
 from epic.lang.imports import read_named_fabric
 from epic.support.files import require_writable
 from epic.support.phrases import counted, some
@@ -19,8 +18,7 @@ from epic.tools.cluster.racks import Racks, with_memory
 from epic.tools.defrag import memory
 from epic.tools.defrag.highs import require_highs
 from epic.tools.defrag.placement import read_placement, write_placement
-from epic.tools.defrag.planner import Planner, idle_hosts, route, shared_links
-from epic.tools.defrag.report import describe
+from epic.tools.defrag.planner import Planner, describe, idle_hosts, route, shared_links
 
 _METHODS = {
     "optimal": "the fewest possible",

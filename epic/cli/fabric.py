@@ -14,8 +14,7 @@ from epic.cli.managing import fabric_options, load_managed, serve_until_stopped,
 from epic.cli.options import PATH, link_options
 from epic.control.rpc import unix_address
 from epic.control.telemetry.samples import fresh_directory
-from epic.labs.local.fabric import LocalFabric
-from epic.labs.local.lab import LocalLab
+from epic.labs.local.fabric import LocalFabric, LocalLab
 
 
 @click.command("fabric")

@@ -9,9 +9,8 @@ from typing import Any
 
 import click
 
-from epic.cli.options import PATH, Parsed, json_option
+from epic.cli.options import PATH, SECONDS, Parsed, bound_option, json_option, parse_memory, target_option
 from epic.cli.output import print_json, print_table, progress_bar, report_assumptions
-from epic.cli.planning import SECONDS, bound_option, parse_memory, target_option
 from epic.control.manager.policies import Policy
 from epic.ir import units
 from epic.lang.imports import read_fabric_file

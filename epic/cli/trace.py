@@ -17,9 +17,8 @@ from epic.tools.trace.linux import LinuxNetwork
 from epic.tools.trace.p4 import P4Network
 from epic.tools.trace.page import trace_page
 from epic.tools.trace.report import as_json, findings, summary
-from epic.tools.trace.saving import save_bundle, save_table
 from epic.tools.trace.shell import parse_prefix
-from epic.tools.trace.study import PIN_METHODS, Request, Study, study, study_in_mininet
+from epic.tools.trace.study import PIN_METHODS, Request, Study, save_bundle, save_table, study, study_in_mininet
 
 _ROWS_SHOWN = 20
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # These load gRPC, which only a managed fabric needs.
 T = TypeVar("T")
 _LABS = {
     "sim": "epic.labs.sim.lab:SimLab",
-    "local": "epic.labs.local.lab:LocalLab",
+    "local": "epic.labs.local.fabric:LocalLab",
     "mininet": "epic.labs.mininet.lab:MininetLab",
     "bmv2": "epic.labs.mininet.bmv2:Bmv2Lab",
 }

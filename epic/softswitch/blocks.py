@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 from lark import Token
 
-from epic.softswitch.expressions import data_type, evaluate
-from epic.softswitch.keysets import matches
+from epic.softswitch.expressions import data_type, evaluate, matches
 from epic.softswitch.model import Constructor, Frame, Namespace, Scope, Value
 from epic.softswitch.routines import Routine, declare_parameters
 from epic.softswitch.statements import declare_constant, translate_statements

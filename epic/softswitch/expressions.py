@@ -163,3 +163,23 @@ def _without_arguments(result: Value) -> Function:
         return result
 
     return Function(translate)
+
+
+def matches(selectors: list[Node], keyset: Node, scope: Scope) -> str:
+    """The C condition for a pattern of `select`, or of a constant table entry."""
+    keys = parts(keyset)
+    if len(keys) == 1 and isinstance(keys[0], Token):
+        return "1"
+    if len(keys) != len(selectors):
+        raise Unsupported(keyset, f"expected {len(selectors)} values")
+    tests = []
+    for selector_node, key in zip(selectors, keys, strict=True):
+        if isinstance(key, Token):
+            continue
+        selector = evaluate(selector_node, scope)
+        selector = selector if selector.type == BOOL else evaluate_narrow(selector_node, scope)
+        value, *mask = (
+            evaluate(each, scope, selector.type).code for each in (parts(key) if key.data == "masked" else [key])
+        )
+        tests.append(f"!(({selector.code} ^ {value}) & {mask[0]})" if mask else f"{selector.code} == {value}")
+    return " && ".join(tests) or "1"

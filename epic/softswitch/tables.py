@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from lark import Token
 
-from epic.softswitch.expressions import TABLE_RESULT, arguments, evaluate_narrow
-from epic.softswitch.keysets import matches
+from epic.softswitch.expressions import TABLE_RESULT, arguments, evaluate_narrow, matches
 from epic.softswitch.model import ActionInfo, Bits, Call, Function, KeyInfo, Namespace, Scope, TableInfo, Value
 from epic.softswitch.operators import bits_of
 from epic.softswitch.routines import Routine

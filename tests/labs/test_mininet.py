@@ -16,8 +16,8 @@ from scapy.utils import RawPcapReader
 import epic
 from epic.labs.mininet.emulation import Emulation
 from epic.labs.mininet.isolation import isolated
+from epic.labs.mininet.lab import run_jobs
 from epic.labs.mininet.processes import Remote
-from epic.labs.mininet.run import run_jobs
 from epic.labs.settings import Faults, Settings
 from epic.labs.workload.jobs import make_jobs
 from epic.labs.workload.oracle import count_wrong

@@ -15,7 +15,7 @@ from epic.ir.topology import Topology
 from epic.labs.managed import Managed
 from epic.labs.mininet.emulation import Emulation
 from epic.labs.mininet.isolation import isolated
-from epic.labs.mininet.run import run_jobs
+from epic.labs.mininet.lab import run_jobs
 from epic.labs.settings import Faults, Settings
 from epic.labs.sim.simulator import Simulator
 from epic.labs.workload.jobs import make_jobs

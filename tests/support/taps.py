@@ -11,8 +11,8 @@ from scapy.layers.l2 import Ether
 
 from epic.labs.lab import lab_named
 from epic.labs.mininet.isolation import isolated
+from epic.labs.mininet.lab import run_jobs
 from epic.labs.mininet.processes import visiting_network
-from epic.labs.mininet.run import run_jobs
 from epic.labs.settings import Settings
 from epic.labs.workload.jobs import make_jobs
 from epic.tools.trace.flows import TCP, UDP, FiveTuple, Flow

@@ -5,12 +5,16 @@ from __future__ import annotations
 import os
 import queue
 import socket
+import tempfile
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from epic.control.agents.service import Agents
+from epic.labs.lab import Hosts, Lab, T, Testbed
 from epic.labs.managed import Managed
 from epic.labs.processors import Processors
 from epic.labs.settings import Settings
@@ -74,3 +78,17 @@ class LocalFabric(Simulator):
                 result.set_result(function(*arguments))
             except Exception as error:
                 result.set_exception(error)
+
+
+class LocalLab(Lab):
+    description = "emulated on the local fabric"
+
+    def manage(self, managed: Managed, settings: Settings, work: Callable[[Testbed], T]) -> T:
+        with (
+            tempfile.TemporaryDirectory(prefix="epicc-") as scratch,
+            closing(LocalFabric(managed, settings, Path(scratch) / "fabric")) as fabric,
+        ):
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", 0))
+                hosts = Hosts([()] * len(managed.hosts), {}, probe.getsockname())
+            return work(Testbed(fabric.agents, hosts, scratch, (1, 2)))

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from epic.ir.fabric import MAX_PORTS, RATE_TOPIC, Fabric, Wire
-from epic.ir.units import format_duration, format_rate
+from epic.ir.units import NAME, format_duration, format_rate
 from epic.lang.builder import FabricBuilder
-from epic.lang.imports.renaming import safe_name
+from epic.lang.hostlist import MAX_WRITTEN_NAME
 from epic.lang.names import NodeNames
 from epic.support.errors import SourceError, Span, suggest
 from epic.support.phrases import mention, some
 from epic.support.source import Source
+
+_MAX_NAME = 64
+# Words with separators between them. Anything else is more likely a mistake, a path or markup than a name.
+_RENAMABLE = re.compile(r"\w(?!.*\.\.)[\w .:/|+@#()-]*")
+_LATIN_ACCENTS = re.compile(r"(?<=[A-Za-z])[\u0300-\u036f]+")
 
 
 class End(NamedTuple):
@@ -131,3 +137,17 @@ class Draft:
 
 def _share(count: int, total: int, noun: str) -> str:
     return f"every {noun}" if count == total else f"each {noun} that gives none, {count} of {total}"
+
+
+def safe_name(name: str, span: Span) -> str:
+    """Another tool's name, made safe to use as ours."""
+    if NAME.fullmatch(name):
+        return name
+    if len(name) > MAX_WRITTEN_NAME:
+        raise SourceError(span, f"this name is longer than the limit of {MAX_WRITTEN_NAME} characters", "shorten it")
+    plain = unicodedata.normalize("NFC", _LATIN_ACCENTS.sub("", unicodedata.normalize("NFKD", name)))
+    if not _RENAMABLE.fullmatch(plain):
+        hint = "start with a letter or a digit, and use letters, digits, '_', '-' and '.'"
+        raise SourceError(span, f"{name[:80]!r} cannot be the name of a node", hint)
+    spelled = re.sub(r"[^\w.-]", "_", "".join(c if c.isascii() else f"u{ord(c):04x}" for c in plain))
+    return (f"_{spelled}" if spelled[0].isdigit() else spelled)[:_MAX_NAME]

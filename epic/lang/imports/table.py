@@ -7,8 +7,7 @@ from itertools import pairwise
 
 from epic.formats.columns import Columns, Field, choose_columns
 from epic.formats.rows import MISSING, read_rows
-from epic.lang.imports.draft import Draft, End
-from epic.lang.imports.renaming import safe_name
+from epic.lang.imports.draft import Draft, End, safe_name
 from epic.support.errors import SourceError
 from epic.support.phrases import mention, some
 from epic.support.source import Source

@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from epic.emit.bundle import Bundle
 from epic.formats.pcap import is_capture
+from epic.formats.sheets import write_sheet
 from epic.ir.plan import Plan
 from epic.ir.units import format_size
 from epic.labs.mininet.isolation import isolated
@@ -19,10 +21,11 @@ from epic.tools.trace.flows import Workload
 from epic.tools.trace.imbalance import Load
 from epic.tools.trace.linux import LinuxNetwork
 from epic.tools.trace.network import Network, StaticRoute
+from epic.tools.trace.p4 import P4Network
 from epic.tools.trace.pin_ports import pin_ports
 from epic.tools.trace.pin_routes import pin_routes
 from epic.tools.trace.planned import planned_flows
-from epic.tools.trace.table import table_flows
+from epic.tools.trace.table import table_flows, write_flows
 from epic.tools.trace.walk import Trace, walk
 
 PIN_METHODS = ("ports", "routes")
@@ -89,3 +92,16 @@ def _workload(plan: Plan, network: Network, request: Request) -> Workload:
     with reading(request.flows) as file:
         read = captured_flows if is_capture(file) else table_flows
     return read(request.flows, network)
+
+
+def save_table(study: Study, path: Path) -> None:
+    """The flows with their source ports, or the static routes."""
+    if study.pin == "routes":
+        write_sheet(path, ("router", "command"), ((route.switch, line) for route, line in study.routes.items()))
+    else:
+        write_flows(path, (trace.flow for trace in (study.after or study.before).traces))
+
+
+def save_bundle(study: Study, bundle: Bundle, directory: Path) -> None:
+    """With the routes among its entries."""
+    P4Network(bundle).with_routes(list(study.routes)).bundle.write(directory)
