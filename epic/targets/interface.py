@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from epic.ir import memory
+from epic.ir import memory, wire
 from epic.ir.capabilities import Capabilities
 from epic.ir.entries import Exit, SwitchEntries
 from epic.ir.fabric import Switch
@@ -23,6 +23,26 @@ _ACKS_PER_WINDOW = 4
 class Misfit(NamedTuple):
     message: str
     hint: str
+
+
+class EdgeEnd(NamedTuple):
+    """A switch's end of an edge."""
+
+    qpn: int
+    peer_qpn: int
+    source_port: int
+    path: tuple[str, ...]
+    """From this switch to the peer."""
+    is_child: bool
+    """Whether the peer is."""
+
+    @property
+    def peer(self) -> str:
+        return self.path[-1]
+
+    @property
+    def edge(self) -> int:
+        return self.qpn & ~wire.SWITCH_QPN_BIT
 
 
 class TreeNode(NamedTuple):
@@ -45,6 +65,13 @@ class TreeNode(NamedTuple):
     def ack_interval(self) -> int:
         """An augmented switch would take a pause in the stream for a loss, unless every packet asks for an ACK."""
         return 1 if self.is_augmented else max(1, self.tree.window // _ACKS_PER_WINDOW)
+
+    def ends(self) -> list[EdgeEnd]:
+        """Those toward its children, and last any toward its parent."""
+        ends = [EdgeEnd(e.parent_qpn, e.child_qpn, e.parent_source_port, e.path[::-1], True) for e in self.children]
+        if up := self.up:
+            ends.append(EdgeEnd(up.child_qpn, up.parent_qpn, up.child_source_port, up.path, False))
+        return ends
 
 
 def tree_nodes(tree: Tree) -> list[TreeNode]:

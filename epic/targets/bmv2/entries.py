@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 from epic.ir import wire
 from epic.ir.entries import MulticastGroup, Replica, SwitchEntries, TableEntry, Value
 from epic.ir.plan import GroupPlan, Plan
 from epic.ir.topology import Topology
 from epic.targets import ecmp
-from epic.targets.interface import TreeNode
+from epic.targets.interface import EdgeEnd, TreeNode
 
 ICRC_ENTRIES = [
     TableEntry("icrc.payloads", {"size": code}, "join", {"power_of_x": wire.crc_power_of_x(8 * size)})
@@ -48,25 +47,9 @@ def with_routes(entries: SwitchEntries, ports: Mapping[str, int]) -> SwitchEntri
     return replace(entries, tables=tables)
 
 
-class _End(NamedTuple):
-    """A switch's end of an edge."""
-
-    qpn: int
-    peer: str
-    peer_qpn: int
-    source_port: int
-    neighbour: str
-    child_index: int | None
-    """None if the peer is the parent."""
-
-    @property
-    def edge(self) -> int:
-        return self.qpn & ~wire.SWITCH_QPN_BIT
-
-    @property
-    def number(self) -> int:
-        """Only augmented mode needs it to be unique, and that has fewer children than numbers."""
-        return wire.PARENT_NUMBER if self.child_index is None else self.child_index % wire.PARENT_NUMBER
+def _number(index: int, end: EdgeEnd) -> int:
+    """Only augmented mode needs it to be unique, and that has fewer children than numbers."""
+    return index % wire.PARENT_NUMBER if end.is_child else wire.PARENT_NUMBER
 
 
 class TreeWriter:
@@ -75,19 +58,14 @@ class TreeWriter:
         self._tree, self._positions = node.tree, node.tree.positions()
 
     def entries(self, tree_id: int) -> SwitchEntries:
-        down = [
-            _End(edge.parent_qpn, edge.child, edge.child_qpn, edge.parent_source_port, edge.path[-2], index)
-            for index, edge in enumerate(self._node.children)
-        ]
-        up, entries = [], SwitchEntries()
-        if edge := self._node.up:
-            up = [_End(edge.child_qpn, edge.parent, edge.parent_qpn, edge.child_source_port, edge.path[1], None)]
-        for end in (*down, *up):
-            entries.tables.extend(self._endpoints(tree_id, end))
-            entries.tables.append(self._address(end))
+        ends, entries = self._node.ends(), SwitchEntries()
+        down, up = [end for end in ends if end.is_child], [end for end in ends if not end.is_child]
+        for index, end in enumerate(ends):
+            entries.tables.extend(self._endpoints(tree_id, index, end))
+            entries.tables.append(self._address(index, end))
         entries.tables.append(TableEntry("lookup.trees", {"tree": tree_id}, "set_tree", self._settings(up)))
 
-        def replicas(ends: list[_End], flag: int = 0) -> list[Replica]:
+        def replicas(ends: list[EdgeEnd], flag: int = 0) -> list[Replica]:
             return [Replica(self._port(end), end.edge | flag) for end in ends]
 
         if not self._node.is_augmented:
@@ -99,17 +77,17 @@ class TreeWriter:
             entries.multicast.append(MulticastGroup(tree_id + wire.MAX_TREES, upward))
         return entries
 
-    def _port(self, end: _End) -> int:
-        return self._topology.port(self._node.switch, end.neighbour).number
+    def _port(self, end: EdgeEnd) -> int:
+        return self._topology.port(self._node.switch, end.path[1]).number
 
-    def _endpoints(self, tree_id: int, end: _End) -> Iterator[TableEntry]:
+    def _endpoints(self, tree_id: int, index: int, end: EdgeEnd) -> Iterator[TableEntry]:
         """One entry for each port by which ECMP may deliver the peer's packets."""
         addresses = self._plan.addresses
         values: dict[str, Value] = {
             "tree": tree_id,
             "edge": end.edge,
             "port": self._port(end),
-            "number": end.number,
+            "number": _number(index, end),
         }
 
         def entry(port: int, source: str, action: str, parameters: dict[str, Value]) -> TableEntry:
@@ -118,27 +96,27 @@ class TreeWriter:
             return TableEntry("lookup.endpoints", match, action, parameters)
 
         for port in self._topology.ports_toward(self._node.switch, end.peer):
-            if end.child_index is None:
+            if not end.is_child:
                 yield entry(port.number, end.peer, "from_parent", values)
             else:
-                first_arrival = self._node.aggregator.first_arrival + end.child_index * self._tree.slots
+                first_arrival = self._node.aggregator.first_arrival + index * self._tree.slots
                 yield entry(port.number, end.peer, "from_child", values | {"first_arrival": first_arrival})
         if self._node.is_augmented:
             yield entry(wire.PROCESSOR_PORT, self._node.switch, "from_generator", values)
 
-    def _address(self, end: _End) -> TableEntry:
-        receivers = self._positions[self._tree.root if end.child_index is None else end.peer]
+    def _address(self, index: int, end: EdgeEnd) -> TableEntry:
+        receivers = self._positions[end.peer if end.is_child else self._tree.root]
         values: dict[str, Value] = {
             "peer": self._plan.addresses[end.peer],
             "peer_qp": end.peer_qpn,
             "source_port": end.source_port,
-            "number": end.number,
+            "number": _number(index, end),
             "first_position": receivers[0],
             "last_position": receivers[-1],
         }
         return TableEntry("translation.edges", {"edge": end.edge}, "address", values)
 
-    def _settings(self, up: list[_End]) -> dict[str, Value]:
+    def _settings(self, up: list[EdgeEnd]) -> dict[str, Value]:
         tree, node = self._tree, self._node.aggregator
         return {
             "epoch": tree.epoch,

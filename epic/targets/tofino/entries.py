@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 from epic.ir import wire
 from epic.ir.entries import MulticastGroup, PortBinding, Replica, SwitchEntries, TableEntry, Value
@@ -13,24 +12,12 @@ from epic.ir.topology import Topology
 from epic.ir.types import Mode
 from epic.support.errors import InputError
 from epic.targets import ecmp
-from epic.targets.interface import TreeNode
+from epic.targets.interface import EdgeEnd, TreeNode
 from epic.targets.tofino import chips, icrc
 from epic.targets.tofino.ports import Circuit, Panel, circuit
 from epic.targets.tofino.program import PROGRESS_FINAL, PROGRESS_FULL, Pass, Recipient
 
 _EPOCHS = 0xFFFF  # 16 bits, without the 0 that registers start with.
-
-
-class _End(NamedTuple):
-    qpn: int
-    peer_qpn: int
-    path: tuple[str, ...]
-    """From this switch to the peer."""
-    is_child: bool
-
-    @property
-    def edge(self) -> int:
-        return self.qpn & ~wire.SWITCH_QPN_BIT
 
 
 def _sealing_pipes(pipes: Circuit, mode: Mode) -> dict[Recipient, int]:
@@ -102,8 +89,7 @@ class TofinoWriter:
 
     def tree(self, group: GroupPlan, part: TreeNode, tree_id: int) -> SwitchEntries:
         tree, node, children, up = part
-        ends = [_End(edge.parent_qpn, edge.child_qpn, edge.path[::-1], True) for edge in children]
-        ends += [_End(up.child_qpn, up.parent_qpn, up.path, False)] if up else []
+        ends = part.ends()
         is_augmented = part.is_augmented
         pipes = circuit(self._chip, self._topology, part)
         home_port = self._panel.recirculation_port(pipes.home)
@@ -118,7 +104,7 @@ class TofinoWriter:
                 self._augment(end, group, tree, home_port)
         stand_in, solutions = icrc.solve([self._connection(end) for end in ends])
         for end, free in zip(ends, solutions, strict=True):
-            peer = {"source": self._plan.addresses[self._switch], "peer": self._plan.addresses[end.path[-1]]}
+            peer = {"source": self._plan.addresses[self._switch], "peer": self._plan.addresses[end.peer]}
             self._add(
                 "translation.edges", {"edge": end.edge}, "address", **peer, peer_qp=end.peer_qpn, **free._asdict()
             )
@@ -143,26 +129,26 @@ class TofinoWriter:
                 self._add("recirculate.laps", match, "go_round", recirculation_port=port, source_port=stand_in)
         return self._entries
 
-    def _port(self, end: _End) -> int:
+    def _port(self, end: EdgeEnd) -> int:
         return self._panel.device_port(self._topology.port(self._switch, end.path[1]).number)
 
-    def _endpoints(self, end: _End, home_port: int, parameters: dict[str, int]) -> None:
+    def _endpoints(self, end: EdgeEnd, home_port: int, parameters: dict[str, int]) -> None:
         """One entry for each port by which ECMP may deliver the peer's packets, and one for once they are steered."""
-        addresses, peer = self._plan.addresses, end.path[-1]
+        addresses, peer = self._plan.addresses, end.peer
         action = "from_child" if end.is_child else "from_parent"
         ports = [self._panel.device_port(port.number) for port in self._topology.ports_toward(self._switch, peer)]
         for port in (*ports, home_port):
             match: dict[str, Value] = {"port": port, "source": addresses[peer], "destination": addresses[self._switch]}
             self._add("lookup.endpoints", match | {"qp": end.qpn}, action, **parameters)
 
-    def _generator_endpoints(self, end: _End, home_port: int, parameters: dict[str, int]) -> None:
+    def _generator_endpoints(self, end: EdgeEnd, home_port: int, parameters: dict[str, int]) -> None:
         assert self._chip.generator_port is not None
         address = self._plan.addresses[self._switch]
         for port in (self._chip.generator_port, home_port):
             match: dict[str, Value] = {"port": port, "source": address, "destination": address, "qp": end.qpn}
             self._add("lookup.endpoints", match, "from_generator", **parameters)
 
-    def _augment(self, end: _End, group: GroupPlan, tree: Tree, home_port: int) -> None:
+    def _augment(self, end: EdgeEnd, group: GroupPlan, tree: Tree, home_port: int) -> None:
         """The chip adds a parameter but cannot subtract one, so some are negated."""
         first, lag = group.first_psn, tree.window if end.is_child else 0
         edge: dict[str, Value] = {"edge": end.edge}
@@ -179,7 +165,7 @@ class TofinoWriter:
         leaving |= {"dscp": group.traffic.dscp, "ecn": group.traffic.ecn}
         self._add("augmented_egress.departures", edge, "open", **leaving)
 
-    def _connection(self, end: _End) -> icrc.Connection:
-        source, peer = self._plan.address(self._switch), self._plan.address(end.path[-1])
+    def _connection(self, end: EdgeEnd) -> icrc.Connection:
+        source, peer = self._plan.address(self._switch), self._plan.address(end.peer)
         follows = ecmp.follower(self._topology, end.path[1:], source, peer)
         return icrc.Connection(source, peer, end.peer_qpn, follows)

@@ -102,9 +102,9 @@ class Circuit(NamedTuple):
 
 def circuit(chip: chips.Chip, topology: Topology, node: TreeNode) -> Circuit:
     """The slots go where most peers are. Sealing needs no registers, so it borrows the idlest ports."""
-    name, children, up = node.switch, node.children, node.up
+    name, up = node.switch, node.up
     panel, pipes = Panel(chip, topology, name), range(topology.switches[name].pipes)
-    neighbours = [edge.path[-2] for edge in children] + ([up.path[1]] if up else [])
+    neighbours = [end.path[1] for end in node.ends()]
     arriving = Counter(panel.pipe(topology.port(name, each).number) for each in neighbours)
     home = max(pipes, key=arriving.__getitem__)
     steered = len(neighbours) - arriving[home]
