@@ -16,7 +16,7 @@ from epic.lower.configs import group_config, processor_configs
 from epic.softswitch.switch import EmbeddedSwitch, load_program
 from epic.softswitch.translate import Translation, translate
 from epic.support.source import Source
-from epic.tools.campaign.plans import is_hybrid, plan_with_layout
+from epic.tools.campaign.specs import is_hybrid, plan_with_layout
 
 _SPEC = """
 fabric f {{

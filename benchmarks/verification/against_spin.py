@@ -15,9 +15,8 @@ import epic
 from epic.support import native
 from epic.support.headers import Library
 from epic.tools.verify.cases import Size, list_cases
-from epic.tools.verify.checker import Budget, check
+from epic.tools.verify.checker import Budget, ResultJudge, check
 from epic.tools.verify.instance import Instance, make_instance
-from epic.tools.verify.judge import ResultJudge
 from epic.tools.verify.library import include_directories, library
 from epic.tools.verify.wiring import Wiring
 

@@ -21,8 +21,7 @@ from epic.labs.lab import lab_named
 from epic.labs.sim.lab import SimLab
 from epic.labs.sim.replay import replay
 from epic.labs.sim.trace import read_trace
-from epic.labs.workload.jobs import Job, make_jobs, read_arrays, write_arrays
-from epic.labs.workload.outcome import Outcome
+from epic.labs.workload.jobs import Job, Outcome, make_jobs, read_arrays, write_arrays
 from epic.support.files import replacing, require_writable
 from epic.tools.run import run
 from epic.tools.verify.cases import Case

@@ -13,8 +13,7 @@ from pathlib import Path
 
 from epic.emit.entries import switch_entries
 from epic.emit.host import host_files
-from epic.ir.check_entries import check_entries
-from epic.ir.entries import ENTRIES_VERSION, SwitchEntries
+from epic.ir.entries import ENTRIES_VERSION, SwitchEntries, check_entries
 from epic.ir.plan import PLAN_VERSION, Plan
 from epic.lower.check import InvalidPlan, check_complete
 from epic.lower.port_rates import within_port_rates

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from epic.emit.bundle import Bundle
 from epic.labs.settings import Settings
-from epic.labs.workload.jobs import Job
-from epic.labs.workload.outcome import Outcome
+from epic.labs.workload.jobs import Job, Outcome
 from epic.support.errors import InputError
 
 if TYPE_CHECKING:  # These load gRPC, which only a managed fabric needs.

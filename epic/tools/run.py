@@ -8,9 +8,8 @@ from pathlib import Path
 from epic.emit.bundle import Bundle
 from epic.labs.lab import Lab
 from epic.labs.settings import Settings
-from epic.labs.workload.jobs import Job
+from epic.labs.workload.jobs import Job, Outcome
 from epic.labs.workload.oracle import count_wrong
-from epic.labs.workload.outcome import Outcome
 from epic.support.errors import InputError
 
 

@@ -20,8 +20,7 @@ from epic.labs.mininet.isolation import isolated
 from epic.labs.mininet.network import Network
 from epic.labs.mininet.processes import START_SECONDS, Remote
 from epic.labs.settings import Settings
-from epic.labs.workload.jobs import Job
-from epic.labs.workload.outcome import Outcome
+from epic.labs.workload.jobs import Job, Outcome
 from epic.runtime.arrays import Array, address_of
 from epic.support.errors import CollectiveError
 

@@ -12,8 +12,7 @@ from epic.labs.lab import Lab
 from epic.labs.settings import Settings
 from epic.labs.sim.recorded import RecordedSimulator
 from epic.labs.sim.simulator import Simulator
-from epic.labs.workload.jobs import Job
-from epic.labs.workload.outcome import Outcome
+from epic.labs.workload.jobs import Job, Outcome
 
 
 class SimLab(Lab):

@@ -14,9 +14,8 @@ from epic.labs.settings import Settings
 from epic.labs.sim.simulator import Operation, Simulator
 from epic.labs.sim.trace import Action, Step
 from epic.labs.wiring import processor_of, with_processors
-from epic.labs.workload.jobs import Job
+from epic.labs.workload.jobs import Job, Outcome
 from epic.labs.workload.oracle import count_wrong
-from epic.labs.workload.outcome import Outcome
 from epic.support.errors import InputError
 
 _HOST_PORT, _LONGEST_FRAME, _MAX_HOPS = 1, 4200, 64

@@ -1,4 +1,4 @@
-"""The data of a run: from an .npz file or a seed, and back to a file."""
+"""The data of a run: from an .npz file or a seed, to what the run found, and back to a file."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tokenize import TokenError
 
@@ -146,3 +146,22 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+@dataclass
+class Outcome:
+    """Of one collective."""
+
+    name: str
+    outputs: Array
+    seconds: float = 0.0
+    """From the first rank's call to the last rank's return."""
+    retransmissions: int = 0
+    errors: dict[int, str] = field(default_factory=dict)
+    """By rank."""
+    wrong: int = 0
+    """Elements."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.errors and not self.wrong

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from unittest import mock
 
 from epic.compiler import plan_source
 from epic.ir import wire
@@ -14,11 +15,11 @@ from epic.ir.plan import GroupPlan, Plan
 from epic.ir.printer import format_signature
 from epic.ir.program import Collective
 from epic.ir.types import DType, Kind, Mode, Operator
-from epic.lower.layouts import Layout
+from epic.lower import choice
+from epic.lower.layouts import Layout, candidate_layouts
 from epic.support.errors import InputError
 from epic.support.source import Source
 from epic.targets.registry import find_target
-from epic.tools.campaign.plans import is_hybrid, plan_with_layout
 
 _MEMORY = "256KiB"  # The P4 depends on this alone, so it is built once for each kind.
 _ATTEMPTS = 100
@@ -132,3 +133,24 @@ def random_collective(chance: Random, name: str, group: str, ranks: int) -> Coll
 
 def _statement(spec: Collective) -> str:
     return f"collective {spec.name} = {format_signature(spec)} {{ tolerance = {spec.tolerance} }}"
+
+
+def is_hybrid(layout: Layout) -> bool:
+    return bool(layout.leaders.paths)
+
+
+def plan_with_layout(spec: str, rating: Callable[[Layout], float]) -> Plan:
+    """Each group gets the highest rated of the layouts that the compiler offers it, however slow that is.
+
+    Left alone, the cost model would pick few of the mixes that it can emit.
+    """
+
+    def only_the_best(*arguments: Any) -> Any:
+        layouts, refusals = candidate_layouts(*arguments)
+        return sorted(layouts, key=rating)[-1:], refusals
+
+    with (
+        mock.patch.object(choice, "candidate_layouts", only_the_best),
+        mock.patch.object(choice.GroupChooser, "_total_seconds", lambda _, layout: -len(layout.trees)),
+    ):
+        return plan_source(Source("campaign.epic", spec))

@@ -10,12 +10,14 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from epic.labs.sim.trace import Action, Step
+from epic.labs.workload.oracle import count_wrong_on_rank
 from epic.support.errors import ToolError
 from epic.support.headers import CData, Library
 from epic.tools.verify.findings import Event, Finding, Flaw
 from epic.tools.verify.instance import Instance
-from epic.tools.verify.judge import ResultJudge
 from epic.tools.verify.library import library
 from epic.tools.verify.wiring import Wiring
 
@@ -144,3 +146,20 @@ class _Search:
         error = self._library.text(self._c.search_rank_error(self._handle, actor)) if flaw is Flaw.FAILED_CALL else ""
         node, peer = self._wiring.actors[actor], self._name_of(found.peer_address)
         return _SENTENCES.get(flaw, "").format(node=node, peer=peer, psn=f"{found.psn:06x}", error=error)
+
+
+class ResultJudge:
+    """Asks the NumPy oracle once about each different output."""
+
+    def __init__(self, instance: Instance, library: Library) -> None:
+        self._instance, self._ffi = instance, library.ffi
+        self._verdicts: dict[tuple[int, int, bytes], bool] = {}
+        self.callback = library.ffi.callback("result_judge *", self._is_right)
+
+    def _is_right(self, rank: int, call: int, address: CData) -> bool:
+        job = self._instance.jobs[call]
+        key = rank, call, self._ffi.buffer(address, job.output_shape[1] * job.inputs.itemsize)[:]
+        if key not in self._verdicts:
+            output = np.frombuffer(key[2], job.inputs.dtype)
+            self._verdicts[key] = not count_wrong_on_rank(self._instance.bundle.plan, job, rank, output)
+        return self._verdicts[key]
