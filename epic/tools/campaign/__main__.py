@@ -23,9 +23,9 @@ from epic.ir.printer import format_plan
 from epic.targets.registry import BUILT_IN, DEFAULT_TARGET, find_target, target_names
 from epic.tools.campaign.runs import SEEDS_PER_SCENARIO, Bench
 
-DEFAULT_KINDS = [
+DEFAULT_KINDS = tuple(
     name for name in BUILT_IN if find_target(name).architecture == find_target(DEFAULT_TARGET).architecture
-]
+)
 _SEEDS_PER_PROCESS = 1000
 
 
