@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "bytes.h"
-#include "probe_file.h"
 #include "sim.h"
 
 #define EACH_RANK(rank, node) \
@@ -120,12 +119,4 @@ void sim_host_on_event(sim *self, const lab_event *event)
     EACH_RANK(rank, node)
         probe_observe(rank->probe, self->now / PS_PER_NS);
     sim_wake(self, event->node, next_work(self, node));
-}
-
-epic_probe *sim_record(sim_rank *rank, const char *directory)
-{
-    rank->probe = probe_file_open(directory, rank->host->rank, &rank->counters);
-    if (rank->probe)
-        rank->probe->page->header.job_rank = PROBE_UNKNOWN; /* This one process is every rank. */
-    return rank->probe;
 }
