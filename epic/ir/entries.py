@@ -76,6 +76,10 @@ class SwitchEntries:
     ports: list[PortBinding] = field(default_factory=list)
     recirculation: list[int] = field(default_factory=list)
     """Device ports that hand what they send back to ingress."""
+    loopback: list[PortBinding] = field(default_factory=list)
+    """Spare ports of the front panel that do the same."""
+    value_sets: dict[str, list[int]] = field(default_factory=dict)
+    """The members of the parser's value sets."""
 
     def of_table(self, table: str) -> list[TableEntry]:
         return [entry for entry in self.tables if matching_names(table, [entry.table])]

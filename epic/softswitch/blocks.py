@@ -12,7 +12,7 @@ from epic.softswitch.model import Constructor, Frame, Namespace, Scope, Value
 from epic.softswitch.routines import Routine, declare_parameters
 from epic.softswitch.statements import declare_constant, translate_statements
 from epic.softswitch.syntax import Node, Unsupported, parts
-from epic.softswitch.tables import Action, declare_table
+from epic.softswitch.tables import Action, declare_table, declare_value_set, in_value_set
 
 _MAX_NESTING = 16
 _MAX_FUNCTIONS = 20000
@@ -72,6 +72,8 @@ def _translate_block(node: Node, path: str, scope: Scope) -> Routine:
             declare_constant(local, scope)
         elif local.data == "instance":
             declare_instance(local, path, scope)
+        elif local.data == "value_set":
+            declare_value_set(local, path, scope)
         elif local.data == "action":
             _declare_action(local, frame, scope)
         else:
@@ -126,6 +128,7 @@ def _states(states: list[Node], scope: Scope) -> Iterator[str]:
         else:
             selectors, *cases = parts(target)
             for keyset, following in map(parts, cases):
-                yield f"if ({matches(parts(selectors), keyset, inner)}) {jump(following)}"
+                condition = in_value_set(parts(selectors), keyset, inner) or matches(parts(selectors), keyset, inner)
+                yield f"if ({condition}) {jump(following)}"
             yield "pkt->error = P4_NO_MATCH; return;"
         yield "}"

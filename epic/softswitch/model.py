@@ -12,6 +12,7 @@ from lark import Token
 from epic.softswitch.syntax import Node, Unsupported
 
 MAX_WIDTH = 4096
+VALUE_SET_KEY = "value"
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,14 @@ class Namespace:
     """An enum, or an object with methods."""
 
     members: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ValueSet:
+    """A parser's value set, which is kept as the table of this number."""
+
+    type: Bits
+    table: int
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,14 @@ from pathlib import Path
 import msgspec
 
 from epic.ir.entries import MulticastGroup, SwitchEntries, TableEntry, fitted, matching_names
-from epic.softswitch.model import ArrayInfo, TableInfo
+from epic.softswitch.model import VALUE_SET_KEY, ArrayInfo, TableInfo
 from epic.support import native
 from epic.support.errors import InputError, ToolError, suggest
 from epic.support.files import data_directory
 from epic.support.headers import CData, Library
 
 NATIVE = Path(__file__).parent / "native"
+_RECIRCULATION_GBPS = 100
 _UNUSED_IS_FINE = ("-Wno-unused", "-Wno-unused-parameter", "-Wno-type-limits", "-Wno-missing-braces")
 
 
@@ -82,7 +83,14 @@ class EmbeddedSwitch:
             numbers = (fitted(number, 9, "port")[0] for number in (port.number, port.device_port))
             self._c.p4_bind_port(self.handle, *numbers)
         for device_port in entries.recirculation:
-            self._c.p4_loop_port(self.handle, fitted(device_port, 9, "port")[0])
+            self._c.p4_loop_port(self.handle, fitted(device_port, 9, "port")[0], _RECIRCULATION_GBPS)
+        for port in entries.loopback:
+            if not 0 < port.gbps < 1 << 16:
+                raise InputError(f"loopback port {port.label} cannot run at {port.gbps} Gbps")
+            self._c.p4_loop_port(self.handle, fitted(port.device_port, 9, "port")[0], port.gbps)
+        for name, values in entries.value_sets.items():
+            for value in values:
+                self._add_entry(TableEntry(name, {VALUE_SET_KEY: value}, "NoAction", {}))
 
     def read(self, name: str, index: int) -> list[int]:
         """An element of a register or a counter, in each pipe. A struct's fields are joined, the first highest."""

@@ -6,8 +6,20 @@ from dataclasses import dataclass
 
 from lark import Token
 
-from epic.softswitch.expressions import TABLE_RESULT, arguments, evaluate_narrow, matches
-from epic.softswitch.model import ActionInfo, Bits, Call, Function, KeyInfo, Namespace, Scope, TableInfo, Value
+from epic.softswitch.expressions import TABLE_RESULT, arguments, data_type, evaluate_constant, evaluate_narrow, matches
+from epic.softswitch.model import (
+    VALUE_SET_KEY,
+    ActionInfo,
+    Bits,
+    Call,
+    Function,
+    KeyInfo,
+    Namespace,
+    Scope,
+    TableInfo,
+    Value,
+    ValueSet,
+)
 from epic.softswitch.operators import bits_of
 from epic.softswitch.routines import Routine
 from epic.softswitch.syntax import Node, Unsupported, parts
@@ -47,6 +59,31 @@ def declare_table(node: Node, path: str, frame: str, scope: Scope) -> None:
         return Value(TABLE_RESULT, f"{function}(pkt, s)")
 
     scope.define(name, Namespace({"apply": Function(apply)}))
+
+
+def declare_value_set(node: Node, path: str, scope: Scope) -> None:
+    type_node, size, name = parts(node)
+    type = data_type(type_node, scope)
+    if not isinstance(type, Bits) or type.is_wide:
+        raise Unsupported(type_node, "a value set holds numbers of up to 64 bits")
+    evaluate_constant(size, scope)
+    scope.define(name, ValueSet(type, len(scope.unit.tables)))
+    keys = [KeyInfo(VALUE_SET_KEY, type.width, "exact")]
+    scope.unit.tables.append(TableInfo(f"{path}.{name}", keys, [ActionInfo("NoAction", {})]))
+
+
+def in_value_set(selectors: list[Node], keyset: Node, scope: Scope) -> str | None:
+    """The condition of a `select`'s case, if that names a value set."""
+    first, *others = parts(keyset)
+    if others or isinstance(first, Token) or first.data != "name":
+        return None
+    members = scope.find(parts(first)[0])
+    if not isinstance(members, ValueSet):
+        return None
+    values = [evaluate_narrow(each, scope) for each in selectors]
+    if [value.type for value in values] != [members.type]:
+        raise Unsupported(keyset, f"this value set matches one {members.type}")
+    return f"p4_lookup(pkt->sw, {members.table}, (const uint64_t[]){{{values[0].code}}}, 1)"
 
 
 def _constant_entry(entry: Node, key_nodes: list[Node], action_names: list[Token], scope: Scope) -> str:

@@ -129,9 +129,11 @@ def _register_action(declaration: Node, path: str, scope: Scope) -> Namespace:
 
     def execute(call: Call) -> Value:
         index = evaluate(arguments(call, 1)[0], call.scope, _word(index_type, declaration))
+        run = f"{function}(pkt, s, &@{', &result' if shape == full else ''})"
+        timed = f"{{ {type.c} before = @; {run}; p4_note_access(pkt, &@, memcmp(&before, &@, sizeof before)); }}"
+        access = array.access(index, timed)
         if shape != full:
-            return statement(array.access(index, f"{function}(pkt, s, &@)"))
-        access = array.access(index, f"{function}(pkt, s, &@, &result)")
+            return statement(access)
         return Value(result, f"({{ {result.c} result = 0; {access}; result; }})")
 
     return Namespace({"execute": Function(execute)})

@@ -52,6 +52,7 @@ control ED(packet_out p, inout meta_t h, in meta_t m, in egress_intrinsic_metada
 Pipeline(P(), I(), D(), EP(), E(), ED()) pipe;
 Switch(pipe) main;
 """
+DEAF = "value_set<bit<9>>(2) deaf; state start { p.extract(i)"
 
 
 @pytest.fixture
@@ -84,6 +85,19 @@ def test_recirculation_reaches_the_pipe_of_its_port(switch):
 @pytest.mark.parametrize(("port", "passes"), [(1, 0x80), (1, 100), (0, 0), (68, 0), (9999, 0)])
 def test_frames_with_no_port_too_many_passes_or_no_link_are_dropped(switch, port, passes):
     assert switch.process(port, frame(passes, 1)) == []
+
+
+def test_a_value_set_holds_what_the_entries_give_it():
+    select = "transition select(i.ingress_port) { deaf: accept; default: data; } } state data { p.extract(h.d);"
+    text = PROGRAM.replace("p.extract(h.d);", select).replace("state start { p.extract(i)", DEAF)
+    switch = EmbeddedSwitch(load_program("t.p4", text))
+    ports = [PortBinding(1, 0, "1/0", 100), PortBinding(2, 128, "17/0", 100)]
+    switch.install(SwitchEntries(ports=ports, value_sets={"deaf": [128]}))
+    assert switch.process(1, frame(0, 5)) == answer(5)
+    switch.process(2, frame(0, 5))
+    assert switch.read("peaks", 1) == [5, 0, 0, 0]
+    with pytest.raises(SourceError, match="this value set matches one bit<8>"):
+        translate("t.p4", text.replace("value_set<bit<9>>", "value_set<bit<8>>"))
 
 
 def test_reading_what_is_not_there(switch):

@@ -46,6 +46,8 @@ void sim_destroy(sim *self)
 void sim_clear_switch(p4_switch *sw)
 {
     memset(sw->registers, 0, sw->register_bytes);
+    if (sw->written_ps)
+        memset(sw->written_ps, 0, (sw->register_bytes / P4_STAMPED_BYTES + 1) * sizeof *sw->written_ps);
     for (uint32_t port = 0; port < P4_PORTS; port++)
         sw->device_ports[port].busy_until_ps = 0;
 }

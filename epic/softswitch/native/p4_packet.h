@@ -18,10 +18,25 @@ typedef struct p4_packet {
     size_t input_length;
     uint8_t *output;
     size_t output_length, output_limit, truncate_to;
+    uint64_t time_ps; /* When this pass happens, or 0 if it is not timed. */
+    bool is_recirculated;
     uint32_t pipe;
     uint8_t error;
     bool checksum_error, too_long;
 } p4_packet;
+
+/* A frame's later passes run ahead of their time. So a pass that uses what they wrote must wait for that time. */
+P4_INLINE void p4_note_access(p4_packet *pkt, const void *element, bool has_changed)
+{
+    if (!pkt->time_ps)
+        return;
+    size_t offset = (size_t)((const char *)element - (const char *)pkt->sw->registers);
+    uint64_t *written_ps = &pkt->sw->written_ps[offset / P4_STAMPED_BYTES];
+    if (*written_ps > pkt->time_ps)
+        pkt->time_ps = *written_ps;
+    else if (has_changed && pkt->is_recirculated)
+        *written_ps = pkt->time_ps;
+}
 
 P4_INLINE const uint8_t *p4_consume(p4_packet *pkt, size_t bytes)
 {

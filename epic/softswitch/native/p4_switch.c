@@ -43,6 +43,7 @@ void p4_destroy(p4_switch *sw)
     free(sw->tables);
     free(sw->register_block);
     free(sw->counters);
+    free(sw->written_ps);
     free(sw);
 }
 
@@ -159,4 +160,7 @@ void p4_bind_port(p4_switch *sw, uint32_t outside, uint32_t device_port)
     sw->device_port_of[outside] = (uint16_t)device_port;
 }
 
-void p4_loop_port(p4_switch *sw, uint32_t device_port) { sw->device_ports[device_port].state = P4_PORT_LOOPED; }
+void p4_loop_port(p4_switch *sw, uint32_t device_port, uint32_t gbps)
+{
+    sw->device_ports[device_port] = (p4_device_port){.state = P4_PORT_LOOPED, .gbps = gbps};
+}

@@ -10,6 +10,7 @@
 #define P4_MAX_PARAMETERS 16
 #define P4_MAX_FRAME 16384
 #define P4_PORTS 512
+#define P4_STAMPED_BYTES 4
 
 typedef struct p4_switch p4_switch;
 typedef void p4_emit(void *context, uint32_t port, const uint8_t *frame, size_t length);
@@ -44,7 +45,8 @@ typedef struct p4_group {
 typedef struct p4_device_port {
     enum { P4_PORT_DOWN, P4_PORT_BOUND, P4_PORT_LOOPED } state;
     uint32_t outside;
-    uint64_t busy_until_ps; /* Of a looped port. */
+    uint32_t gbps; /* This and the next are of a looped port. */
+    uint64_t busy_until_ps;
 } p4_device_port;
 
 struct p4_switch {
@@ -60,6 +62,7 @@ struct p4_switch {
     p4_device_port device_ports[P4_PORTS];
     uint16_t device_port_of[P4_PORTS];
     uint64_t delay_ps; /* For a simulator: what recirculation adds to the time of the frame being emitted. */
+    uint64_t *written_ps; /* If it recirculates: for each P4_STAMPED_BYTES of the registers, when a pass changed them. */
 };
 
 /* Each translated program defines these three. An element of an array is read as big-endian bits. */
@@ -77,7 +80,7 @@ bool p4_set_multicast(p4_switch *sw, uint32_t group, const p4_replica *replicas,
 
 /* Ports are below P4_PORTS. What a looped port sends comes back in by it. */
 void p4_bind_port(p4_switch *sw, uint32_t outside, uint32_t device_port);
-void p4_loop_port(p4_switch *sw, uint32_t device_port);
+void p4_loop_port(p4_switch *sw, uint32_t device_port, uint32_t gbps);
 
 /* The bucket that holds the masked key, or else the empty one where it belongs. Fields past `count` are zeros. */
 static inline p4_entry **p4_find_bucket(const p4_bucket_set *set, const uint64_t *key, int count)

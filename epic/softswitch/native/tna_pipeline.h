@@ -1,11 +1,13 @@
 /* The pipeline of TNA and T2NA. A translated program includes this last, after naming its stages TNA_*.
  * Unlike in v1model, nothing but the packet's bytes passes from ingress to egress. */
 
+#include <stdlib.h>
+
 #define TNA_PORTS_PER_PIPE (P4_PORTS / TNA_PIPES)
 #define TNA_NO_PORT 0xFFFF /* Wider than the field, so that no program can write it. */
 #define TNA_MAX_PASSES 64  /* For one frame and all its copies. A program that loops for ever loses the rest. */
 #define TNA_PASS_PS 400000
-#define TNA_LOOP_PS_PER_BYTE 80 /* 100 Gbps. */
+#define TNA_PS_PER_BYTE_AT_1_GBPS 8000
 #define TNA_FRAMING_BYTES 24
 #define TNA_INGRESS_PREFIX (2 + TNA_PORT_METADATA_BITS / 8)
 #define TNA_EGRESS_PREFIX 4
@@ -43,8 +45,9 @@ static uint16_t tna_parser_error(const p4_packet *pkt)
  * moment would keep earlier frames out of the gap. */
 static void tna_recirculate(tna_run *run, uint32_t port, tna_buffer *buffer, size_t length)
 {
-    uint64_t *busy_until = &run->sw->device_ports[port].busy_until_ps, now = run->now_ns * 1000;
-    uint64_t duration = (length + TNA_FRAMING_BYTES) * TNA_LOOP_PS_PER_BYTE;
+    p4_device_port *loop = &run->sw->device_ports[port];
+    uint64_t *busy_until = &loop->busy_until_ps, now = run->now_ns * 1000;
+    uint64_t duration = (length + TNA_FRAMING_BYTES) * TNA_PS_PER_BYTE_AT_1_GBPS / loop->gbps;
     *busy_until = larger(*busy_until, now) + duration;
     run->queued_ps = larger(run->queued_ps, *busy_until - duration - now);
     run->passes_ps += TNA_PASS_PS + duration;
@@ -108,7 +111,11 @@ static void tna_ingress(tna_run *run, uint32_t port, tna_buffer *in, size_t leng
                                                                 .f_parser_err = tna_parser_error(&pkt)};
     struct t_ingress_intrinsic_metadata_for_deparser_t deparsing = {0};
     struct t_ingress_intrinsic_metadata_for_tm_t traffic = {.f_ucast_egress_port = TNA_NO_PORT};
+    uint64_t unqueued_ps = run->now_ns * 1000 + run->passes_ps;
+    pkt.time_ps = unqueued_ps + run->queued_ps;
+    pkt.is_recirculated = run->passes_ps > 0;
     TNA_INGRESS_CONTROL(&pkt, &hdr, &meta, &intrinsic, &parsed, &deparsing, &traffic);
+    run->queued_ps = pkt.time_ps - unqueued_ps;
     TNA_INGRESS_DEPARSER(&pkt, &hdr, &meta, &deparsing);
     if (deparsing.f_drop_ctl & 1 || !p4_append_rest(&pkt))
         return;
@@ -134,4 +141,12 @@ void p4_process(p4_switch *sw, uint32_t port, const uint8_t *frame, size_t lengt
     tna_ingress(&(tna_run){.sw = sw, .now_ns = now_ns, .emit = emit, .context = context}, sw->device_port_of[port], &in, length);
 }
 
-p4_switch *p4_create(void) { return p4_allocate(p4_process, P4_TABLES, sizeof(struct registers), sizeof(struct counters)); }
+p4_switch *p4_create(void)
+{
+    p4_switch *sw = p4_allocate(p4_process, P4_TABLES, sizeof(struct registers), sizeof(struct counters));
+    if (sw && !(sw->written_ps = calloc(sw->register_bytes / P4_STAMPED_BYTES + 1, sizeof *sw->written_ps))) {
+        p4_destroy(sw);
+        return NULL;
+    }
+    return sw;
+}
