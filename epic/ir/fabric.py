@@ -21,6 +21,8 @@ class Switch:
     pipes: int = 4
     breakout: int = 0
     """How many ports share each cage of the front panel; 0 for as few as will do."""
+    loopback: int = 0
+    """How many spare ports of each pipe are put in loopback."""
 
 
 @dataclass(frozen=True)

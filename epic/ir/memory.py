@@ -52,5 +52,8 @@ def footprints(tree: Tree) -> dict[str, Footprint]:
             needs[node.switch] = Footprint(0, buffers * wire.words(tree.payload), 0, below + above, 1)
         else:
             words = tree.slots * wire.words(tree.payload)
-            needs[node.switch] = Footprint(tree.slots, words, tree.slots * (below + above), below + above, 1)
+            # A pipe hears from its own children, and at most from every other pipe.
+            pipes = node.pipe_children or (below,)
+            peers = min(below, max(pipes) + len(pipes) - 1) + above
+            needs[node.switch] = Footprint(tree.slots, words, tree.slots * peers, below + above, len(pipes))
     return needs

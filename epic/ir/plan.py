@@ -50,6 +50,8 @@ class Aggregator:
     first_slot: int = 0
     first_cell: int = 0
     first_arrival: int = 0
+    pipe_children: tuple[int, ...] = ()
+    """If several of the switch's pipes add, each in its own copy of the arrays: how many children each has."""
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,8 @@ def _fabric(plan: Plan) -> Iterator[str]:
         yield f"  assumed {assumption!a}"
     for switch in plan.fabric.switches:
         address = plan.addresses.get(switch.name, "?")
-        yield f"  switch {switch.name} : {switch.kind} at {address}, memory {format_size(switch.memory)}"
+        loopback = f", loopback {switch.loopback}" if switch.loopback else ""
+        yield f"  switch {switch.name} : {switch.kind} at {address}, memory {format_size(switch.memory)}{loopback}"
         for route in plan.routes.get(switch.name, ()):
             yield f"    route {route.prefix} via {' '.join(map(str, route.ports))}"
     for host in plan.fabric.hosts:

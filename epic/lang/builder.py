@@ -77,7 +77,8 @@ class FabricBuilder:
             if not self._ports[host]:
                 raise SourceError(span, f"host '{host}' has no link", "link it to a switch")
         for name, switch in self.switches.items():
-            if fault := target_of(switch).misfit(switch, max(self._taken[name], default=0)):
+            target, linked = target_of(switch), self._taken[name]
+            if fault := target.misfit(switch, max(linked, default=0)) or target.loopback_misfit(switch, linked):
                 raise SourceError(self._declared[name.lower()], *fault)
         return Fabric(self.name, tuple(self.hosts), tuple(self.switches.values()), tuple(self._links))
 

@@ -26,6 +26,7 @@ _SWITCH_READERS: values.Readers = {
     "memory": between(0, MAX_MEMORY, units.parse_size),
     "pipes": between(1, 4),
     "breakout": between(1, 8),
+    "loopback": between(0, 16),
 }
 _PORT_READERS: values.Readers = dict.fromkeys(("left_port", "right_port"), between(1, MAX_PORTS))
 _CLOS_READERS: values.Readers = {

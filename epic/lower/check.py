@@ -17,6 +17,7 @@ from epic.ir.types import Algorithm
 from epic.ir.units import NAME
 from epic.ir.wire import MAX_RANKS
 from epic.lower.contributions import delivers_once
+from epic.targets.interface import tree_nodes
 from epic.targets.registry import capacity_of, target_of
 
 
@@ -116,7 +117,8 @@ def _check_fabric(plan: Plan, topology: Topology) -> None:
     for switch in plan.fabric.switches:
         _require(0 <= switch.memory <= memory.MAX_MEMORY and switch.breakout >= 0, f"{switch.name} is impossible")
         numbers = [port.number for port in topology.ports[switch.name]]
-        if fault := target_of(switch).misfit(switch, max(numbers, default=0)):
+        target = target_of(switch)
+        if fault := target.misfit(switch, max(numbers, default=0)) or target.loopback_misfit(switch, numbers):
             raise InvalidPlan(fault.message)
         _check_routes(switch.name, plan.routes[switch.name], {*numbers, wire.PROCESSOR_PORT})
 
@@ -155,6 +157,9 @@ def _check_memory(plan: Plan, topology: Topology) -> None:
         for tree in group.trees:
             _require(tree.payload in wire.PAYLOAD_SIZES[1:], f"group {group.name} has a bad payload size")
             _require(tree.window.bit_count() == 1 and 0 < tree.window <= wire.MAX_WINDOW, f"bad window in {group.name}")
+            for part in (each for each in tree_nodes(tree) if each.aggregator.pipe_children):
+                counts = target_of(topology.switches[part.switch]).pipe_children(topology, part)
+                _require(part.aggregator.pipe_children == counts, f"{part.switch} has other children in its pipes")
             needs = memory.footprints(tree)
             for node in tree.aggregators:
                 start = memory.Footprint(node.first_slot, node.first_cell, node.first_arrival)

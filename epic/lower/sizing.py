@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from epic.ir import memory, wire
 from epic.ir.memory import Footprint
-from epic.ir.plan import Tree
+from epic.ir.plan import Aggregator, Tree
 from epic.ir.program import Group
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
 from epic.ir.units import format_size
 from epic.lower import timing
+from epic.targets.interface import TreeNode, tree_nodes
 from epic.targets.registry import capacity_of, target_of
 
 
@@ -34,6 +35,7 @@ def fit_tree(tree: Tree, group: Group, topology: Topology, used: Mapping[str, Fo
                 f"'{node.switch}' takes at most {most} children in {node.mode} mode", "add a tier of switches"
             )
     tree = replace(tree, payload=_payload(tree, group, topology))
+    tree = replace(tree, aggregators=tuple(_with_pipes(node, topology) for node in tree_nodes(tree)))
     tree = replace(tree, window=group.window or ideal_window(tree, topology))
     while True:
         needs = memory.footprints(tree)
@@ -47,6 +49,12 @@ def fit_tree(tree: Tree, group: Group, topology: Topology, used: Mapping[str, Fo
     starts = ((node, used[node.switch]) for node in tree.aggregators)
     placed = (replace(node, first_slot=at.slots, first_cell=at.words, first_arrival=at.arrivals) for node, at in starts)
     return replace(tree, aggregators=tuple(placed))
+
+
+def _with_pipes(node: TreeNode, topology: Topology) -> Aggregator:
+    return replace(
+        node.aggregator, pipe_children=target_of(topology.switches[node.switch]).pipe_children(topology, node)
+    )
 
 
 def _payload(tree: Tree, group: Group, topology: Topology) -> int:

@@ -58,6 +58,9 @@ class TreeTiming:
         self._tree, self._topology, self._modes = tree, topology, tree.modes
         self.busy = link_seconds(both_ways(tree), topology)
         nodes = tree_nodes(tree)
+        self._detours = {
+            node.switch: target_of(topology.switches[node.switch]).detour(topology, node) for node in nodes
+        }
         inside = [target_of(topology.switches[node.switch]).seconds_per_byte(topology, node) for node in nodes]
         self.per_byte = max(*self.busy.values(), *inside)
         self.step = self.per_byte * wire.packet_bytes(tree.payload)
@@ -85,7 +88,7 @@ class TreeTiming:
                     one_way = one_way.plus(Latency(0.0, others * 8 / self._topology.processor_wire(edge.parent).rate))
                 if edge.child in self._modes:
                     one_way = one_way.plus(node_latency(edge.child, self._modes[edge.child], self._topology))
-                trips[edge.child] = trips[edge.parent].plus(one_way).plus(one_way)
+                trips[edge.child] = trips[edge.parent].plus(one_way).plus(one_way).plus(self._detours[edge.parent])
         return {trip for node, trip in trips.items() if node not in self._modes}
 
     def ack_delay(self, edge: Edge) -> float:

@@ -118,6 +118,15 @@ class Target(ABC):
         """Why no device of this kind can be that switch."""
         return None
 
+    def loopback_misfit(self, switch: Switch, linked: Collection[int]) -> Misfit | None:
+        """Why it cannot have its loopback ports beside these linked ones. Asked only if there is no `misfit`."""
+        if switch.loopback:
+            return Misfit(
+                f"'{switch.name}' is of the kind {switch.kind}, which has no loopback ports",
+                "remove `loopback`, or make it a Tofino",
+            )
+        return None
+
     def overflows(self, plan: Plan, topology: Topology, switches: Collection[str]) -> Iterator[tuple[str, Misfit]]:
         """The groups whose entries the tables of these switches cannot hold."""
         return iter(())
@@ -129,6 +138,18 @@ class Target(ABC):
     def latency(self, topology: Topology, switch: str, mode: Mode) -> Latency:
         """Of aggregating one packet."""
         return Latency(SWITCH_LATENCY)
+
+    def pipe_of(self, topology: Topology, switch: str, port: int) -> int:
+        """Which of its pipes, each with registers of its own, has this port."""
+        return 0
+
+    def pipe_children(self, topology: Topology, node: TreeNode) -> tuple[int, ...]:
+        """If several of its pipes should add for this tree, how many children each has."""
+        return ()
+
+    def detour(self, topology: Topology, node: TreeNode) -> Latency:
+        """What moving between its pipes adds to the longest round trip."""
+        return Latency()
 
     def seconds_per_byte(self, topology: Topology, node: TreeNode) -> float:
         """How long each byte of a step occupies it, if that can be longer than on its links."""

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Sets up a Tofino that runs a program of this bundle, over BF Runtime: ports, recirculation, multicast and entries.
+"""Sets up a Tofino that runs a program of this bundle, over BF Runtime: ports, loops, multicast and entries.
 
     python3 setup_tofino.py NAME.entries.json [--address HOST:PORT]
 
@@ -28,6 +28,9 @@ AUGMENTED_REGISTERS = (
     "check_sequence.inputs", "retire.outputs", "report_gap.gaps", "wait.timers", "keep_order.turns",
 )  # fmt: skip
 REGISTERS = ("check_arrival.arrivals", "track_progress.slots", "track_step.steps", "track_marks.marks")
+LOOPBACK_SET, LOOPBACK_KEY, PORT_MASK = "loopback_ports", "f1", 0x1FF
+"""The parser's value set, the name that the compiler gives its one field, and all of that field's bits."""
+LOOPBACK_MODE = "BF_LPBK_MAC_NEAR"
 USUAL_LANES = {10: 1, 25: 1, 40: 4, 50: 2, 100: 4, 200: 4, 400: 8}
 """By Gbps. Tofino 2 can carry 50 and 100 on half as many."""
 PORTS_PER_PIPE = 128
@@ -70,7 +73,9 @@ class Tofino:
         is_augmented = any(name.endswith("." + AUGMENTED_TABLES[0]) for name in self.names)
         tables = {name: self.table(name) for name in TABLES + AUGMENTED_TABLES * is_augmented}
         registers = [self.table(name) for name in REGISTERS + AUGMENTED_REGISTERS * is_augmented]
+        looped = self.table(LOOPBACK_SET)
         self.find_ports(entries["ports"], entries["recirculation"])
+        loopback = self.find_loopback_ports(entries["loopback"])
         rows: dict[str, list[tuple[Any, Any]]] = {name: [] for name in tables}
         try:
             for entry in entries["tables"]:
@@ -81,7 +86,15 @@ class Tofino:
             ) from None
         self.enable_recirculation(entries["recirculation"])
 
+        # The parser trusts what comes from a port in this set, so a port leaves it before it gets a link.
+        looped.entry_del(self.target)
+        self.leave_loopback()
         self.enable_ports([port for port in entries["ports"] if port["label"]])
+        for real, port in loopback.items():
+            self.add_port(real, port, USUAL_LANES[port["gbps"]], is_looped=True)
+        for port in entries["value_sets"].get(LOOPBACK_SET, []):
+            key = gc.KeyTuple(LOOPBACK_KEY, self.real_ports[port], PORT_MASK)
+            looped.entry_add(self.target, [looped.make_key([key])])
         for table in (*tables.values(), *registers):
             table.entry_del(self.target)
         self.clear_multicast()
@@ -102,18 +115,51 @@ class Tofino:
 
     def find_ports(self, ports: list[dict[str, Any]], recirculation: list[int]) -> None:
         """Boards differ in how cages are wired to pipes, so the driver says where each really is."""
-        labels = self.table("$PORT_STR_INFO")
         self.real_ports = {port: port for port in recirculation}
         for port in ports:
-            label, real = port["label"], port["device_port"]
-            if label:  # The CPU's port has none.
-                with refusal(f"the switch has no port {label}"):
-                    key = labels.make_key([gc.KeyTuple("$PORT_NAME", label)])
-                    ((data, _),) = labels.entry_get(self.target, [key], FROM_SOFTWARE)
-                real = data.to_dict()["$DEV_PORT"]
+            label = port["label"]
+            real = self.device_port(label) if label else port["device_port"]  # The CPU's port has no label.
             if real // PORTS_PER_PIPE >= len(recirculation):
                 raise SystemExit(f"port {label} is in pipe {real // PORTS_PER_PIPE}: give the switch more `pipes`")
             self.real_ports[port["device_port"]] = real
+
+    def device_port(self, label: str) -> int:
+        labels = self.table("$PORT_STR_INFO")
+        with refusal(f"the switch has no port {label}"):
+            key = labels.make_key([gc.KeyTuple("$PORT_NAME", label)])
+            ((data, _),) = labels.entry_get(self.target, [key], FROM_SOFTWARE)
+        return int(data.to_dict()["$DEV_PORT"])
+
+    def find_loopback_ports(self, ports: list[dict[str, Any]]) -> dict[int, dict[str, Any]]:
+        """By real port. A loopback port leads to its pipe, so the cages trade roles until each is in the right one."""
+        cages = {self.device_port(port["label"]): port for port in ports}
+        free = list(cages)
+        for port in ports:
+            pipe = port["device_port"] // PORTS_PER_PIPE
+            real = next((each for each in free if each // PORTS_PER_PIPE == pipe), None)
+            if real is None:
+                raise SystemExit(f"this board has too few of the loopback cages in pipe {pipe}: leave others spare")
+            free.remove(real)
+            self.real_ports[port["device_port"]] = real
+        for real, is_looped in self.present_ports().items():
+            if real in cages and not is_looped:
+                raise SystemExit(f"port {cages[real]['label']} is in use: delete it if it is spare, and run this again")
+        return cages
+
+    def present_ports(self) -> dict[int, bool]:
+        """Whether each is in loopback."""
+        rows = self.table("$PORT").entry_get(self.target, [], FROM_SOFTWARE)
+        return {
+            key.to_dict()["$DEV_PORT"]["value"]: data.to_dict().get("$LOOPBACK_MODE") == LOOPBACK_MODE
+            for data, key in rows
+        }
+
+    def leave_loopback(self) -> None:
+        """Deletes those of our ports that an earlier run looped, since they may have links now."""
+        table, ours = self.table("$PORT"), set(self.real_ports.values())
+        for real, is_looped in self.present_ports().items():
+            if is_looped and real in ours:
+                table.entry_del(self.target, [table.make_key([gc.KeyTuple("$DEV_PORT", real)])])
 
     def enable_recirculation(self, ports: list[int]) -> None:
         table = self.table("pktgen.port_cfg")
@@ -123,23 +169,28 @@ class Tofino:
                 table.entry_mod(self.target, [table.make_key([gc.KeyTuple("dev_port", port)])], [data])
 
     def enable_ports(self, ports: list[dict[str, Any]]) -> None:
-        table = self.table("$PORT")
-        present = {key.to_dict()["$DEV_PORT"]["value"] for key in self.keys(table)}
+        present = self.present_ports()
         # Every cage is split alike, so the channels on which ports begin show how many each may have.
         channels = [int(port["label"].split("/")[1]) for port in ports]
         most_lanes = min((channel & -channel for channel in channels if channel), default=max(USUAL_LANES.values()))
         for port in ports:
-            real, gbps = self.real_ports[port["device_port"]], port["gbps"]
-            if real in present:
-                continue  # Whoever added it knows its cable better.
-            settings = [
-                gc.DataTuple("$SPEED", str_val=f"BF_SPEED_{gbps}G"),
-                gc.DataTuple("$N_LANES", min(USUAL_LANES[gbps], most_lanes)),
-                gc.DataTuple("$FEC", str_val="BF_FEC_TYP_NONE" if gbps in (10, 40) else "BF_FEC_TYP_RS"),
-                gc.DataTuple("$PORT_ENABLE", bool_val=True),
-            ]
-            with refusal(f"port {port['label']} cannot be set up at {gbps} Gbps: add it yourself, and run this again"):
-                self.add(table, gc.KeyTuple("$DEV_PORT", real), settings)
+            real = self.real_ports[port["device_port"]]
+            if real not in present:  # Otherwise, whoever added it knows its cable better.
+                self.add_port(real, port, min(USUAL_LANES[port["gbps"]], most_lanes))
+
+    def add_port(self, real: int, port: dict[str, Any], lanes: int, is_looped: bool = False) -> None:
+        gbps = port["gbps"]
+        settings = [
+            gc.DataTuple("$SPEED", str_val=f"BF_SPEED_{gbps}G"),
+            gc.DataTuple("$N_LANES", lanes),
+            gc.DataTuple("$FEC", str_val="BF_FEC_TYP_NONE" if gbps in (10, 40) else "BF_FEC_TYP_RS"),
+            gc.DataTuple("$PORT_ENABLE", bool_val=True),
+        ]
+        if is_looped:
+            settings.append(gc.DataTuple("$LOOPBACK_MODE", str_val=LOOPBACK_MODE))
+        remedy = "delete the other ports of its cage" if is_looped else "add it yourself"
+        with refusal(f"port {port['label']} cannot be set up at {gbps} Gbps: {remedy}, and run this again"):
+            self.add(self.table("$PORT"), gc.KeyTuple("$DEV_PORT", real), settings)
 
     def clear_multicast(self) -> None:
         """The driver cannot empty these tables at one stroke."""
@@ -166,7 +217,7 @@ class Tofino:
         self.add(self.table("$pre.mgid"), gc.KeyTuple("$MGID", group["id"]), data)
 
     def value(self, name: str, value: int | str) -> int:
-        return self.real_ports[number(value)] if name == "port" else number(value)
+        return self.real_ports[number(value)] if name in ("port", "recirculation_port") else number(value)
 
     def row(self, table: Any, entry: dict[str, Any]) -> tuple[Any, Any]:
         keys = []
@@ -201,6 +252,8 @@ def main() -> None:
     finally:
         interface.tear_down_stream()
     print(f"Set up {sum(bool(port['label']) for port in entries['ports'])} ports and {len(entries['tables'])} entries.")
+    if entries["loopback"]:
+        print(f"Put {len(entries['loopback'])} more ports in loopback.")
     if any(entry["action"] == "from_generator" for entry in entries["tables"]):
         print("Augmented mode repairs losses only with a packet generator on the CPU port. This script runs none.")
 

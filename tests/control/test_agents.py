@@ -70,6 +70,7 @@ def test_the_fingerprint_outlives_a_new_field_but_not_a_new_memory(plan):
     assert fingerprint(with_switch(Later(**vars(switch)))) == fingerprint(plan)
     assert fingerprint(replace(plan, addresses=dict(reversed(plan.addresses.items())))) == fingerprint(plan)
     assert fingerprint(with_switch(replace(switch, memory=1 << 20))) != fingerprint(plan)
+    assert fingerprint(with_switch(replace(switch, loopback=1))) != fingerprint(plan)
 
 
 @pytest.mark.parametrize(

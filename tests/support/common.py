@@ -53,6 +53,23 @@ def example_on(chip, name):
     return re.sub(r": tofino\b", f": {chip}", (EXAMPLES / f"{name}.epic").read_text())
 
 
+def across_pipes(chip, hosts, loopback=0, group="", data="int32[640]", rate=None, parent_pipe=None):
+    """A Tofino `s` with so many hosts in each pipe, by default at its cages' rate. Any parent has one more."""
+    cages, first, links = {"tofino": 16, "tofino2": 8}[chip], 0, []
+    rate = rate or {"tofino": 100, "tofino2": 400}[chip]
+    for pipe, count in enumerate(hosts):
+        if count:
+            settings = f"right_port = {pipe * cages + 1}, rate = {rate}Gbps"
+            links.append(f"link h[{first}:{first + count}] -- s {{ {settings} }}")
+        first += count
+    if parent_pipe is not None:
+        links.append(f"switch top : {chip}  link top -- s {{ right_port = {(parent_pipe + 1) * cages} }}")
+        links.append(f"link h[{first}] -- top")
+        first += 1
+    return f"""fabric f {{ switch s : {chip} {{ loopback = {loopback} }}  host h[{first}]  {"  ".join(links)} }}
+        group g = h[*] {{ {group} }}  collective c = allreduce(sum) of {data} over g"""
+
+
 def epicc(*arguments, status=0, **options):
     done = subprocess.run([*EPICC, *map(str, arguments)], capture_output=True, text=True, timeout=500, **options)
     assert done.returncode == status, done.stdout + done.stderr

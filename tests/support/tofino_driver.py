@@ -11,7 +11,16 @@ from types import SimpleNamespace
 LANES = {10: {1}, 25: {1}, 40: {4}, 50: {1, 2}, 100: {2, 4}, 200: {4, 8}, 400: {8}}
 # Each fixed table's key and data. A number is a width; a word is the argument of DataTuple that carries the field.
 FIXED = {
-    "$PORT": ({"$DEV_PORT": 32}, {"$SPEED": "str_val", "$FEC": "str_val", "$N_LANES": 32, "$PORT_ENABLE": "bool_val"}),
+    "$PORT": (
+        {"$DEV_PORT": 32},
+        {
+            "$SPEED": "str_val",
+            "$FEC": "str_val",
+            "$N_LANES": 32,
+            "$PORT_ENABLE": "bool_val",
+            "$LOOPBACK_MODE": "str_val",
+        },
+    ),
     "$PORT_STR_INFO": ({"$PORT_NAME": "val"}, {}),
     "$pre.node": (
         {"$MULTICAST_NODE_ID": 32},
@@ -50,7 +59,9 @@ def data_tuple(name, val=None, **typed):
     return Field(name, argument, value)
 
 
-def key_tuple(name, value, prefix_len=None):
+def key_tuple(name, value, mask=None, prefix_len=None):
+    if mask is not None:
+        return Field(name, "mask", (value, mask))
     return Field(name, "val", value) if prefix_len is None else Field(name, "prefix_len", (value, prefix_len))
 
 
@@ -59,6 +70,11 @@ class Record(dict):
 
     def to_dict(self):
         return {name: {"value": value} for name, value in self.items()}
+
+
+class Data(Record):
+    def to_dict(self):
+        return dict(self)
 
 
 def record(fields, kinds):
@@ -81,7 +97,7 @@ class Table:
         return record(fields, self._keys)
 
     def make_data(self, fields, action=None):
-        data = record(fields, self._actions[action])
+        data = Data(record(fields, self._actions[action]))
         data.action = action
         return data
 
@@ -109,6 +125,11 @@ class Table:
         return ((data, key) for key, data in list(self.rows.values()))
 
 
+class ValueSet(Table):
+    def entry_add(self, target, keys):
+        super().entry_add(target, keys, [Data() for _ in keys])
+
+
 class Nodes(Table):
     def clear(self):
         raise RefusalError("Table Clear not supported")
@@ -130,6 +151,11 @@ class Labels(Table):
 
 
 class Ports(Table):
+    def make_data(self, fields):
+        if all(field.name != "$LOOPBACK_MODE" for field in fields):
+            fields = [*fields, data_tuple("$LOOPBACK_MODE", str_val="BF_LPBK_NONE")]
+        return super().make_data(fields)
+
     def _channels(self, key, data):
         (label,) = (label for label, port in self.board.wiring.items() if port == key["$DEV_PORT"])
         cage, first = map(int, label.split("/"))
@@ -141,6 +167,7 @@ class Ports(Table):
         require(lanes in LANES[gbps] and gbps / lanes <= 25 * self.board.generation, "no such speed")
         allowed = {10: ["NONE"], 25: ["NONE", "RS"], 50: ["RS"]}[gbps // lanes]
         require(data["$FEC"] in [f"BF_FEC_TYP_{each}" for each in allowed], "FEC not valid for this speed")
+        require(data["$LOOPBACK_MODE"] in ("BF_LPBK_NONE", "BF_LPBK_MAC_NEAR"), "invalid loopback mode")
         mine = self._channels(key, data)
         require(not any(mine & self._channels(*row) for row in self.rows.values()), "a channel is in use")
 
@@ -174,13 +201,12 @@ class Board:
 
     def _table(self, schema):
         def kinds(fields):
-            return {
-                each["name"]: "prefix_len" if each.get("match_type") == "LPM" else each["type"].get("width")
-                for each in fields
-            }
+            arguments = {"LPM": "prefix_len", "Ternary": "mask"}
+            return {each["name"]: arguments.get(each.get("match_type"), each["type"].get("width")) for each in fields}
 
         actions = {action["name"]: kinds(action["data"]) for action in schema.get("action_specs", [])}
-        return Table(self, kinds(schema["key"]), actions, schema["size"])
+        kind = ValueSet if schema["table_type"] == "ParserValueSet" else Table
+        return kind(self, kinds(schema["key"]), actions, schema["size"])
 
     def _connect(self, _, client_id, device_id):
         def leave():

@@ -34,6 +34,9 @@ def fingerprint(plan: Plan) -> int:
     """
     fabric = plan.fabric
     switches = [{name: getattr(switch, name) for name in _FINGERPRINTED} for switch in fabric.switches]
+    for fields, switch in zip(switches, fabric.switches, strict=True):
+        if switch.loopback:
+            fields["loopback"] = switch.loopback
     cables = [(link.a, link.a_port, link.b, link.b_port) for link in fabric.links]
     addresses = {node: plan.addresses[node] for node in (*(each.name for each in fabric.switches), *fabric.hosts)}
     return zlib.crc32(json.dumps((switches, cables, addresses), separators=(",", ":")).encode())

@@ -68,6 +68,10 @@ class Chip:
         return f"Tofino {self.generation}"
 
     @property
+    def cage_gbps(self) -> int:
+        return self.channels_per_cage * self.channel_gbps
+
+    @property
     def is_augmented(self) -> bool:
         return self.generator_port is not None
 

@@ -68,6 +68,12 @@ def check_entries(compiled: Path, entries: SwitchEntries) -> None:
     by_table: dict[str, list[TableEntry]] = {}
     for entry in entries.tables:
         by_table.setdefault(entry.table, []).append(entry)
+    for name, members in entries.value_sets.items():
+        value_set = _named(name, tables, "value set")
+        if len(members) > value_set["size"]:
+            raise InputError(f"value set '{name}' holds {value_set['size']} values, not {len(members)}")
+        for member in members:
+            fitted(member, value_set["key"][0]["type"]["width"], name)
     for name, rows in by_table.items():
         table = _named(name, tables, "table")
         if len(rows) > table["size"]:

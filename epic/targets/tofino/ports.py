@@ -1,15 +1,14 @@
-"""Where a Tofino's ports are, and which pipes a tree's packets go round."""
+"""Where a Tofino's ports are."""
 
 from __future__ import annotations
 
-from collections import Counter
-from typing import NamedTuple
+from collections.abc import Collection
 
 from epic.ir.entries import PortBinding
 from epic.ir.fabric import Switch
 from epic.ir.topology import Port, Topology
 from epic.ir.units import format_size
-from epic.targets.interface import Misfit, TreeNode
+from epic.targets.interface import Misfit
 from epic.targets.tofino import chips
 
 _PORTS_PER_PIPE = 128
@@ -38,13 +37,33 @@ def misfit(chip: chips.Chip, switch: Switch, highest_port: int) -> Misfit | None
     return None
 
 
+def loopback_misfit(chip: chips.Chip, switch: Switch, linked: Collection[int]) -> Misfit | None:
+    name, panel = f"{chip.title} '{switch.name}'", Panel(chip, switch, linked)
+    if not 0 <= switch.loopback <= chip.cages_per_pipe:
+        return Misfit(
+            f"{name} cannot have {switch.loopback} loopback ports in a pipe of {chip.cages_per_pipe} cages", "use fewer"
+        )
+    for pipe in range(switch.pipes):
+        if (spare := len(panel.spare_ports(pipe))) < switch.loopback:
+            ports = panel.ports(pipe)
+            return Misfit(
+                f"{name} has `loopback = {switch.loopback}`, but links leave {spare} of the cages in pipe {pipe} spare",
+                f"use fewer, or move links off ports {ports[0]} to {ports[-1]} with `left_port` or `right_port`",
+            )
+    return None
+
+
 class Panel:
     """Cages are taken to fill the pipes in order. On a real board, the set-up script asks the driver instead."""
 
-    def __init__(self, chip: chips.Chip, topology: Topology, name: str) -> None:
-        self._switch, self._chip = topology.switches[name], chip
-        cages_needed = max((port.number for port in topology.ports[name]), default=1) - 1
-        self._breakout = self._switch.breakout or 1 << (cages_needed // self._cages).bit_length()
+    def __init__(self, chip: chips.Chip, switch: Switch, linked: Collection[int]) -> None:
+        self._switch, self._chip, self._linked = switch, chip, linked
+        cages_needed = max(linked, default=1) - 1
+        self._breakout = switch.breakout or 1 << (cages_needed // self._cages).bit_length()
+
+    @classmethod
+    def of(cls, chip: chips.Chip, topology: Topology, name: str) -> Panel:
+        return cls(chip, topology.switches[name], [port.number for port in topology.ports[name]])
 
     @property
     def _cages(self) -> int:
@@ -70,6 +89,23 @@ class Panel:
     def recirculation_port(self, pipe: int) -> int:
         return pipe * _PORTS_PER_PIPE + self._chip.recirculation_port
 
+    def ports(self, pipe: int) -> range:
+        count = self._chip.cages_per_pipe * self._breakout
+        return range(pipe * count + 1, (pipe + 1) * count + 1)
+
+    def spare_ports(self, pipe: int) -> list[int]:
+        """The first port of each cage that no link uses."""
+        used = {self._place(number)[0] for number in self._linked}
+        return [number for number in self.ports(pipe)[:: self._breakout] if self._place(number)[0] not in used]
+
+    def loopback_ports(self, pipe: int) -> list[PortBinding]:
+        """Each takes a whole cage. They are the last spare ones, so that new links seldom move them."""
+        numbers = self.spare_ports(pipe)[::-1][: self._switch.loopback]
+        return [
+            PortBinding(number, self.device_port(number), f"{self._place(number)[0] + 1}/0", self._chip.cage_gbps)
+            for number in numbers
+        ]
+
     def binding(self, port: Port) -> PortBinding:
         """A link gets the first Ethernet speed that carries its rate, or else the most that its channels do."""
         cage, channel = self._place(port.number)
@@ -78,39 +114,3 @@ class Panel:
         speeds = (speed for speed in _SPEEDS if speed <= most and (speed != 40 or channels >= _CHANNELS_OF_40_GBPS))
         gbps = next((speed for speed in speeds if port.wire.rate <= speed * 1e9), most)
         return PortBinding(port.number, self.device_port(port.number), f"{cage + 1}/{channel}", gbps)
-
-
-class Circuit(NamedTuple):
-    """The pipes of one tree on one switch."""
-
-    home: int
-    """Holds the slots, and takes the harvest pass."""
-    seals_down: int
-    seals_up: int
-    seals_answers: int
-    """Resends and reflected ACKs, which go to one child."""
-    steered: int
-    """How many of the children and the parent are in other pipes."""
-    passes: int
-    """How many packets the busiest recirculation port carries in a step."""
-
-    def __str__(self) -> str:
-        steering = f", to which {self.steered} of its peers are steered" if self.steered else ""
-        gbps = chips.RECIRCULATION_RATE / self.passes / 1e9
-        return f"slots in pipe {self.home}{steering}; recirculation allows {gbps:.3g} Gbps"
-
-
-def circuit(chip: chips.Chip, topology: Topology, node: TreeNode) -> Circuit:
-    """The slots go where most peers are. Sealing needs no registers, so it borrows the idlest ports."""
-    name, up = node.switch, node.up
-    panel, pipes = Panel(chip, topology, name), range(topology.switches[name].pipes)
-    neighbours = [end.path[1] for end in node.ends()]
-    arriving = Counter(panel.pipe(topology.port(name, each).number) for each in neighbours)
-    home = max(pipes, key=arriving.__getitem__)
-    steered = len(neighbours) - arriving[home]
-    passes = Counter({home: steered + (node.is_augmented or node.tree.payload > 4 * chips.LANES_PER_PASS)})
-    seals = []
-    for _ in range(2 if up else 1):
-        seals.append(min(pipes, key=passes.__getitem__))
-        passes[seals[-1]] += 1
-    return Circuit(home, seals[0], seals[-1], min(pipes, key=passes.__getitem__), steered, max(passes.values()))

@@ -12,6 +12,7 @@ from epic.support.render import render
 from epic.targets.tofino import chips
 
 PROGRESS_FINAL, PROGRESS_FULL = 1, 3
+NEXT_PIPE_EDGE = 0xFFFF
 _LANES_PER_HASH = 16
 """Half of what a stage's crossbar carries, which leaves the rest to the registers."""
 
@@ -21,6 +22,7 @@ class Pass(IntEnum):
     HARVEST = 1
     SEAL = 2
     PROBE = 4
+    HAND_OVER = 8
 
 
 class Recipient(IntEnum):
@@ -28,6 +30,8 @@ class Recipient(IntEnum):
     SENDER = 1
     PARENT = 2
     CHILDREN = 3
+    NEXT_PIPE = 0x20
+    NEXT_PIPE_AS_FIRST = 0x21
     # Of augmented mode. The template says what their bits mean.
     ACK = 0x04
     PARENT_AND_ACK = 0x06
@@ -49,6 +53,7 @@ class Event(IntEnum):
     REPEATED = 2
     RELAYED = 3
     REFLECTED = 4
+    HANDED_OVER = 5
 
 
 def _parts() -> dict[int, range]:
@@ -69,6 +74,8 @@ def tofino_program(chip: chips.Chip, memory: int) -> str:
         events=list(Event),
         lane=lambda number: f"hdr.part{part_of[number]}.lane{number}",
         lanes=chips.LANES,
+        loopback_ports=max(chips.PIPE_COUNTS) * chip.cages_per_pipe,
+        next_pipe_edge=NEXT_PIPE_EDGE,
         passes={each.name: each.value for each in Pass},
         part_of=part_of.get,
         parts=parts,

@@ -24,6 +24,8 @@ def overflows(plan: Plan, topology: Topology, switches: Collection[str]) -> Iter
     endpoints: Counter[str] = Counter()
     for group, tree in ((each, tree) for each in plan.groups for tree in each.trees):
         modes = tree.modes
+        for node in (each for each in tree.aggregators if each.pipe_children):
+            endpoints[node.switch] += 2 * (len(node.pipe_children) - 1)  # For each pipe that hands over.
         ends = (end for edge in tree.edges for end in ((edge.parent, edge.child), (edge.child, edge.parent)))
         for switch, peer in (end for end in ends if end[0] in switches):
             # One for each port toward the peer, one for steered packets, and two for the packet generator.

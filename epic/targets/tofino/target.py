@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from epic.ir import wire
 from epic.ir.capabilities import Capabilities, Operation
@@ -17,9 +18,9 @@ from epic.ir.types import Mode
 from epic.support.render import render
 from epic.targets import ecmp
 from epic.targets.interface import Misfit, Target, TreeNode, Usage
-from epic.targets.tofino import chips, compiler
+from epic.targets.tofino import chips, compiler, pipes
 from epic.targets.tofino.entries import TofinoWriter, with_routes
-from epic.targets.tofino.ports import Panel, circuit, misfit
+from epic.targets.tofino.ports import Panel, loopback_misfit, misfit
 from epic.targets.tofino.program import tofino_program
 from epic.targets.tofino.tables import overflows
 
@@ -40,11 +41,14 @@ class Tofino(Target):
     def misfit(self, switch: Switch, highest_port: int) -> Misfit | None:
         return misfit(self.chip, switch, highest_port)
 
+    def loopback_misfit(self, switch: Switch, linked: Collection[int]) -> Misfit | None:
+        return loopback_misfit(self.chip, switch, linked)
+
     def overflows(self, plan: Plan, topology: Topology, switches: Collection[str]) -> Iterator[tuple[str, Misfit]]:
         return overflows(plan, topology, switches)
 
     def fastest_rate(self, topology: Topology, switch: str) -> float:
-        return Panel(self.chip, topology, switch).fastest_rate
+        return Panel.of(self.chip, topology, switch).fastest_rate
 
     def latency(self, topology: Topology, switch: str, mode: Mode) -> Latency:
         if mode is Mode.AUGMENTED:
@@ -53,13 +57,31 @@ class Tofino(Target):
         harvest = SWITCH_LATENCY / chips.PAYLOAD
         return Latency(2 * SWITCH_LATENCY - harvest * wire.packet_bytes(0), harvest + 16 / chips.RECIRCULATION_RATE)
 
+    def pipe_of(self, topology: Topology, switch: str, port: int) -> int:
+        return Panel.of(self.chip, topology, switch).pipe(port)
+
+    def pipe_children(self, topology: Topology, node: TreeNode) -> tuple[int, ...]:
+        return pipes.pipe_children(self.chip, topology, node)
+
+    def detour(self, topology: Topology, node: TreeNode) -> Latency:
+        circuit = pipes.circuit(self.chip, topology, node)
+        one_pass = Latency(SWITCH_LATENCY, 8 / chips.RECIRCULATION_RATE)
+        # As in `latency`, the harvest before each hand-over is spread over a full payload's bytes.
+        per_byte = one_pass.of(chips.PAYLOAD) / chips.PAYLOAD
+        harvest = Latency(-per_byte * wire.packet_bytes(0), per_byte)
+        passes = [one_pass, harvest] * circuit.hand_overs + ([one_pass] if circuit.steered else [])
+        return reduce(Latency.plus, passes, Latency())
+
     def seconds_per_byte(self, topology: Topology, node: TreeNode) -> float:
-        """At the busiest recirculation port."""
-        growth = 1 + chips.PASS_HEADER_BYTES / wire.packet_bytes(node.tree.payload)
-        return circuit(self.chip, topology, node).passes * growth * 8 / chips.RECIRCULATION_RATE
+        """At the busiest looped port."""
+        step, acks = pipes.pass_bytes(node.tree.payload), 0.0
+        if node.tree.window and not node.is_augmented:
+            acks = pipes.pass_bytes(0) / step / node.ack_interval
+        growth = step / wire.packet_bytes(node.tree.payload)
+        return pipes.circuit(self.chip, topology, node).seconds_per_byte(acks) * growth
 
     def describe(self, topology: Topology, node: TreeNode) -> str:
-        return str(circuit(self.chip, topology, node))
+        return str(pipes.circuit(self.chip, topology, node))
 
     def support_files(self) -> dict[str, str]:
         return {"setup_tofino.py": render("tofino/setup_tofino.py")}

@@ -10,13 +10,13 @@ from types import SimpleNamespace
 import pytest
 
 import epic
-from epic.ir.entries import MulticastGroup, Replica, SwitchEntries, TableEntry
+from epic.ir.entries import MulticastGroup, PortBinding, Replica, SwitchEntries, TableEntry
 from epic.labs.settings import Faults
 from epic.labs.sim import simulator
 from epic.labs.switches import build_programs
 from epic.softswitch.switch import EmbeddedSwitch
 from epic.targets.registry import target_of
-from tests.support.common import EXAMPLES, compile_text, run_right
+from tests.support.common import EXAMPLES, across_pipes, compile_text, run_right
 from tests.support.tofino_driver import Board
 
 
@@ -43,7 +43,15 @@ def installed(board, bindings):
     enabled = {key["$DEV_PORT"] for key, data in board.rows("$PORT") if data["$PORT_ENABLE"]}
     looped = [key["dev_port"] for key, data in board.rows("pktgen.port_cfg") if data["recirculation_enable"]]
     ports = [binding for binding in bindings if binding.device_port in enabled or not binding.label]
-    return SwitchEntries(tables=entries, multicast=groups, ports=ports, recirculation=looped)
+    loopback = [
+        PortBinding(0, key["$DEV_PORT"], "", int(data["$SPEED"].removeprefix("BF_SPEED_").removesuffix("G")))
+        for key, data in board.rows("$PORT")
+        if data["$LOOPBACK_MODE"] == "BF_LPBK_MAC_NEAR"
+    ]
+    value_sets = {"loopback_ports": [key["f1"][0] for key, _ in board.rows("loopback_ports")]}
+    return SwitchEntries(
+        tables=entries, multicast=groups, ports=ports, recirculation=looped, loopback=loopback, value_sets=value_sets
+    )
 
 
 @pytest.fixture
@@ -99,6 +107,50 @@ def test_collectives_run_on_what_the_script_installs_however_wired(target, mode,
         switches[name].install(installed(board, bindings))
     monkeypatch.setattr(simulator, "start_switches", lambda _: switches)
     run_right(pod, faults=Faults(loss=0.001))
+
+
+def test_loopback_ports_lead_to_their_pipes_on_a_board_that_numbers_them_otherwise(
+    target, make_board, set_up, monkeypatch
+):
+    bundle = compile_text(across_pipes(target, (2, 2, 2, 2), loopback=2), mode="translated")
+    entries = bundle.entries("s")
+    links, spare = (
+        [replace(each, device_port=(each.device_port + 128) % 512) if each.label else each for each in ports]
+        for ports in (entries.ports, entries.loopback)
+    )
+    board = make_board(links + spare)
+    for _ in range(2):
+        set_up(bundle, "s", board)
+    found = installed(board, links)
+    assert {(each.device_port, each.gbps) for each in found.loopback} == {
+        (each.device_port, each.gbps) for each in spare
+    }
+    switch = EmbeddedSwitch(build_programs(bundle)["s"])
+    switch.install(found)
+    monkeypatch.setattr(simulator, "start_switches", lambda _: {"s": switch})
+    run_right(bundle, faults=Faults(loss=0.001))
+
+
+def test_a_loopback_port_can_get_a_link_but_a_linked_port_is_never_looped(target, make_board, set_up):
+    looped = star(target, "pipes = 2, loopback = 1", "right_port = 2" if target == "tofino" else "right_port = 5")
+    linked = star(target, "pipes = 2", f"right_port = {looped.entries('s').loopback[-1].number - 7}")
+    board = make_board(looped.entries("s").ports + looped.entries("s").loopback + linked.entries("s").ports)
+    set_up(looped, "s", board)
+    set_up(linked, "s", board)
+    found = installed(board, linked.entries("s").ports)
+    assert found.ports == linked.entries("s").ports and found.value_sets == {"loopback_ports": []}
+    assert not {each.device_port for each in found.loopback} & {each.device_port for each in found.ports}
+    with pytest.raises(SystemExit, match=r"port \d+/0 is in use: delete it if it is spare"):
+        set_up(looped, "s", board)
+
+
+def test_a_board_without_a_spare_cage_in_some_pipe_is_refused(target, make_board, set_up):
+    bundle = compile_text(across_pipes(target, (2, 2), loopback=1), mode="translated")
+    *others, last = bundle.entries("s").loopback
+    board = make_board([*bundle.entries("s").ports, *others, replace(last, device_port=48)])
+    with pytest.raises(SystemExit, match="too few of the loopback cages in pipe 3"):
+        set_up(bundle, "s", board)
+    assert not board.rows("$PORT")
 
 
 @pytest.mark.parametrize("gbps", [1, 25, 40, 50, 100, 200, 400])

@@ -9,10 +9,10 @@ from scapy.utils import RawPcapReader
 from epic.emit.explanation import explain
 from epic.ir.types import Algorithm
 from epic.labs.settings import Faults
+from epic.labs.sim import simulator
 from epic.labs.switches import start_switches
 from epic.support.errors import SourceError
 from epic.targets.tofino.program import Event
-from epic.tools import run as running
 from tests.support.common import EXAMPLES, MIXED_RACKS, ROUGH, compile_text, epicc, example_on, need, run_right
 from tests.support.frames import has_valid_icrc
 
@@ -43,7 +43,7 @@ def switches(monkeypatch):
         latest.update(start_switches(bundle))
         return latest
 
-    monkeypatch.setattr(f"{running.Simulator.__module__}.start_switches", start)
+    monkeypatch.setattr(simulator, "start_switches", start)
     return latest
 
 
@@ -137,7 +137,7 @@ def test_scapy_and_tshark_accept_every_frame(target, mode, tmp_path):
     assert len(subprocess.run(command, capture_output=True, check=True).stdout.split()) == len(frames)
 
 
-@pytest.mark.parametrize(("first_port", "passes"), [(3, 1), (17, 3)])
+@pytest.mark.parametrize(("first_port", "passes"), [(3, 1), (17, 2)])
 def test_recirculation_sets_the_pace_as_predicted(first_port, passes):
     text = f"""fabric f {{ switch s : tofino  host h[4]
         link h[0:2] -- s  link h[2:4] -- s {{ right_port = {first_port} }} }}
