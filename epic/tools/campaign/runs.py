@@ -75,6 +75,9 @@ class Bench:
         plan = self.scenario.plan
         tally.update(("runs", f"runs compiled as {self.scenario.compiled_as}"))
         tally["runs in which a switch loses its state"] += len(self.wiped)
+        nodes = [node for group in plan.groups for tree in group.trees for node in tree.aggregators]
+        tally["runs with a tree across pipes"] += any(node.pipe_children for node in nodes)
+        tally["runs with loopback ports"] += any(switch.loopback for switch in plan.fabric.switches)
         tally["runs with several groups"] += len(plan.groups) > 1
         tally["frames dropped by full buffers"] += self._simulator.queues.overflows
         tally["pause frames"] += self._simulator.queues.pauses

@@ -11,6 +11,7 @@ from unittest import mock
 
 from epic.compiler import plan_source
 from epic.ir import wire
+from epic.ir.fabric import Switch
 from epic.ir.plan import GroupPlan, Plan
 from epic.ir.printer import format_signature
 from epic.ir.program import Collective
@@ -23,6 +24,7 @@ from epic.targets.registry import find_target
 
 _MEMORY = "256KiB"  # The P4 depends on this alone, so it is built once for each kind.
 _ATTEMPTS = 100
+_PORTS = 64
 _FORCED_MODES = [mode for mode in Mode if mode is not Mode.AUTO]
 
 
@@ -93,16 +95,32 @@ def _fabric(chance: Random, kinds: Sequence[str]) -> tuple[list[str], int]:
     ends = [(f"s{low}", f"s{high}") for low, high in sorted(trunks)]
     ends += [(f"h[{host}]", f"s{chance.choice(racks)}") for host in range(hosts)]
     lines = [f"host h[{hosts}]"]
+    ports: dict[str, list[int]] = {}
     for switch in range(switches):
         kind = chance.choices(kinds, [3 if find_target(each).capabilities.modes else 1 for each in kinds])[0]
-        memory = f" {{ memory = {_MEMORY} }}" if find_target(kind).capabilities.modes else ""
+        ports[f"s{switch}"], loopback = _panel(chance, kind, sum(f"s{switch}" in each for each in ends))
+        memory = f" {{ memory = {_MEMORY}{loopback} }}" if find_target(kind).capabilities.modes else ""
         lines.append(f"switch s{switch} : {kind}{memory}")
     mtus = chance.choice(((576,), (1500,), (9000,), (576, 1500, 9000, 9000, 9000)))
     for a, b in ends:
         rate, delay = chance.choice((10, 100, 100, 100, 400)), chance.choice((100, 1000, 1000, 5000))
         mtu, loss = chance.choice(mtus), 0.01 * (chance.random() < 0.03)
-        lines.append(f"link {a} -- {b} {{ rate = {rate}Gbps, delay = {delay}ns, mtu = {mtu}, loss = {loss} }}")
+        at = "".join(
+            f", {side}_port = {ports[end].pop()}" for side, end in (("left", a), ("right", b)) if ports.get(end)
+        )
+        lines.append(f"link {a} -- {b} {{ rate = {rate}Gbps, delay = {delay}ns, mtu = {mtu}, loss = {loss}{at} }}")
     return ["fabric f {", *(f"    {line}" for line in lines), "}"], hosts
+
+
+def _panel(chance: Random, kind: str, links: int) -> tuple[list[int], str]:
+    """For a kind of switch that can have loopback ports: its links' ports, all over its pipes, and that attribute."""
+    target, switch = find_target(kind), Switch("s", kind, 0, loopback=1)
+    if target.loopback_misfit(switch, ()):
+        return [], ""
+    ports, loopback = chance.sample(range(1, _PORTS + 1), links), chance.choice((0, 0, 1, 3))
+    while target.loopback_misfit(replace(switch, loopback=loopback), ports):
+        loopback -= 1
+    return ports, f", loopback = {loopback}"
 
 
 def _group_attributes(chance: Random) -> str:

@@ -14,6 +14,7 @@ from epic.ir.plan import CollectivePlan, GroupPlan
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm
 from epic.support.errors import InputError, suggest
+from epic.targets.registry import target_of
 
 MAX_RANKS, MAX_PACKETS, MAX_WINDOW = 8, 32, 8
 
@@ -69,7 +70,7 @@ def _calls(collectives: Sequence[CollectivePlan]) -> Iterator[tuple[str, Algorit
 
 
 def _choose_hosts(bundle: Bundle, group: GroupPlan, algorithms: set[Algorithm], size: Size) -> tuple[str, ...]:
-    """Each next host is the one that brings the most kinds of edge, and then the one in the emptiest rack."""
+    """Each next host is the one that brings the most kinds of edge, and then the one in the emptiest rack and pipe."""
     above = _switches_above(group) if any(algorithm.uses_switches for algorithm in algorithms) else {}
     modes = group.modes
     # Switches are alike if their mode and their P4 are.
@@ -77,15 +78,16 @@ def _choose_hosts(bundle: Bundle, group: GroupPlan, algorithms: set[Algorithm], 
     traits = {host: set(pairwise(["host", *kinds[host], "top"])) for host in group.hosts}
     topology = Topology(bundle.plan.fabric)
     racks = {host: topology.home(host) for host in group.hosts}
+    pipes = {host: _pipe(topology, host) for host in group.hosts}
     is_hybrid = any(algorithm.is_hybrid for algorithm in algorithms)
     chosen: list[str] = []
     covered: set[object] = set()
 
-    def merit(host: str) -> tuple[int, int]:
+    def merit(host: str) -> tuple[int, int, int]:
         mates = sum(racks[other] == racks[host] for other in chosen)
         # A hybrid shows all its parts only with a rank that is not a leader, and with two that are.
         follows = is_hybrid and host in above and mates == 1 and len(set(map(racks.get, chosen))) == len(chosen) > 1
-        return len(traits[host] - covered) + follows, -mates
+        return len(traits[host] - covered) + follows, -mates, -sum(pipes[other] == pipes[host] for other in chosen)
 
     while len(chosen) < min(len(group.hosts), size.ranks or MAX_RANKS):
         best = max((host for host in group.hosts if host not in chosen), key=merit)
@@ -96,6 +98,11 @@ def _choose_hosts(bundle: Bundle, group: GroupPlan, algorithms: set[Algorithm], 
         chosen.append(best)
         covered |= traits[best]
     return tuple(host for host in group.hosts if host in chosen)
+
+
+def _pipe(topology: Topology, host: str) -> tuple[str, int]:
+    link = topology.uplink(host)
+    return link.peer, target_of(topology.switches[link.peer]).pipe_of(topology, link.peer, link.peer_port)
 
 
 def _switches_above(group: GroupPlan) -> dict[str, list[str]]:
