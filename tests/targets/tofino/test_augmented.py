@@ -113,6 +113,12 @@ def test_the_second_tick_without_an_ack_is_a_timeout(pair):
     assert pair(tick(b)) == pair(tick(b)) == []
 
 
+def test_a_congestion_mark_in_the_slot_that_ticks_pass_does_not_stop_the_timer(pair):
+    for child in pair.children:
+        pair(with_class(child.step(0, ONE), MARKED))
+    assert [pair(tick(pair.children[0])) for _ in range(2)] == [[], [(GENERATOR, 0, NAK)]]
+
+
 def test_a_contribution_acknowledges_the_result_a_window_before_it():
     pair = pair_with("window = 1")
     a, b = pair.children
