@@ -67,7 +67,11 @@ def markers_for(bundle, name, switch):
 def test_same_frames_out(name, seed, mode):
     need(modules=["p4runtime_sh"], root=True)
     text = (EXAMPLES / "pod.epic").read_text().replace("= node[*]", "= node[*] { window = 4, first_psn = 16777100 }")
+    group = compile_text(text).plan.groups[0].name
+    text += f"""collective shards = reduce_scatter(sum) of int32[8Mi] over {group}
+        collective weights = allgather of int32[1Mi] over {group} {{ overlaps = shards }}"""
     bundle = compile_text(text, mode=mode)
+    assert bundle.plan.groups[0].trees[0].exchanges
     # A route to the processor's port, so that it too can be sent a marker.
     bundle = with_processor_route(bundle, name)
     switch, frames = start_switches(bundle)[name], list(arrivals(bundle.plan, name, seed, steps=300))

@@ -28,6 +28,8 @@ fabric f {{
 }}
 group g = h[*] {{ payload = {}, window = 2, first_psn = 16777213 }}
 collective c = allreduce(sum) of int32[16] over g
+collective s = reduce_scatter(sum) of int32[3Ki] over g
+collective w = allgather of int32[1Ki] over g {{ overlaps = s }}
 """
 _STRUCTS = {
     "Member": "epic_member",

@@ -24,8 +24,8 @@ SCRIPT = Path(__file__).parents[2] / "examples" / "train_ddp.py"
 TRAINING = (sys.executable, str(SCRIPT), "--width", "2048", "--steps", "9")  # 16 MiB of gradients.
 
 
-def on_gloo(plan: Plan) -> str:
-    job = Launch((*TRAINING, "--backend", "gloo"), RANKS)
+def on_gloo(plan: Plan, program: tuple[str, ...]) -> str:
+    job = Launch((*program, "--backend", "gloo"), RANKS)
     commands = rank_commands(job, hosts_of(bridged_network(plan, Settings()), plan.fabric.hosts))
     with tempfile.TemporaryFile("w+") as output:
         run_together(commands, dict(os.environ), (output.fileno(), output.fileno()), job.grace)
@@ -38,24 +38,17 @@ def step_seconds(output: str) -> float:
     return float(found[1]) if found else sys.exit(output)
 
 
-def main() -> None:
-    launch = [
-        sys.executable,
-        "-m",
-        "epic",
-        "launch",
-        "--ranks",
-        str(RANKS),
-        "--on",
-        "mininet",
-        "--rate",
-        "200Mbps",
-        "--",
-    ]
-    ours = step_seconds(native.run_tool([*launch, *TRAINING]))
+def on_both(program: tuple[str, ...], *flags: str) -> tuple[float, float]:
+    """The program's median step on the epic backend, with these flags of `epicc launch`, and on Gloo."""
+    launch = [sys.executable, "-m", "epic", "launch", "--ranks", str(RANKS), "--on", "mininet", "--rate", "200Mbps"]
+    ours = step_seconds(native.run_tool([*launch, *flags, "--", *program, "--backend", "epic"]))
     from benchmarks.speed.ddp import on_gloo  # Under its importable name, which `isolated` needs.
 
-    theirs = step_seconds(isolated(on_gloo, plan_source(ranks_source(RANKS), rate=200e6)))
+    return ours, step_seconds(isolated(on_gloo, plan_source(ranks_source(RANKS), rate=200e6), program))
+
+
+def main() -> None:
+    ours, theirs = on_both(TRAINING)
     print(f"median step: epic {ours:.3f} s, Gloo {theirs:.3f} s")
     conclude(Figure("speed-up over Gloo", theirs / ours, 1.4))
 

@@ -14,9 +14,12 @@ from epic.tools.verify.listing import format_counterexample
 from tests.support.scenarios.verify_matrix import (
     ALL_FOUR,
     ALLREDUCE,
+    ALLTOALL,
     ANY_ONE,
     ANY_TWO,
+    AS_RING,
     BROADCAST,
+    EXCHANGE,
     FLOATS,
     HYBRIDS,
     MODES,
@@ -36,12 +39,15 @@ def rows() -> Iterator[Row]:
         yield Row(layout, calls, Size(2, 1 if layout in TREES else 2), ONE_OF_EACH)
     for mode in MODES:
         yield Row(f"three {mode} switches", ALLREDUCE, Size(4, 1), ANY_ONE)
+        yield Row(f"three {mode} switches", EXCHANGE, Size(4, 1), ANY_ONE)
     yield Row("three translated switches", ALLREDUCE, Size(4, 1), ONE_LOSS)
     yield Row("three translated switches", ALLREDUCE, Size(4, 1), ANY_TWO)
     for layout in TREES:
         yield Row(layout, FLOATS, Size(2, 2), ANY_ONE)
         yield Row(layout, SHORT_FLOATS, Size(2, 2), ANY_ONE)
+        yield Row(layout, AS_RING, Size(2, 2), ANY_ONE)
         yield Row(layout, PAIR, Size(3, 1), ANY_TWO)
+        yield Row(layout, EXCHANGE, Size(3, 1), ANY_TWO)
     for layout in HYBRIDS:
         yield Row(layout, ALLREDUCE, Size(3, 1, 2), ANY_TWO)
     for layout in ON_HOSTS:
@@ -51,6 +57,7 @@ def rows() -> Iterator[Row]:
         yield Row(str(mode), ALLREDUCE, Size(2, 2), ANY_TWO)
         yield Row(str(mode), ALLREDUCE, Size(4, 1), ANY_TWO)
         yield Row(str(mode), ALLREDUCE, Size(2, 2), ONE_OF_EACH)
+    yield Row("ring", ALLTOALL, Size(3, 2), ANY_ONE)
     yield Row("augmented", ALLREDUCE, Size(2, 4), ANY_ONE)
 
 

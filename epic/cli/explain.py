@@ -40,6 +40,8 @@ def _print(each: Explanation) -> None:
     length = f" for {each.length} elements" if "[*]" in each.signature else ""
     click.secho(f"{each.name} = {each.signature}", bold=True)
     click.echo(f"Runs {each.method}; predicted {format_duration(each.predicted_seconds)}{length}.")
+    for remark in each.remarks:
+        click.echo(remark)
     if len(each.by_length) > 1:
         ranges = (f"{c.algorithm} " + ("beyond" if c.up_to is None else f"up to {c.up_to}") for c in each.by_length)
         click.echo(f"By length: {', '.join(ranges)}.")

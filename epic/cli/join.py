@@ -10,6 +10,7 @@ import sys
 import click
 
 from epic.control.client.session import Membership, setting
+from epic.runtime.arguments import job_tolerance
 from epic.runtime.binding import library
 from epic.runtime.image import group_image, refusal_image
 from epic.support.errors import CollectiveError, EpicError, InputError
@@ -26,7 +27,10 @@ def command(rank: int, ranks: int, connection: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the program to handle.
     try:
         key, process = f"{setting('EPIC_JOB')}/c{connection}", os.environ.get("EPIC_JOIN_FOR")
-        membership = Membership(key, rank, ranks, can_take_turns=False, process=process)
+        revision = 2 if os.environ.get("EPIC_JOIN_REVISION") else 1  # The first release's library states none.
+        membership = Membership(
+            key, rank, ranks, can_take_turns=False, process=process, tolerance=job_tolerance(), revision=revision
+        )
     except EpicError as error:
         c = library().c
         status = {InputError: c.EPIC_ERROR_ARGUMENT, CollectiveError: c.EPIC_ERROR_TIMEOUT}.get(

@@ -11,11 +11,14 @@ import click
 from epic.cli.labs import lab_settings
 from epic.cli.managing import fabric_options, load_managed, policy_option
 from epic.cli.options import DURATION, PATH, link_options
+from epic.ir.program import RING
 from epic.labs.lab import lab_named
+from epic.runtime.arguments import job_tolerance
 from epic.support.errors import InputError
 from epic.support.files import require_writable, write_text
 from epic.support.stored import to_json
 from epic.tools.diagnose.recording import Recording, recording
+from epic.tools.launch.advice import ring_advice
 from epic.tools.launch.job import Launch, launch
 
 
@@ -33,6 +36,7 @@ from epic.tools.launch.job import Launch, launch
 @click.option(
     "--records", type=PATH, metavar="DIR", help="Keeps the records for 'epicc diagnose', also if all goes well."
 )
+@click.option("--tolerance", metavar="T", help="Of the job's float sums: 'ring', or a number. It sets EPIC_TOLERANCE.")
 @policy_option
 @link_options
 @fabric_options
@@ -43,8 +47,11 @@ def command(words: tuple[str, ...], on: str, once: bool, grace: float, report: P
         raise InputError("give a spec that exists or --ranks N, then -- and the command")
     require_writable(report)
     managed, lab = load_managed(spec, options), lab_named(on)
+    tolerance = job_tolerance(options["tolerance"])
+    if tolerance is None and managed.as_ring and not options["tolerance"]:
+        tolerance = RING
     with recording(options["records"]) as records:
-        job = Launch(program, managed.ranks, once, grace, records.directory)
+        job = Launch(program, managed.ranks, once, grace, records.directory, tolerance)
         try:
             statuses, status = launch(managed, job, lab, lab_settings(options, lab))
         except (SystemExit, KeyboardInterrupt):  # A job that hangs is most often ended by hand.
@@ -52,6 +59,8 @@ def command(words: tuple[str, ...], on: str, once: bool, grace: float, report: P
             raise
         if any(statuses):
             _explain(records)
+        elif tolerance is None and records.directory and (advice := ring_advice(managed, records.directory)):
+            click.echo(f"note: {advice}", err=True)
     if report:
         write_text(report, to_json(status))
     for rank, code in enumerate(statuses):

@@ -12,6 +12,8 @@ from epic.ir.processor import ProcessorConfig
 from epic.ir.types import Word
 
 SERVICE = "epic.v1.Manager"
+REVISION = 2
+"""Of what ranks say to each other, and of the configs that they understand."""
 SWITCHES_FAILED = "its switches stopped answering"
 
 
@@ -59,6 +61,9 @@ class Join(_Message, frozen=True):
     attempt: Attempt = Attempt()
     earlier: MemberId | None = None
     """A place that it has or had in the job. If another process has taken it, this one is of an earlier run."""
+    revision: int = 1
+    tolerance: float | None = None
+    """In place of the manager's."""
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,10 @@ def _tables() -> Iterator[str]:
         "KIND_ROWS", ((each, f"SHARE_{each.gives.name}", f"SHARE_{each.gets.name}", int(each.reduces)) for each in Kind)
     )
     yield _rows(
-        "TYPE_ROWS", ((each, f"FAMILY_{each.family.name}", each.bits, hex(each.largest_magnitude)) for each in DType)
+        "TYPE_ROWS",
+        (
+            (each, f"FAMILY_{each.family.name}", each.bits, each.fraction_bits, hex(each.largest_magnitude))
+            for each in DType
+        ),
     )
     yield _rows("NARROW_FLOAT_ROWS", ((f"EPIC_{each.name}", each, each.bits) for each in DType if each.is_narrow_float))

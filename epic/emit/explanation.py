@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from epic.ir import memory
+from epic.ir import memory, wire
 from epic.ir.capabilities import short_sum_bound
 from epic.ir.fabric import Switch
 from epic.ir.plan import Alternative, Choice, CollectivePlan, GroupPlan, Plan, Traffic, Tree
 from epic.ir.printer import format_signature
-from epic.ir.reasons import why_not_in_switches
+from epic.ir.reasons import SLOWER, why_not_in_switches
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm, Congestion, DType, Operator
+from epic.ir.units import format_duration
+from epic.lower.cost.ring import ideal_ring_seconds
 from epic.lower.timing import Path
 from epic.targets.interface import tree_nodes
 from epic.targets.registry import target_of
 
 FORWARD = "forward"
+_WORTH_SAYING = 1.05
 _METHODS = {
     Algorithm.TREE: "in the switches",
     Algorithm.RING: "on the hosts, in a ring",
@@ -51,6 +54,25 @@ class Explanation:
     switches: dict[str, SwitchRole]
     alternatives: tuple[Alternative, ...]
     traffic: Traffic = field(default_factory=Traffic)
+    overlaps: str = ""
+    shares_steps: bool = False
+    """With the collective that it overlaps. The times are then those of both."""
+    ring_seconds: float | None = None
+    """Of a ring that has the type's own size on the wire, and keeps the ranks' links busy."""
+    seconds_as_ring: float | None = None
+
+    @property
+    def remarks(self) -> list[str]:
+        remarks = []
+        if self.overlaps:
+            how = "in the same steps, and the times are for both" if self.shares_steps else "and has steps of its own"
+            remarks.append(f"It starts together with {self.overlaps}, {how}.")
+        if self.ring_seconds and self.predicted_seconds:
+            speed = f"this is {self.ring_seconds / self.predicted_seconds:.2f} times as fast"
+            remarks.append(f"A ring at the wire's limit takes {format_duration(self.ring_seconds)}, so {speed}.")
+        if self.seconds_as_ring and self.seconds_as_ring * _WORTH_SAYING < self.predicted_seconds:
+            remarks.append(f"With {{ tolerance = ring }} it would take {format_duration(self.seconds_as_ring)}.")
+        return remarks
 
     @property
     def transport(self) -> str:
@@ -76,7 +98,12 @@ def flows(group: GroupPlan, algorithm: Algorithm) -> tuple[list[Path], list[Path
 def _explain(plan: Plan, topology: Topology, collective: CollectivePlan) -> Explanation:
     spec, group = collective.spec, plan.group(collective.spec.group)
     length = spec.nominal_length(len(group.hosts))
-    choice = collective.choice(length)
+    choice, exchange = collective.choice(length), collective.exchange
+    together, alternatives = [collective], collective.alternatives
+    if exchange:
+        choice, together = exchange.choice, [collective, plan.collective(spec.overlaps)]
+        apart = Alternative("one after the other", sum(each.predicted_seconds for each in together), SLOWER, False)
+        alternatives = (apart,)
     roles = {
         name: role
         for tree in group.trees
@@ -96,13 +123,17 @@ def _explain(plan: Plan, topology: Topology, collective: CollectivePlan) -> Expl
         group.name,
         length,
         choice.algorithm,
-        _METHODS[choice.algorithm],
-        collective.predicted_seconds,
+        "on the hosts, over the links of their ring" if spec.kind.transposes else _METHODS[choice.algorithm],
+        (exchange or collective).predicted_seconds,
         *_precision(collective, choice, len(group.hosts), length),
-        collective.choices,
+        (choice,) if exchange else collective.choices,
         switches,
-        collective.alternatives,
+        alternatives,
         group.traffic,
+        spec.overlaps,
+        exchange is not None,
+        sum(ideal_ring_seconds(each.spec, group, topology) for each in together if not spec.kind.transposes) or None,
+        None if exchange else collective.seconds_as_ring,
     )
 
 
@@ -133,20 +164,23 @@ def _precision(collective: CollectivePlan, choice: Choice, ranks: int, length: i
     spec = collective.spec
     if not spec.rounds_floats:
         return None, "exact"
-    if spec.scales_each_element(length, choice.lane_bits):
+    if choice.scales_each_element(spec, length):
         bound, how = short_sum_bound(spec.dtype, ranks), "fixed point with a scale for each element"
         if choice.algorithm.is_hybrid:
             bound, how = bound + ranks**2 * 2.0**-24, f"{how} in racks, then float32 in a fixed order"
         return bound, f"{how}: within {bound:.2g} of each sum's largest term, plus half an ulp"
+    if choice.as_ring and choice.lane_bits:
+        how = f"16-bit fixed point with a scale for each {wire.SHORT_RUN} elements, and more digits beside an outlier"
+        return choice.error_bound, f"{how}: about as accurate as a ring that rounds to {spec.dtype} at each hop"
     if choice.lane_bits and not choice.algorithm.is_hybrid:
         bound, how = choice.error_bound, f"{choice.lane_bits}-bit fixed point"
     else:
-        accumulator, digits = ("float64", 53) if spec.dtype is DType.FLOAT64 else ("float32", 24)
-        how = (
-            f"{choice.lane_bits}-bit fixed point in racks, then " * bool(choice.lane_bits)
-            + f"{accumulator} in a fixed order"
-        )
+        accumulator = spec.dtype if choice.as_ring or spec.dtype is DType.FLOAT64 else DType.FLOAT32
+        rounding, how = 2.0 ** -(accumulator.fraction_bits + 1), f"{accumulator} in a fixed order"
+        if choice.lane_bits:
+            how = f"{choice.lane_bits}-bit fixed point in racks, then {how}"
         if spec.operator is Operator.PROD:
-            return None, f"{how}: within {ranks * 2.0**-digits:.2g} of the product"
-        bound = choice.error_bound + ranks**2 * 2.0**-digits
-    return bound, f"{how}: within {bound:.2g} of the largest magnitude in a packet, plus half an ulp"
+            return None, f"{how}: within {ranks * rounding:.2g} of the product"
+        bound = choice.error_bound + ranks**2 * rounding
+    kept = ", and more digits for small sums" if choice.lane_bits == 32 else ""
+    return bound, f"{how}: within {bound:.2g} of the largest magnitude in a packet, plus half an ulp{kept}"

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from typing import Any
 
 from epic.emit.c_tables import generated_headers
 from epic.ir.host import Call
 from epic.ir.plan import CollectivePlan, Plan
 from epic.ir.printer import format_signature
-from epic.ir.program import MAX_LENGTH
+from epic.ir.program import MAX_LENGTH, Collective
 from epic.ir.topology import Topology
 from epic.ir.types import DType, Word
-from epic.lower.configs import call_for, group_config
+from epic.lower.configs import call_for, exchange_call, group_config
 from epic.support import native
 from epic.support.render import render
 
@@ -28,6 +28,7 @@ def host_files(plan: Plan) -> dict[str, str]:
         "plan": plan,
         "configs": {group.name: group_config(plan, group, topology) for group in plan.groups},
         "calls": _calls,
+        "pairs": _pairs(plan),
         "signature": format_signature,
         "c_type": _c_type,
         "initializer": _initializer,
@@ -44,6 +45,16 @@ def _calls(collective: CollectivePlan) -> list[tuple[int | None, Call]]:
     ]
 
 
+def _pairs(plan: Plan) -> list[tuple[Collective, Collective, Call | None]]:
+    """Each reduce-scatter that overlaps an allgather of its group, with the one call for both if there is one."""
+    pairs = []
+    for scatter in (each for each in plan.collectives if each.spec.kind.scatters and each.spec.overlaps):
+        gather = plan.collective(scatter.spec.overlaps).spec
+        if gather.kind.gathers and gather.group == scatter.spec.group:
+            pairs.append((scatter.spec, gather, exchange_call(scatter, 0, gather, 0) if scatter.exchange else None))
+    return pairs
+
+
 def _c_type(dtype: DType) -> str:
     if dtype.is_float:
         return {DType.FLOAT32: "float", DType.FLOAT64: "double"}.get(dtype, f"uint{dtype.bits}_t")
@@ -53,7 +64,8 @@ def _c_type(dtype: DType) -> str:
 def _initializer(value: Any, name: str = "", /, **overrides: str) -> str:
     """A struct of ir/host.py in C. `overrides` gives the expressions of fields that are not constants."""
     if is_dataclass(value):
-        names = (field.name for field in fields(value))
+        is_plain = isinstance(value, Call) and not overrides.get("gather_count")
+        names = (field.name for field in fields(value) if not is_plain or field.default is MISSING)
         parts = (f".{each} = {overrides.get(each) or _initializer(getattr(value, each), each)}" for each in names)
         return "{" + ", ".join(parts) + "}"
     if value is None or value == ():

@@ -45,10 +45,12 @@ def switch_rows(explanation: Explanation) -> list[tuple[str, SwitchRole]]:
     names: dict[SwitchRole, list[str]] = {}
     for name, role in explanation.switches.items():
         names.setdefault(role, []).append(name)
-    return [
-        (", ".join(each[:_NAMES_LISTED]) + f" and {len(each) - _NAMES_LISTED} more" * (len(each) > _NAMES_LISTED), role)
-        for role, each in sorted(names.items(), key=lambda item: not item[0].memory)
-    ]
+    return [(_listed(each), role) for role, each in sorted(names.items(), key=lambda item: not item[0].memory)]
+
+
+def _listed(names: list[str]) -> str:
+    first, more = ", ".join(names[:_NAMES_LISTED]), len(names) - _NAMES_LISTED
+    return f"{first} and {more} more" if more > 0 else first
 
 
 def _lines(drawing: Drawing, paths: Iterable[Path]) -> str:

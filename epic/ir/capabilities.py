@@ -6,8 +6,12 @@ from dataclasses import dataclass
 from enum import Enum
 
 from epic.ir import wire
+from epic.ir.plan import Choice
 from epic.ir.program import Collective
 from epic.ir.types import DType, Mode, Operator
+
+LEAST_PRECISION = 2.0**-10
+"""In 32-bit lanes, no rank's term errs by more than this fraction of its sum's largest term."""
 
 
 class Operation(Enum):
@@ -27,6 +31,8 @@ class Capabilities:
     lane_bits: tuple[int, ...] = (8, 16, 32, 64)
     largest_payload: int = wire.MAX_PAYLOAD
     most_children: int = (1 << 12) - 1
+    exchanges: bool = False
+    """Whether one step can give one child a sum, and the others a copy."""
 
     def children_in(self, mode: Mode) -> int:
         return min(self.most_children, wire.PARENT_NUMBER) if mode is Mode.AUGMENTED else self.most_children
@@ -57,11 +63,11 @@ def native_lane_bits(spec: Collective) -> int:
     return max(32, spec.dtype.bits) if native_operation(spec) is Operation.FLOAT else spec.dtype.bits
 
 
-def element_bits(spec: Collective, length: int, lane_bits: int) -> int:
-    """What an element takes in a tree's data steps. In a short sum in fixed point, that is a 32-bit lane a digit."""
-    if spec.scales_each_element(length, lane_bits):
+def element_bits(spec: Collective, length: int, choice: Choice) -> int:
+    """What an element of ordinary data takes on the wire. A short sum in fixed point takes a 32-bit lane a digit."""
+    if choice.scales_each_element(spec, length):
         return 64 if spec.dtype is DType.FLOAT32 else 32
-    return lane_bits or native_lane_bits(spec)
+    return choice.lane_bits or (spec.dtype.bits if choice.as_ring else native_lane_bits(spec))
 
 
 def short_sum_bound(dtype: DType, ranks: int) -> float:

@@ -5,9 +5,10 @@ Each class has the field names of a struct in libepic/include/epic.h, and is pri
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from epic.ir.types import Algorithm, DType, Kind, Operator
+from epic.ir.types import Algorithm, CallTolerance, DType, Kind, Operator
+from epic.ir.wire import NARROW_SCALES
 
 U64 = int
 NEVER = (1 << 64) - 1
@@ -35,6 +36,8 @@ class Member:
     tree: Connection
     qpn_count: int = 0
     qpns: tuple[int, ...] = ()
+    tree_takes_headers: int = 0
+    tree_exchanges: int = 0
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ class Rule:
     algorithm: Algorithm
     lane_bits: int
     up_to: int
+    only_as_ring: int = 0
+    only_with_gather: int = 0
 
 
 @dataclass(frozen=True)
@@ -84,6 +89,14 @@ class GroupConfig:
     local_fabric: str | None = None
     traffic: TrafficConfig = TrafficConfig()
 
+    def for_first_release(self) -> GroupConfig:
+        """Without what its libraries would refuse, or take for something else."""
+        known = (rule for rule in self.rules if rule.type.code <= DType.FLOAT64.code)
+        plain = (rule for rule in known if not rule.only_as_ring and not rule.only_with_gather)
+        rules = tuple(replace(rule, lane_bits=rule.lane_bits & ~NARROW_SCALES) for rule in plain)
+        members = tuple(replace(member, tree_takes_headers=0, tree_exchanges=0) for member in self.members)
+        return replace(self, members=members, rule_count=len(rules), rules=rules)
+
 
 @dataclass(frozen=True)
 class Call:
@@ -94,6 +107,14 @@ class Call:
     algorithm: Algorithm
     lane_bits: int
     count: int
+    tolerance: CallTolerance = CallTolerance.TOLERANCE_INHERITED
+    gather_type: DType = DType.INT8
+    gather_count: int = 0
+    gather_input: int = 0
+    gather_output: int = 0
+    """Both are addresses."""
+    input_counts: tuple[int, ...] | None = None
+    output_counts: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -103,6 +124,8 @@ class Options:
     fresh_switches: int = 0
     takes_turns: int = 0
     fallback_ns: int = 0
+    tolerance: CallTolerance = CallTolerance.TOLERANCE_INHERITED
+    unused: int = 0
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from epic.ir.fabric import Fabric
 from epic.ir.program import Collective
 from epic.ir.types import Algorithm, Congestion, Mode
 
-PLAN_VERSION = 1
+PLAN_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,8 @@ class Tree:
     window: int = 0
     epoch: int = 1
     """Tags this tree's slots, so that it never reads what their last owner left."""
+    exchanges: bool = False
+    """Whether a reduce-scatter and an allgather can share its steps."""
 
     @property
     def root(self) -> str:
@@ -170,6 +172,23 @@ class Choice:
     """The width of the integers in which switches add floats; 0 if they do not."""
     error_bound: float = 0.0
     """What fixed point may add, as a fraction of the largest magnitude in a block."""
+    as_ring: bool = False
+    """In the switches, a scale for each few elements. On the hosts, partial sums in the collective's own type."""
+    narrow_scales: bool = False
+
+    @property
+    def lanes(self) -> int:
+        """The `lane_bits` of a call."""
+        return self.lane_bits | wire.AS_RING * self.as_ring | wire.NARROW_SCALES * self.narrow_scales
+
+    def run_length(self, payload: int) -> int:
+        """How many elements of a long sum in fixed point share a scale."""
+        block = 8 * payload // self.lane_bits
+        return min(block, wire.SHORT_RUN if self.as_ring else wire.LONG_RUN if self.narrow_scales else block)
+
+    def scales_each_element(self, spec: Collective, length: int) -> bool:
+        is_short = length * spec.dtype.size <= wire.SHORT_CALL_BYTES
+        return is_short and (self.lane_bits == 32 or (self.lane_bits == 16 and self.as_ring))
 
 
 @dataclass(frozen=True)
@@ -184,6 +203,15 @@ class Alternative:
 
 
 @dataclass(frozen=True)
+class Exchange:
+    """A reduce-scatter and an allgather in the same steps of a tree."""
+
+    choice: Choice
+    predicted_seconds: float
+    """For both."""
+
+
+@dataclass(frozen=True)
 class CollectivePlan:
     spec: Collective
     choices: tuple[Choice, ...] = ()
@@ -191,6 +219,10 @@ class CollectivePlan:
     predicted_seconds: float = 0.0
     """For `spec.nominal_length`."""
     alternatives: tuple[Alternative, ...] = ()
+    exchange: Exchange | None = None
+    """How it runs together with the collective that it overlaps, if that beats running one after the other."""
+    seconds_as_ring: float | None = None
+    """What it would take with `tolerance = ring`, if it names none and that would change it."""
 
     def choice(self, length: int) -> Choice:
         return next(each for each in self.choices if each.up_to is None or length <= each.up_to)
@@ -209,6 +241,9 @@ class Plan:
 
     def group(self, name: str) -> GroupPlan:
         return next(group for group in self.groups if group.name == name)
+
+    def collective(self, name: str) -> CollectivePlan:
+        return next(each for each in self.collectives if each.spec.name == name)
 
     def address(self, node: str) -> int:
         return int.from_bytes(inet_aton(self.addresses[node]), "big")

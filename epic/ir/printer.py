@@ -69,4 +69,6 @@ def _collective(collective: CollectivePlan) -> Iterator[str]:
     for choice in collective.choices:
         reach = "" if choice.up_to is None else f" up to {choice.up_to} elements"
         lanes = f", {choice.lane_bits}-bit lanes, error {choice.error_bound:.2g}" if choice.lane_bits else ""
-        yield f"  {choice.algorithm}{reach}{lanes}"
+        yield f"  {choice.algorithm}{reach}{lanes}{', as a ring' if choice.as_ring else ''}"
+    if collective.spec.overlaps:
+        yield f"  overlaps {collective.spec.overlaps}{', in the same steps' if collective.exchange else ''}"

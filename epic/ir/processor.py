@@ -23,6 +23,7 @@ class EngineConfig:
     has_parent: int
     edges: tuple[EngineEdge, ...]
     traffic_class: int = 0
+    parent_takes_headers: int = 0
 
 
 @dataclass(frozen=True)

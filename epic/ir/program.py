@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Final, Literal
 
-from epic.ir import wire
+from epic.ir import units, wire
 from epic.ir.fabric import Fabric
 from epic.ir.types import Congestion, DType, Kind, Multipath, Operator
 from epic.support.errors import Span
@@ -12,7 +13,17 @@ from epic.support.errors import Span
 MAX_GROUPS = 1000
 MAX_LENGTH = 1 << 40
 NOMINAL_LENGTH = 100_003  # A prime, so that it fills no packet evenly.
-DEFAULT_TOLERANCE = 1e-4
+RING: Final = "ring"
+Tolerance = float | Literal["ring"] | None
+"""None if none is named."""
+
+
+def parse_tolerance(text: str) -> Tolerance:
+    if text.lower() == RING:
+        return RING
+    if text[:1].isalpha():
+        raise ValueError(f"'{text}' is neither 'ring' nor a fraction, such as 0.01, 1e-6 or 1%")
+    return units.parse_fraction(text)
 
 
 @dataclass(frozen=True)
@@ -40,17 +51,21 @@ class Collective:
     length: int | None = 0
     """Elements in each rank's input; None for any."""
     root: int = 0
-    tolerance: float = DEFAULT_TOLERANCE
+    tolerance: Tolerance = None
+    overlaps: str = ""
+    """The collective that runs at the same time. Both name each other."""
 
     def nominal_length(self, ranks: int) -> int:
         """The length to plan for: its own, or if that is open, about 100,000 elements in all."""
         if self.length is not None:
             return self.length
         part = -(-NOMINAL_LENGTH // ranks)
-        return self.kind.input_length(part, ranks) if self.kind.scatters or self.kind.gathers else NOMINAL_LENGTH
+        return self.kind.input_length(part, ranks) if self.kind.splits_input or self.kind.gathers else NOMINAL_LENGTH
 
-    def scales_each_element(self, length: int, lane_bits: int) -> bool:
-        return lane_bits == 32 and length * self.dtype.size <= wire.SHORT_CALL_BYTES
+    @property
+    def can_gain_from_ring(self) -> bool:
+        """Whether `tolerance = ring` changes how it travels."""
+        return self.adds_floats and self.dtype.is_narrow_float
 
     @property
     def rounds_floats(self) -> bool:

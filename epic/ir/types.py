@@ -96,6 +96,8 @@ class Share(Enum):
     ROOT = auto()
     """The root has the whole, and the others nothing."""
     NOTHING = auto()
+    PARTS = auto()
+    """Each rank has a part for each rank, or from each."""
 
 
 class Kind(Word):
@@ -107,6 +109,7 @@ class Kind(Word):
     REDUCE_SCATTER = "reduce_scatter", Share.WHOLE, Share.PART, True
     ALLGATHER = "allgather", Share.PART, Share.WHOLE, False
     BARRIER = "barrier", Share.NOTHING, Share.NOTHING, False
+    ALLTOALL = "alltoall", Share.PARTS, Share.PARTS, False
 
     def __init__(
         self, word: str, gives: Share = Share.NOTHING, gets: Share = Share.NOTHING, reduces: bool = False
@@ -115,7 +118,9 @@ class Kind(Word):
         self.has_data = gives is not Share.NOTHING
         self.gathers, self.scatters = gives is Share.PART, gets is Share.PART
         self.starts_at_root, self.ends_at_root = gives is Share.ROOT, gets is Share.ROOT
-        self.can_be_hybrid = gives is gets and gives is not Share.PART
+        self.transposes = gives is Share.PARTS
+        self.splits_input = self.scatters or self.transposes
+        self.can_be_hybrid = gives is gets and gives in (Share.WHOLE, Share.NOTHING)
 
     @property
     def root_word(self) -> str | None:
@@ -168,3 +173,11 @@ class Congestion(Word):
 class Multipath(Word):
     PINNED = "pinned"
     CELLS = "cells"
+
+
+class CallTolerance(Word):
+    """Which of a group's rules a call asks for."""
+
+    TOLERANCE_INHERITED = "inherited"
+    TOLERANCE_DEFAULT = "default"
+    TOLERANCE_RING = "ring"

@@ -47,8 +47,18 @@ FAR_WINDOW = 16
 """Between positions in a ring that are not neighbours, which carry no long streams."""
 SHORT_CALL_BYTES = 4096
 """Up to here, fixed point gives each element a scale of its own."""
+SHORT_RUN, LONG_RUN = 16, 128
+"""So many elements share a scale: under `tolerance = ring`, and in 32-bit lanes with narrow scales."""
+EXCHANGE_UNIT = 2 * WORD_BYTES
+"""An exchange holds two payloads in one slot. So its tree's payload is a multiple of this."""
+
+# Flags in a call's lane bits.
+AS_RING = 64
+"""For `tolerance = ring`. Alone, it has the hosts round partial sums to the call's type."""
+NARROW_SCALES = 128
+"""Scales travel in lanes of 8 or 16 bits, which not every switch can compare."""
 SCALE_AS_LONG = 256
-"""The model checker adds it to a call's lane bits, to have its calls, which are all short, scaled as long ones are."""
+"""The model checker's calls, which are all short, are scaled as long ones are."""
 
 GROUP_QPN_SHIFT = 13
 """A host's queue pairs of one group share their upper bits, so that one socket filter selects them."""
@@ -61,7 +71,7 @@ MAX_RANKS = 1 << STEP_FIELDS["receiver"]
 
 
 class LaneOperation(IntEnum):
-    """P4 switches have the first four, on unsigned integers. Hosts and engines have all."""
+    """P4 switches have at most the first four and the last, on unsigned integers. Hosts and engines have all."""
 
     ADD = 0
     MAX = 1
@@ -70,6 +80,8 @@ class LaneOperation(IntEnum):
     MULTIPLY = 4
     FLOAT_ADD = 5
     FLOAT_MULTIPLY = 6
+    EXCHANGE = 7
+    """One rank gets the others' sum, and they get its payload."""
 
 
 def payload_for_mtu(mtu: int) -> int:

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 
 from epic.control.manager.ledger import Terms
 from epic.emit.bundle import Bundle
+from epic.ir.program import RING
 from epic.ir.types import Mode
+from epic.lower.lanes import LEAST_NARROW_TOLERANCE
 from epic.targets.registry import target_of
 
 
@@ -17,6 +19,8 @@ class Managed:
     """Those of the first group, then the others."""
     ranks: int
     terms: Terms
+    as_ring: bool = False
+    """Whether the spec has sums of narrow floats, and all of them name `tolerance = ring`."""
 
     @classmethod
     def of(cls, bundle: Bundle, terms: Terms) -> Managed:
@@ -25,14 +29,19 @@ class Managed:
         plan = bundle.plan
         empty = Bundle.from_plan(replace(plan, groups=(), collectives=()))
         programs = {name: text for name, text in bundle.files.items() if name.endswith(".p4")}
-        tolerances = [each.spec.tolerance for each in plan.collectives if each.spec.adds_floats]
-        terms = replace(terms, mode=plan.mode, tolerance=min(tolerances, default=terms.tolerance))
+        sums = [each.spec for each in plan.collectives if each.spec.adds_floats]
+        numbers = [spec.tolerance for spec in sums if isinstance(spec.tolerance, float)]
+        # Those that name no number get 32-bit lanes at any size, so only a tighter number overrides them.
+        is_binding = len(numbers) == len(sums) or any(number <= LEAST_NARROW_TOLERANCE for number in numbers)
+        terms = replace(terms, mode=plan.mode, tolerance=min(numbers, default=None) if is_binding else None)
+        narrow = {spec.tolerance for spec in sums if spec.can_gain_from_ring}
         terms, first = replace(terms, traffic=plan.groups[0].traffic), plan.groups[0].hosts
         return cls(
             Bundle(empty.plan, empty.files | programs),
             tuple(dict.fromkeys((*first, *plan.fabric.hosts))),
             len(first),
             terms,
+            narrow == {RING},
         )
 
     @property

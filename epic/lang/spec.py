@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from epic.ir import units, wire
 from epic.ir.fabric import Fabric
-from epic.ir.program import MAX_GROUPS, MAX_LENGTH, Collective, Group, Program
+from epic.ir.program import MAX_GROUPS, MAX_LENGTH, Collective, Group, Program, parse_tolerance
 from epic.ir.types import Congestion, DType, Kind, Multipath, Operator
 from epic.ir.wire import MAX_RANKS
 from epic.lang import values
@@ -42,7 +43,7 @@ _GROUP_READERS: values.Readers = {
     "multipath": values.one_of(Multipath),
     "paths": between(2, wire.MAX_PATHS),
 }
-_COLLECTIVE_READERS: values.Readers = {"tolerance": units.parse_fraction}
+_COLLECTIVE_READERS: values.Readers = {"tolerance": parse_tolerance, "overlaps": str}
 
 
 def read_program(source: Source, target: str, fabric_file: Path | None = None) -> Program:
@@ -51,8 +52,9 @@ def read_program(source: Source, target: str, fabric_file: Path | None = None) -
     fabric, names = _choose_fabric(source, tree, target, fabric_file)
 
     group_spans: dict[str, Span] = {}
-    for statement in group_statements[MAX_GROUPS:]:
-        raise source.error(tokens(statement)[0], f"there are more than {MAX_GROUPS} groups", "split the spec")
+    if len(group_statements) > MAX_GROUPS:
+        name = tokens(group_statements[MAX_GROUPS])[0]
+        raise source.error(name, f"there are more than {MAX_GROUPS} groups", "split the spec")
     groups = [_read_group(source, statement, fabric, names, group_spans) for statement in group_statements]
 
     collective_spans: dict[str, Span] = {}
@@ -61,7 +63,25 @@ def read_program(source: Source, target: str, fabric_file: Path | None = None) -
     if not collectives:
         hint = "add a line such as: collective total = allreduce(sum) of float32[1Mi] over workers"
         raise SourceError(source.at(1, 1), "this spec has no collective", hint)
-    return Program(fabric, tuple(groups), tuple(collectives), group_spans, collective_spans)
+    paired = _paired(source, _statements(tree, "collective"), collectives)
+    return Program(fabric, tuple(groups), paired, group_spans, collective_spans)
+
+
+def _paired(source: Source, statements: list[Node], collectives: list[Collective]) -> tuple[Collective, ...]:
+    """Has both collectives of each overlapping pair name each other."""
+    names, partners = [each.name for each in collectives], dict[str, str]()
+    for statement, spec in zip(statements, collectives, strict=True):
+        if not spec.overlaps:
+            continue
+        token = next(text for key, text in map(tokens, tokens(tokens(statement)[-1])) if key.lower() == "overlaps")
+        if spec.overlaps not in names:
+            raise source.error(token, f"unknown collective '{token}'", suggest(token, set(names) - {spec.name}))
+        if spec.overlaps == spec.name:
+            raise source.error(token, f"'{token}' cannot overlap itself", "name another collective")
+        for one, other in ((spec.name, spec.overlaps), (spec.overlaps, spec.name)):
+            if partners.setdefault(one, other) != other:
+                raise source.error(token, f"'{one}' already overlaps '{partners[one]}'", "at most two run together")
+    return tuple(replace(each, overlaps=partners.get(each.name, "")) for each in collectives)
 
 
 def _statements(tree: Node, kind: str) -> list[Node]:
@@ -146,7 +166,7 @@ def _read_data(source: Source, data: Node, kind: Kind, ranks: int) -> tuple[DTyp
     if length_token == "*":
         return dtype, None
     length = values.value(source, length_token, between(0, MAX_LENGTH), "length")
-    if kind.scatters and length % ranks:
+    if kind.splits_input and length % ranks:
         message = f"{length} elements cannot be split into {ranks} equal parts"
         raise source.error(length_token, message, f"the next length that can is {length + -length % ranks}")
     return dtype, length

@@ -10,10 +10,10 @@ from itertools import pairwise
 from epic.ir import memory, wire
 from epic.ir.capabilities import can_nest
 from epic.ir.fabric import MAX_PORTS
-from epic.ir.plan import GroupPlan, Plan, Route, Tree
+from epic.ir.plan import CollectivePlan, GroupPlan, Plan, Route, Tree
 from epic.ir.program import MAX_LENGTH
 from epic.ir.topology import Topology
-from epic.ir.types import Algorithm
+from epic.ir.types import Algorithm, Kind
 from epic.ir.units import NAME
 from epic.ir.wire import MAX_RANKS
 from epic.lower.contributions import delivers_once
@@ -64,14 +64,26 @@ def _check_traffic(group: GroupPlan) -> None:
     _require(has_flowcells or (traffic.paths, traffic.cell) == (1, 0), f"group {group.name} has bad flowcells")
 
 
+def _check_overlap(collective: CollectivePlan, other: CollectivePlan | None, group: GroupPlan) -> None:
+    spec, fault = collective.spec, f"collective {collective.spec.name} does not fit the one that it overlaps"
+    _require(not spec.overlaps or (other and other is not collective and other.spec.overlaps == spec.name), fault)
+    if collective.exchange:
+        kinds = {
+            each.spec.kind for each in (collective, other) if each and each.exchange and each.spec.group == group.name
+        }
+        _require(kinds == {Kind.REDUCE_SCATTER, Kind.ALLGATHER} and group.trees and group.trees[0].exchanges, fault)
+
+
 def _check_collectives(plan: Plan) -> None:
     groups = {group.name: group for group in plan.groups}
+    by_name = {each.spec.name: each for each in plan.collectives}
     for collective in plan.collectives:
         choices = collective.choices
         _require(choices and choices[-1].up_to is None, f"collective {collective.spec.name} lacks an algorithm")
         is_sound = all(each.lane_bits in (0, 16, 32) and 0 <= (each.up_to or 0) <= MAX_LENGTH for each in choices)
         is_decided = all(each.algorithm not in (Algorithm.AUTO, Algorithm.AUTO_ON_HOSTS) for each in choices)
         _require(is_sound and is_decided, f"collective {collective.spec.name} has a bad algorithm, lane or length")
+        _check_overlap(collective, by_name.get(collective.spec.overlaps), groups[collective.spec.group])
     for group in plan.groups:
         _check_traffic(group)
         _check_numbers(group)
@@ -156,6 +168,9 @@ def _check_memory(plan: Plan, topology: Topology) -> None:
     for group in plan.groups:
         for tree in group.trees:
             _require(tree.payload in wire.PAYLOAD_SIZES[1:], f"group {group.name} has a bad payload size")
+            able = all(target_of(topology.switches[name]).capabilities.exchanges for name in tree.modes)
+            can_exchange = able and tree.payload % wire.EXCHANGE_UNIT == 0
+            _require(can_exchange or not tree.exchanges, f"the tree of group {group.name} cannot exchange")
             _require(tree.window.bit_count() == 1 and 0 < tree.window <= wire.MAX_WINDOW, f"bad window in {group.name}")
             for part in (each for each in tree_nodes(tree) if each.aggregator.pipe_children):
                 counts = target_of(topology.switches[part.switch]).pipe_children(topology, part)

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from epic.ir import memory
 from epic.ir.capabilities import native_lane_bits
 from epic.ir.memory import Footprint
-from epic.ir.plan import Alternative, Choice, CollectivePlan, GroupPlan, Plan
-from epic.ir.program import MAX_LENGTH, Collective, Group
+from epic.ir.plan import Alternative, Choice, CollectivePlan, Exchange, GroupPlan, Plan
+from epic.ir.program import MAX_LENGTH, RING, Collective, Group
 from epic.ir.reasons import SLOWER
-from epic.ir.types import Algorithm, Mode
+from epic.ir.types import Algorithm, Kind, Mode
 from epic.ir.wire import SHORT_CALL_BYTES
 from epic.lower.context import Context
 from epic.lower.cost import CostModel
-from epic.lower.lanes import choose_lanes, fixed_point_bound
+from epic.lower.lanes import choose_lanes
 from epic.lower.layouts import Layout, candidate_layouts
 from epic.lower.sizing import Infeasible, ideal_window
 from epic.support.errors import SourceError
 from epic.support.phrases import some
 
 _ON_HOSTS = Layout()
+_LONGEST_TRIED_BITS = 30
 _LABELS = {
     Algorithm.RING: "ring on the hosts",
     Algorithm.DOUBLING: "recursive doubling on the hosts",
@@ -64,14 +66,19 @@ class GroupChooser:
     def __init__(
         self, plan: Plan, group: GroupPlan, wishes: Group, context: Context, used: dict[str, Footprint]
     ) -> None:
+        self.specs = [each.spec for each in plan.collectives if each.spec.group == group.name]
+        scatters = {spec.name: spec for spec in self.specs if spec.kind.scatters}
+        self._pairs = [
+            (scatters[each.overlaps], each) for each in self.specs if each.kind.gathers and each.overlaps in scatters
+        ]
+        context = replace(context, offers_exchanges=context.offers_exchanges or bool(self._pairs))
         self._context, self._ranks, self._cost = context, len(group.hosts), CostModel(plan, group, context.topology)
         self._used, self._wishes = dict(used), wishes
         self._known: dict[object, tuple[Choice, ...]] = {}
         self._is_forced = context.mode not in (Mode.AUTO, Mode.HOST)
-        self.specs = [each.spec for each in plan.collectives if each.spec.group == group.name]
-        wanted = self.specs and context.mode is not Mode.HOST
+        wanted = any(not spec.kind.transposes for spec in self.specs) and context.mode is not Mode.HOST
         layouts, self._refusals = candidate_layouts(plan, wishes, context, used) if wanted else ([], {})
-        self._layouts = [_ON_HOSTS] * (not self._is_forced or not self.specs) + layouts
+        self._layouts = layouts if self._is_forced and wanted else [_ON_HOSTS, *layouts]
         if not self._layouts:
             raise self._unmet(self.specs[0], next(iter(self._refusals.values())))
         self.layout = min(self._layouts, key=self._total_seconds)
@@ -93,10 +100,52 @@ class GroupChooser:
             if option.choice.algorithm is CollectivePlan(spec, choices).choice(length).algorithm
         )
         seconds = self._seconds(spec, chosen, length)
-        return CollectivePlan(spec, choices, seconds, tuple(self._alternatives(spec, chosen, seconds)))
+        alternatives = tuple(self._alternatives(spec, chosen, seconds))
+        exchange = next((self._exchange(*pair, self.layout) for pair in self._pairs if spec in pair), None)
+        if exchange and spec.kind.gathers:
+            exchange = replace(exchange, choice=Choice(Algorithm.TREE))
+        return CollectivePlan(spec, choices, seconds, alternatives, exchange, self._seconds_as_ring(spec))
+
+    def _seconds_as_ring(self, spec: Collective) -> float | None:
+        if spec.tolerance is not None or not spec.can_gain_from_ring:
+            return None
+        loose, layouts = replace(spec, tolerance=RING), []
+        for layout in self._layouts:
+            with suppress(Infeasible):  # Then it would take another.
+                layouts.append(self._least_seconds(loose, layout))
+        return min(layouts)
+
+    def _exchange(self, scatter: Collective, gather: Collective, layout: Layout) -> Exchange | None:
+        """None unless it is faster than one after the other."""
+        length, gathered = scatter.nominal_length(self._ranks), gather.nominal_length(self._ranks) * gather.dtype.size
+        choice = self._exchange_choice(scatter, layout)
+        if not choice or not length or not gathered or choice.scales_each_element(scatter, length):
+            return None
+        seconds = self._cost.exchange_seconds(scatter, length, choice, layout, gathered)
+        apart = self._least_seconds(scatter, layout) + self._least_seconds(gather, layout)
+        return Exchange(choice, seconds) if seconds < apart else None
+
+    def _exchange_choice(self, scatter: Collective, layout: Layout) -> Choice | None:
+        if layout.trees and layout.trees[0].exchanges:
+            with suppress(Infeasible):  # The two then run one after the other.
+                return choose_lanes(scatter, layout.trees, self._context.topology, as_integers=True)
+        return None
+
+    def exchange_choices(self, scatter: Collective) -> tuple[Choice, ...]:
+        """For a reduce-scatter of any length beside an allgather of as many bytes: up to where it stays apart."""
+        for bits in range(SHORT_CALL_BYTES.bit_length(), _LONGEST_TRIED_BITS, 2):
+            part = -(-(1 << bits) // self._ranks // scatter.dtype.size)
+            gather = Collective("", Kind.ALLGATHER, "", scatter.dtype, length=part)
+            if exchange := self._exchange(replace(scatter, length=part * self._ranks), gather, self.layout):
+                limit = part * self._ranks - 1
+                apart = [each for each in self.choices(scatter, on_hosts=False) if each.up_to and each.up_to < limit]
+                last = CollectivePlan(scatter, self.choices(scatter, on_hosts=False)).choice(limit)
+                return *apart, replace(last, up_to=limit), exchange.choice
+        return ()
 
     def is_in_switches(self, collective: CollectivePlan) -> bool:
-        return collective.choice(collective.spec.nominal_length(self._ranks)).algorithm.uses_switches
+        choice = collective.choice(collective.spec.nominal_length(self._ranks))
+        return choice.algorithm.uses_switches or collective.exchange is not None
 
     def with_lost_chance(self, collective: CollectivePlan, alone: GroupChooser) -> CollectivePlan:
         """Adds what the group would have chosen with all the switches' memory, if that uses them and this does not."""
@@ -130,17 +179,23 @@ class GroupChooser:
 
     def _own_options(self, spec: Collective, layout: Layout) -> list[_Option]:
         if not layout.trees:
-            return [_Option(layout, Choice(algorithm)) for algorithm in (Algorithm.DOUBLING, Algorithm.RING)]
+            as_ring = spec.tolerance == RING and spec.can_gain_from_ring
+            on_hosts = [Algorithm.RING] if spec.kind.transposes else [Algorithm.DOUBLING, Algorithm.RING]
+            return [_Option(layout, Choice(algorithm, as_ring=as_ring)) for algorithm in on_hosts]
+        if spec.kind.transposes:
+            raise Infeasible("alltoall has nothing that a switch could combine or copy", "")
         algorithms = [Algorithm.HYBRID_DOUBLING, Algorithm.HYBRID_RING] if layout.leaders.paths else [Algorithm.TREE]
         if layout.leaders.paths and not spec.kind.can_be_hybrid:
             raise Infeasible("a hybrid does only allreduce and barrier", "")
         if layout.leaders.paths and spec.rounds_floats and spec.dtype.is_narrow_float:
-            raise Infeasible("each rack's result would be rounded to 16 bits", "")
-        bits = choose_lanes(spec, layout.trees, self._context.topology)
-        return [_Option(layout, Choice(each, None, bits, fixed_point_bound(layout.trees, bits))) for each in algorithms]
+            raise Infeasible("each rack's result would be rounded to its narrow type", "")
+        lanes = choose_lanes(spec, layout.trees, self._context.topology)
+        return [_Option(layout, replace(lanes, algorithm=each)) for each in algorithms]
 
     def _options(self, spec: Collective, layout: Layout) -> list[_Option]:
         """Those on the hosts come first, so that a switch is used only where it is faster."""
+        if spec.kind.transposes:
+            return self._own_options(spec, _ON_HOSTS)
         on_hosts = [] if self._is_forced else self._own_options(spec, _ON_HOSTS)
         try:
             return on_hosts + (self._own_options(spec, layout) if layout.trees else [])
@@ -155,15 +210,19 @@ class GroupChooser:
     def _best(self, spec: Collective, options: list[_Option], length: int) -> _Option:
         return min(options, key=lambda option: self._seconds(spec, option, length))
 
+    def _least_seconds(self, spec: Collective, layout: Layout) -> float:
+        length = spec.nominal_length(self._ranks)
+        return min(self._seconds(spec, option, length) for option in self._options(spec, layout))
+
     def _total_seconds(self, layout: Layout) -> float:
-        total = 0.0
-        for spec in self.specs:
-            try:
-                options = self._options(spec, layout)
-            except Infeasible:  # `plan` reports it, if no other layout will do.
-                return float("inf")
-            total += min(self._seconds(spec, option, spec.nominal_length(self._ranks)) for option in options)
-        return total
+        try:
+            seconds = {spec: self._least_seconds(spec, layout) for spec in self.specs}
+        except Infeasible:  # `plan` reports it, if no other layout will do.
+            return float("inf")
+        for scatter, gather in self._pairs:
+            if exchange := self._exchange(scatter, gather, layout):
+                seconds[scatter], seconds[gather] = exchange.predicted_seconds, 0.0
+        return sum(seconds.values())
 
     def _by_length(self, spec: Collective, options: list[_Option]) -> Iterator[Choice]:
         """Compares at each power of two, and finds by bisection where the winner changes."""

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from epic.ir import wire
 from epic.ir.host import Call, Connection, GroupConfig, Member, RingConfig, RingPosition, TrafficConfig
-from epic.ir.plan import CollectivePlan, Edge, GroupPlan, Plan, Ring, Tree
+from epic.ir.plan import Choice, CollectivePlan, Edge, GroupPlan, Plan, Ring, Tree
 from epic.ir.processor import EngineConfig, EngineEdge, GeneratorConfig, ProcessorConfig
+from epic.ir.program import Collective
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
 from epic.lower.timing import RingTiming, TreeTiming
@@ -29,6 +30,7 @@ def group_config(plan: Plan, group: GroupPlan, topology: Topology) -> GroupConfi
         members[host] = Member(wire.mac_of(address), wire.mac_of(gateway), address, 0, 0, rank, Connection())
     for tree in group.trees:
         hosts, positions, timing = tree.hosts, tree.positions(), TreeTiming(tree, topology)
+        modes = tree.modes
         for edge in (edge for edge in tree.edges if edge.child in ranks):
             members[edge.child] = replace(
                 members[edge.child],
@@ -36,6 +38,8 @@ def group_config(plan: Plan, group: GroupPlan, topology: Topology) -> GroupConfi
                 position=positions[edge.child].start,
                 leader=ranks[hosts[0]],
                 tree=child_end(plan, tree, edge, timing),
+                tree_takes_headers=int(modes[edge.parent] is Mode.TERMINATED),
+                tree_exchanges=int(tree.exchanges),
             )
 
     def config(ring: Ring) -> RingConfig:
@@ -52,8 +56,18 @@ def group_config(plan: Plan, group: GroupPlan, topology: Topology) -> GroupConfi
 
 
 def call_for(collective: CollectivePlan, length: int) -> Call:
-    spec, choice = collective.spec, collective.choice(length)
-    return Call(spec.kind, spec.dtype, spec.operator, spec.root, choice.algorithm, choice.lane_bits, length)
+    return _call(collective.spec, collective.choice(length), length)
+
+
+def exchange_call(scatter: CollectivePlan, length: int, gather: Collective, gather_length: int) -> Call:
+    """It lacks the allgather's buffers."""
+    assert scatter.exchange
+    call = _call(scatter.spec, scatter.exchange.choice, length)
+    return replace(call, gather_type=gather.dtype, gather_count=gather_length)
+
+
+def _call(spec: Collective, choice: Choice, length: int) -> Call:
+    return Call(spec.kind, spec.dtype, spec.operator, spec.root, choice.algorithm, choice.lanes, length)
 
 
 def processor_configs(plan: Plan, topology: Topology) -> dict[str, ProcessorConfig]:
@@ -93,7 +107,14 @@ def _as_engines(plan: Plan, group: GroupPlan, tree: Tree, topology: Topology) ->
         if switch in upward:
             edges.append(EngineEdge(child_end(plan, tree, upward[switch], timing), 0, 0))
         address, counts = plan.address(switch), (len(children[switch]), int(switch in upward))
+        is_below_engine = switch in upward and tree.modes[upward[switch].parent] is Mode.TERMINATED
         configs[switch] = EngineConfig(
-            wire.mac_of(address), address, group.first_psn, *counts, tuple(edges), group.traffic.traffic_class
+            wire.mac_of(address),
+            address,
+            group.first_psn,
+            *counts,
+            tuple(edges),
+            group.traffic.traffic_class,
+            int(is_below_engine),
         )
     return configs

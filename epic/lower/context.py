@@ -17,3 +17,5 @@ class Context:
     mode: Mode
     crowding: Counter[str] = field(default_factory=Counter)
     """How busy each switch is with trees that are not in this plan. It only breaks ties."""
+    offers_exchanges: bool = False
+    """Whether the trees that can are set up for a reduce-scatter and an allgather in the same steps."""

@@ -9,8 +9,8 @@ from itertools import product
 
 from epic.ir import memory
 from epic.ir.host import Rule
-from epic.ir.plan import CollectivePlan, GroupPlan, Plan
-from epic.ir.program import MAX_LENGTH, Collective, Group, Program
+from epic.ir.plan import Choice, CollectivePlan, GroupPlan, Plan
+from epic.ir.program import MAX_LENGTH, RING, Collective, Group, Program, Tolerance
 from epic.ir.reasons import why_not_in_switches
 from epic.ir.topology import Topology
 from epic.ir.types import DType, Kind, Mode, Operator
@@ -31,7 +31,7 @@ class DynamicGroup:
 
     group: GroupPlan
     rules: tuple[Rule, ...] = ()
-    """Those that may use the switches first."""
+    """Those with more conditions first, and among equals those that may use the switches."""
     reason: str = ""
     """Why it has no tree."""
     is_refused: bool = False
@@ -40,16 +40,23 @@ class DynamicGroup:
 
 def plan_on_hosts(base: Plan, topology: Topology, wishes: Group, reason: str) -> DynamicGroup:
     """Quick, since it leaves the algorithm to the runtime's rule of thumb."""
-    plan, context = _with_rings(base, topology, wishes, Mode.HOST, 0.0)
+    plan, context = _with_rings(base, topology, wishes, Mode.HOST, _typical(wishes, None))
     return DynamicGroup(shape_traffic(plan, context).groups[0], reason=reason)
 
 
 def plan_group(
-    base: Plan, topology: Topology, wishes: Group, mode: Mode, tolerance: float, avoid: Set[str], crowding: Counter[str]
+    base: Plan,
+    topology: Topology,
+    wishes: Group,
+    mode: Mode,
+    tolerance: Tolerance,
+    avoid: Set[str],
+    crowding: Counter[str],
 ) -> DynamicGroup:
     """Lays the group out for a large float32 allreduce, with all the memory of each switch but those to `avoid`."""
-    plan, context = _with_rings(base, topology, wishes, mode, tolerance)
-    context = replace(context, crowding=crowding)
+    plan, context = _with_rings(base, topology, wishes, mode, _typical(wishes, tolerance))
+    # The programs of a plan of version 1 have no exchanges.
+    context = replace(context, crowding=crowding, offers_exchanges=base.version > 1)
     used = {
         name: capacity_of(each) if name in avoid else memory.Footprint() for name, each in topology.switches.items()
     }
@@ -58,16 +65,28 @@ def plan_group(
     except SourceError as error:
         return DynamicGroup(shape_traffic(plan, context).groups[0], (), error.message.partition(": ")[2], True)
     group = replace(plan.groups[0], trees=chooser.layout.trees, leaders=chooser.layout.leaders)
-    rules = tuple(rule for on_hosts in (False, True) for rule in _rules(chooser, tolerance, on_hosts))
+    rules = tuple(_rules(chooser, tolerance))
     reason = "" if group.trees else why_not_in_switches(mode, chooser.plan(chooser.specs[0]))
     pinned = pin_edges(replace(plan, groups=(group,)), context)
     return DynamicGroup(shape_traffic(pinned, context).groups[0], rules, reason)
 
 
-def _with_rings(base: Plan, topology: Topology, wishes: Group, mode: Mode, tolerance: float) -> tuple[Plan, Context]:
-    typical = Collective(
+def plan_collective(base: Plan, wishes: Group, spec: Collective) -> CollectivePlan:
+    """As the group's only one, on switches that are otherwise idle."""
+    topology = Topology(base.fabric)
+    plan, context = _with_rings(base, topology, wishes, Mode.HOST if base.mode is Mode.HOST else Mode.AUTO, spec)
+    return GroupChooser(
+        plan, plan.groups[0], wishes, context, dict.fromkeys(topology.switches, memory.Footprint())
+    ).plan(spec)
+
+
+def _typical(wishes: Group, tolerance: Tolerance) -> Collective:
+    return Collective(
         "allreduce", Kind.ALLREDUCE, wishes.name, DType.FLOAT32, length=_TYPICAL_LENGTH, tolerance=tolerance
     )
+
+
+def _with_rings(base: Plan, topology: Topology, wishes: Group, mode: Mode, typical: Collective) -> tuple[Plan, Context]:
     nowhere = Span(f"<group {wishes.name}>", 1, 1)
     context = Context(
         Program(base.fabric, (wishes,), (typical,), {wishes.name: nowhere}, {typical.name: nowhere}), topology, mode
@@ -76,14 +95,27 @@ def _with_rings(base: Plan, topology: Topology, wishes: Group, mode: Mode, toler
     return order_rings(plan, context), context
 
 
-def _rules(chooser: GroupChooser, tolerance: float, on_hosts: bool) -> Iterator[Rule]:
+def _any_collective(tolerance: Tolerance) -> Iterator[Collective]:
     for kind, dtype, operator in product(Kind, DType, Operator):
         is_ignored = (not kind.reduces and operator is not Operator.SUM) or (
             not kind.has_data and dtype is not DType.UINT8
         )
-        if is_ignored or (operator.is_bitwise and dtype.is_float):
-            continue
-        spec = Collective("", kind, "", dtype, operator, None, tolerance=tolerance)
-        for choice in chooser.choices(spec, on_hosts=on_hosts):
+        if not is_ignored and not (operator.is_bitwise and dtype.is_float) and not kind.transposes:
+            yield Collective("", kind, "", dtype, operator, None, tolerance=tolerance)
+
+
+def _rules(chooser: GroupChooser, tolerance: Tolerance) -> Iterator[Rule]:
+    def rules(spec: Collective, choices: tuple[Choice, ...], with_gather: bool = False) -> Iterator[Rule]:
+        conditions = int(spec.tolerance == RING), int(with_gather)
+        for choice in choices:
             up_to = MAX_LENGTH if choice.up_to is None else choice.up_to
-            yield Rule(kind, dtype, operator, choice.algorithm, choice.lane_bits, up_to)
+            yield Rule(spec.kind, spec.dtype, spec.operator, choice.algorithm, choice.lanes, up_to, *conditions)
+
+    for specs in (
+        [each for each in _any_collective(RING) if each.can_gain_from_ring],
+        list(_any_collective(tolerance)),
+    ):
+        for spec in (each for each in specs if each.kind.scatters and each.operator.adds):
+            yield from rules(spec, chooser.exchange_choices(spec), with_gather=True)
+        for on_hosts, spec in product((False, True), specs):
+            yield from rules(spec, chooser.choices(spec, on_hosts=on_hosts))

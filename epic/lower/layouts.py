@@ -38,7 +38,8 @@ class Layout:
         if self.leaders.paths:
             return f"{modes} racks"
         switches = len(self.trees[0].aggregators)
-        return f"{modes} tree on {self.trees[0].root}" + f" and {switches - 1} more" * (switches > 1)
+        others = f" and {switches - 1} more" if switches > 1 else ""
+        return f"{modes} tree on {self.trees[0].root}{others}"
 
 
 def candidate_layouts(
@@ -49,7 +50,8 @@ def candidate_layouts(
     refusals: dict[str, Infeasible] = {}
     for layout in dict.fromkeys(_shapes(plan, group, context, used, refusals)):
         try:
-            trees = tuple(fit_tree(tree, group, context.topology, used) for tree in layout.trees)
+            exchanges = context.offers_exchanges and not layout.leaders.paths
+            trees = tuple(fit_tree(tree, group, context.topology, used, exchanges) for tree in layout.trees)
             layouts.append(Layout(trees, layout.leaders))
         except Infeasible as refusal:
             refusals[layout.name] = refusal

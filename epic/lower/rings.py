@@ -59,3 +59,14 @@ def _by_proximity(topology: Topology, hosts: Sequence[str]) -> list[str]:
         if not racks:
             return order
         rack = min(racks, key=topology.distances(rack).__getitem__)
+
+
+def alltoall_route(distance: int, positions: int) -> list[int]:
+    """The hops by which a part gets so far ahead, as libepic/core/alltoall.c finds them. A negative one goes back."""
+    rest, level, hops = distance if 2 * distance <= positions else distance - positions, 1, []
+    while rest:
+        if rest % 2:
+            hops.append(level * (2 - rest % 4))
+            rest -= 2 - rest % 4
+        rest, level = rest // 2, level * 2
+    return hops

@@ -25,7 +25,9 @@ class Infeasible(Exception):
         self.reason, self.hint = reason, hint
 
 
-def fit_tree(tree: Tree, group: Group, topology: Topology, used: Mapping[str, Footprint]) -> Tree:
+def fit_tree(
+    tree: Tree, group: Group, topology: Topology, used: Mapping[str, Footprint], exchanges: bool = False
+) -> Tree:
     """The tree with its payload, its window and its place in each switch's memory."""
     children = tree.children()
     for node in tree.aggregators:
@@ -36,6 +38,8 @@ def fit_tree(tree: Tree, group: Group, topology: Topology, used: Mapping[str, Fo
             )
     tree = replace(tree, payload=_payload(tree, group, topology))
     tree = replace(tree, aggregators=tuple(_with_pipes(node, topology) for node in tree_nodes(tree)))
+    able = all(target_of(topology.switches[name]).capabilities.exchanges for name in tree.modes)
+    tree = replace(tree, exchanges=exchanges and able and tree.payload % wire.EXCHANGE_UNIT == 0)
     tree = replace(tree, window=group.window or ideal_window(tree, topology))
     while True:
         needs = memory.footprints(tree)
@@ -70,7 +74,7 @@ def _payload(tree: Tree, group: Group, topology: Topology) -> int:
 
 
 def ideal_window(tree: Tree, topology: Topology) -> int:
-    pace = timing.TreeTiming(tree, topology)
+    pace = timing.TreeTiming(replace(tree, payload=tree.payload // 2) if tree.exchanges else tree, topology)
     # Where a loss stalls one link, the others go on only as far as the window reaches beyond the round trip.
     trips = 1 if tree.aggregators[0].mode is Mode.TRANSLATED else 2
     return timing.window_for(trips * pace.round_trip, pace.step)

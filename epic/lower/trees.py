@@ -65,7 +65,8 @@ def _shortest_paths(
     streams, merging = Counter(map(topology.home, hosts)), []
     for switch in sorted(toward_root.keys() - set(hosts), key=lambda name: (-distance[name], name)):
         merges = switch in modes and streams[switch] > 1
-        merging += [switch] * merges
+        if merges:
+            merging.append(switch)
         streams[toward_root[switch]] += 1 if merges else streams[switch]
     parents: dict[str, str] = {}
     for node in (*reversed(merging), *hosts):

@@ -83,3 +83,14 @@ def alias_of(tensor: Any) -> Any:
 
 def empty_like(buffer: Any, shape: tuple[int, ...]) -> Any:
     return buffer.new_empty(shape) if _is_tensor(buffer) else np.empty(shape, _view_of_memory(buffer).array.dtype)
+
+
+def empty_part(whole: Any, ranks: int) -> Any:
+    array = view_of(whole, writable=False).array
+    shape = array.shape if array.ndim and array.shape[0] % ranks == 0 else (array.size,)
+    return empty_like(whole, (shape[0] // ranks, *shape[1:]))
+
+
+def empty_whole(part: Any, ranks: int) -> Any:
+    shape = view_of(part, writable=False).array.shape or (1,)
+    return empty_like(part, (shape[0] * ranks, *shape[1:]))

@@ -5,32 +5,28 @@ from __future__ import annotations
 import atexit
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any, Literal, ParamSpec, TypeVar
-
-import numpy as np
 
 from epic.control.client.session import Membership
 from epic.ir.host import Call, Counters
 from epic.ir.types import Algorithm, DType, Kind, Operator
-from epic.runtime.arguments import checked_timeout, whole_number
-from epic.runtime.arrays import Array, address_of
-from epic.runtime.buffers import View, empty_like, view_of
+from epic.runtime.arguments import checked_timeout, counts_of
+from epic.runtime.arrays import address_of
+from epic.runtime.buffers import empty_like, empty_part, empty_whole, view_of
 from epic.runtime.comm import Comm
-from epic.support.errors import CollectiveError, EpicError, InputError, suggest
+from epic.runtime.staging import Staged, stage, stage_uneven
+from epic.support.errors import CollectiveError, EpicError, InputError
 
 B = TypeVar("B")
 C = TypeVar("C", bound="Collectives")
 T = TypeVar("T")
 P = ParamSpec("P")
 Op = Literal["sum", "avg", "min", "max", "prod", "and", "or", "xor"]
-_ON_BOOLEANS = {Operator.SUM: Operator.OR, Operator.PROD: Operator.AND, Operator.AVG: None}
 _BARRIER = Call(Kind.BARRIER, DType.UINT8, Operator.SUM, 0, Algorithm.AUTO, 0, 0)
-_interned_call = lru_cache(maxsize=1024)(Call)
 
 
 def open_comm(membership: Membership, record_flags: int) -> Comm:
@@ -57,32 +53,101 @@ class Collectives:
         self._lock, self._is_closed, self._owner = threading.Lock(), False, os.getpid()
         atexit.register(self.close)
 
-    def allreduce(self, data: B, op: Op = "sum", *, out: B | None = None, timeout: float | None = None) -> B:
-        return self._run(Kind.ALLREDUCE, data, data if out is None else out, op, 0, timeout)
+    def allreduce(
+        self,
+        data: B,
+        op: Op = "sum",
+        *,
+        out: B | None = None,
+        timeout: float | None = None,
+        tolerance: str | None = None,
+    ) -> B:
+        return self._run(Kind.ALLREDUCE, data, data if out is None else out, op, 0, timeout, tolerance)
 
     def reduce(
-        self, data: B, op: Op = "sum", root: int = 0, *, out: B | None = None, timeout: float | None = None
+        self,
+        data: B,
+        op: Op = "sum",
+        root: int = 0,
+        *,
+        out: B | None = None,
+        timeout: float | None = None,
+        tolerance: str | None = None,
     ) -> B:
         """Only the root's buffer changes."""
-        return self._run(Kind.REDUCE, data, data if out is None else out, op, root, timeout)
+        return self._run(Kind.REDUCE, data, data if out is None else out, op, root, timeout, tolerance)
 
     def broadcast(self, data: B, root: int = 0, *, out: B | None = None, timeout: float | None = None) -> B:
         return self._run(Kind.BROADCAST, data, data if out is None else out, "sum", root, timeout)
 
-    def reduce_scatter(self, data: B, op: Op = "sum", *, out: B | None = None, timeout: float | None = None) -> B:
+    def reduce_scatter(
+        self,
+        data: B,
+        op: Op = "sum",
+        *,
+        out: B | None = None,
+        timeout: float | None = None,
+        tolerance: str | None = None,
+    ) -> B:
         """Rank r gets the r-th of equal parts. Without `out` it is new, and split along the first axis if it can be."""
-        if out is None:
-            array = view_of(data, writable=False).array
-            shape = array.shape if array.ndim and array.shape[0] % self.size == 0 else (array.size,)
-            out = empty_like(data, (shape[0] // self.size, *shape[1:]))
-        return self._run(Kind.REDUCE_SCATTER, data, out, op, 0, timeout)
+        out = empty_part(data, self.size) if out is None else out
+        return self._run(Kind.REDUCE_SCATTER, data, out, op, 0, timeout, tolerance)
 
     def allgather(self, data: B, *, out: B | None = None, timeout: float | None = None) -> B:
         """All ranks' data in rank order. Without `out` it is a new array, joined along the first axis."""
-        if out is None:
-            shape = view_of(data, writable=False).array.shape or (1,)
-            out = empty_like(data, (shape[0] * self.size, *shape[1:]))
-        return self._run(Kind.ALLGATHER, data, out, "sum", 0, timeout)
+        return self._run(Kind.ALLGATHER, data, empty_whole(data, self.size) if out is None else out, "sum", 0, timeout)
+
+    def reduce_scatter_with_allgather(
+        self,
+        data: B,
+        own: T,
+        op: Op = "sum",
+        *,
+        out: B | None = None,
+        gathered: T | None = None,
+        timeout: float | None = None,
+        tolerance: str | None = None,
+    ) -> tuple[B, T]:
+        """`reduce_scatter(data, op, out=out)` and `allgather(own, out=gathered)`, both in flight at once."""
+        self._await_submitted()
+        out = empty_part(data, self.size) if out is None else out
+        gathered = empty_whole(own, self.size) if gathered is None else gathered
+        scatter = stage(self.rank, self.size, Kind.REDUCE_SCATTER, data, out, op, 0, tolerance)
+        gather = stage(self.rank, self.size, Kind.ALLGATHER, own, gathered, "sum", 0, None)
+        call = replace(
+            scatter.call,
+            gather_type=gather.call.type,
+            gather_count=gather.call.count,
+            gather_input=address_of(gather.input),
+            gather_output=address_of(gather.output),
+        )
+        self._execute(call, address_of(scatter.input), address_of(scatter.output), timeout)
+        scatter.write_back()
+        gather.write_back()
+        return out, gathered
+
+    def alltoall(
+        self,
+        data: B,
+        *,
+        out: B | None = None,
+        send_counts: Sequence[int] | None = None,
+        receive_counts: Sequence[int] | None = None,
+        timeout: float | None = None,
+    ) -> B:
+        """Rank r gets the r-th part of every rank's data, in rank order. Without `out` the result is new.
+
+        The parts are equal, unless the counts say how many elements go to each rank, and come from each.
+        """
+        if send_counts is None and receive_counts is None:
+            out = empty_like(data, view_of(data, writable=False).array.shape) if out is None else out
+            return self._run(Kind.ALLTOALL, data, out, "sum", 0, timeout)
+        self._await_submitted()
+        sent = counts_of(send_counts, self.size, "send_counts")
+        received = counts_of(receive_counts, self.size, "receive_counts")
+        out = empty_like(data, (sum(received),)) if out is None else out
+        self._carry_out(stage_uneven(data, out, sent, received), timeout)
+        return out
 
     def barrier(self, *, timeout: float | None = None) -> None:
         self._await_submitted()
@@ -158,26 +223,19 @@ class Collectives:
         if self._latest and threading.get_ident() != self._worker_id:
             wait([self._latest])
 
-    def _run(self, kind: Kind, data: Any, out: B, op: str, root: int, timeout: float | None) -> B:
+    def _run(
+        self, kind: Kind, data: Any, out: B, op: str, root: int, timeout: float | None, tolerance: str | None = None
+    ) -> B:
         self._await_submitted()
-        root = root if type(root) is int else whole_number(root, "the root")
-        gets_result = not kind.ends_at_root or self.rank == root
-        is_untouched = kind.starts_at_root and self.rank == root and out is data
-        is_written = gets_result and not is_untouched
-        source = view_of(data, writable=is_written and out is data)
-        target = source if out is data else view_of(out, writable=is_written)
-        call = self._describe(kind, source, target, op, root)
-        input = source.staged()
-        output = input if out is data or is_untouched else target.staged()
-        if is_untouched and not output.flags.writeable:
-            output = output.copy()
-        elif output is not input and not self._is_in_place(kind, input, output):
-            input = input.copy() if np.may_share_memory(input, output) else input
-        address = address_of(input)
-        self._execute(call, address, address if output is input else address_of(output), timeout)
-        if output is not target.array and is_written:
-            target.array[...] = output
+        self._carry_out(stage(self.rank, self.size, kind, data, out, op, root, tolerance), timeout)
         return out
+
+    def _carry_out(self, staged: Staged, timeout: float | None) -> None:
+        address = address_of(staged.input)
+        self._execute(
+            staged.call, address, address if staged.output is staged.input else address_of(staged.output), timeout
+        )
+        staged.write_back()
 
     def _execute(self, call: Call, input_address: int, output_address: int, timeout: float | None) -> None:
         with self._lock:
@@ -208,29 +266,3 @@ class Collectives:
         except BaseException as error:
             self.abort()  # This rank no longer knows what the others were told.
             raise CollectiveError(str(error)) if isinstance(error, EpicError) else error from None
-
-    def _is_in_place(self, kind: Kind, input: Array, output: Array) -> bool:
-        part, whole = (input, output) if kind.gathers else (output, input)
-        offset = self.rank * part.nbytes if kind.scatters or kind.gathers else 0
-        return address_of(part) == address_of(whole) + offset
-
-    def _describe(self, kind: Kind, source: View, target: View, op: str, root: int) -> Call:
-        length, dtype = source.array.size, source.dtype
-        if kind.scatters and length % self.size:
-            raise InputError(f"{length} elements cannot be split among {self.size} ranks")
-        if (target.type_name, target.array.size) != (source.type_name, kind.output_length(length, self.size)):
-            needed = f"{source.type_name}[{kind.output_length(length, self.size)}]"
-            raise InputError(f"the output is {target.type_name}[{target.array.size}], but {kind} gives {needed}")
-        if not 0 <= root < self.size:
-            raise InputError(f"there is no rank {root} to be the root: the group has {self.size}")
-        try:
-            operator: Operator | None = Operator(op)
-        except ValueError:
-            raise InputError(f"unknown operator {op!r}: {suggest(str(op), map(str, Operator))}") from None
-        if dtype is None and not kind.reduces:
-            dtype, length = DType.UINT8, source.array.nbytes
-        elif source.type_name == "bool":
-            dtype, operator = DType.UINT8, _ON_BOOLEANS.get(Operator(op), operator)
-        if dtype is None or operator is None:
-            raise InputError(f"{op} is not defined on {source.type_name}")
-        return _interned_call(kind, dtype, operator, root, Algorithm.AUTO, 0, length)

@@ -10,7 +10,7 @@ from weakref import WeakSet
 
 from epic.control.client.session import DEFAULT_TIMEOUT, Membership, Site, setting
 from epic.control.telemetry.records import REFORMED
-from epic.runtime.arguments import checked_timeout, whole_number
+from epic.runtime.arguments import checked_timeout, group_tolerance, job_tolerance, whole_number
 from epic.runtime.collectives import Collectives, open_comm
 from epic.runtime.migration import Migration, checked_moves, hand_over, own_host, standing_in
 from epic.support.errors import InputError
@@ -34,7 +34,9 @@ class Communicator(Collectives):
         if root:
             root._descendants.add(self)
 
-    def subgroup(self, ranks: Sequence[int], *, use_switches: bool = True) -> Communicator:
+    def subgroup(
+        self, ranks: Sequence[int], *, use_switches: bool = True, tolerance: float | str | None = None
+    ) -> Communicator:
         """A communicator of these ranks, in this order. They all call it, and no other rank does."""
         self._require_owner()
         try:
@@ -43,9 +45,10 @@ class Communicator(Collectives):
             raise InputError(f"a subgroup needs a list of ranks, not {ranks!r}") from None
         if self.rank not in members or len(set(members)) < len(members) or not set(members) <= set(range(self.size)):
             raise InputError(f"a subgroup needs distinct ranks below {self.size}, among them this one, {self.rank}")
+        chosen = group_tolerance(tolerance, self._membership.site.tolerance)
         number = self._subgroups[members] = self._subgroups.get(members, 0) + 1
         name = f"{hashlib.sha256(repr(members).encode()).hexdigest()[:12]}.{number}"
-        membership = self._membership.subgroup(name, members.index(self.rank), len(members), bool(use_switches))
+        membership = self._membership.subgroup(name, members.index(self.rank), len(members), bool(use_switches), chosen)
         return Communicator(membership, self._root or self)
 
     def migrate(self, moves: Mapping[int, str | int], state: Any = None, *, timeout: float = 60.0) -> Migration:
@@ -96,15 +99,18 @@ def connect(
     group: str | None = None,
     manager: str | None = None,
     timeout: float = DEFAULT_TIMEOUT,
+    tolerance: float | str | None = None,
 ) -> Communicator:
     """Joins all the ranks of this job. Every rank calls it, and it returns when all have.
 
     `epicc launch` sets what is left out: RANK, WORLD_SIZE, EPIC_MANAGER, and EPIC_JOB, from which the group's name
-    is made. `timeout` is how many seconds joining, and later any call, may go without progress.
+    is made. `timeout` is how many seconds joining, and later any call, may go without progress. `tolerance` is that
+    of its float sums: "ring", "default" or a number, in place of EPIC_TOLERANCE.
     """
     rank, size = _number("RANK", rank), _number("WORLD_SIZE", size)
     key = str(group) if group else f"{setting('EPIC_JOB')}/{next(_connections)}"
-    return Communicator(Membership(key, rank, size, manager=manager, timeout=checked_timeout(timeout)))
+    seconds, chosen = checked_timeout(timeout), job_tolerance(tolerance)
+    return Communicator(Membership(key, rank, size, manager=manager, timeout=seconds, tolerance=chosen))
 
 
 def take_over(
@@ -115,6 +121,7 @@ def take_over(
     manager: str | None = None,
     wait: float = DEFAULT_TIMEOUT,
     timeout: float = DEFAULT_TIMEOUT,
+    tolerance: float | str | None = None,
 ) -> tuple[Communicator, Any]:
     """Waits up to `wait` seconds for the job to move a rank to this host. Returns that rank's communicator and state.
 
@@ -122,7 +129,9 @@ def take_over(
     `host` is by default EPIC_HOST, or else the host that RANK would have. The rest is as for `connect`.
     A CollectiveError means that this process has no rank, and may stand by again.
     """
-    site = Site(str(setting("EPIC_MANAGER", manager)), own_host(host), checked_timeout(timeout))
+    site = Site(
+        str(setting("EPIC_MANAGER", manager)), own_host(host), checked_timeout(timeout), job_tolerance(tolerance)
+    )
     job = str(group) if group else f"{setting('EPIC_JOB')}/0"
     with standing_in(site, job, checked_timeout(wait), load) as (successor, state):
         return Communicator(successor, record_flags=REFORMED), state

@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 import shlex
+import shutil
 from pathlib import Path
 
 from epic.runtime.binding import generated_directory, library_path
 from epic.support import native
 
 
+def _public_headers() -> Path:
+    """In one directory, so that a build script which takes one include path from `epicc flags` finds them all."""
+    headers = [*sorted(native.INCLUDE.glob("*.h")), generated_directory() / "epic_enums.h"]
+
+    def copy(directory: Path) -> None:
+        for header in headers:
+            shutil.copy(header, directory)
+
+    return native.cached("include", headers, copy)
+
+
 def c_flags() -> list[str]:
     """What a C program needs to compile against epic.h and to link."""
     directory = library_path(is_public=True).parent
     return [
-        *native.include_flags([native.INCLUDE, generated_directory()]),
+        f"-I{_public_headers()}",
         f"-L{directory}",
         f"-Wl,-rpath,{directory}",
         "-lepic",
@@ -22,7 +34,10 @@ def c_flags() -> list[str]:
 
 def preload_path() -> Path:
     native.require_tools({"mpicc": "apt install libopenmpi-dev"})
-    flags = [*shlex.split(native.run_tool(["mpicc", "-show"]))[1:], f"-I{native.CORE}"]
+    flags = [
+        *shlex.split(native.run_tool(["mpicc", "-show"]))[1:],
+        *native.include_flags([native.CORE, generated_directory()]),
+    ]
 
     def build(output: Path) -> None:
         sources = map(str, native.c_sources([native.MPI]))

@@ -10,7 +10,7 @@ from epic.targets.bmv2.target import Bmv2
 
 
 class Engine(Bmv2):
-    capabilities = Capabilities((Mode.TERMINATED,), frozenset(Operation))
+    capabilities = Capabilities((Mode.TERMINATED,), frozenset(Operation), exchanges=True)
     default_memory = 16 << 20
 
     def latency(self, topology: Topology, switch: str, mode: Mode) -> Latency:

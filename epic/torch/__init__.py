@@ -7,17 +7,27 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch.distributed as dist
 
 from epic.control.client.session import Membership
-from epic.runtime.arguments import checked_timeout
+from epic.runtime.arguments import call_tolerance, checked_timeout, group_tolerance, job_tolerance
 from epic.runtime.communicator import Communicator
 from epic.support.errors import InputError
+from epic.torch.arguments import current_tolerance
 from epic.torch.group import NAME, ProcessGroupEpic
 
-__all__ = ["process_group"]
+__all__ = ["Options", "process_group", "reduce_scatter_with_allgather", "tolerance"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """For `pg_options`. `tolerance` is "ring", "default" or a number, in place of EPIC_TOLERANCE."""
+
+    tolerance: float | str | None = None
+
 
 _lent: list[Communicator] = []
 """That of `process_group`, while its block runs."""
@@ -61,26 +71,60 @@ def process_group(comm: Communicator) -> Iterator[None]:
             _lent.clear()
 
 
-def _create(options: Any, _: object) -> ProcessGroupEpic:
+@contextmanager
+def tolerance(name: str) -> Iterator[None]:
+    """Gives the float sums that this thread starts in the block the tolerance "ring" or "default"."""
+    call_tolerance(name)
+    before = current_tolerance.set(name)
+    try:
+        yield
+    finally:
+        current_tolerance.reset(before)
+
+
+def reduce_scatter_with_allgather(
+    output: Any,
+    input: Any,
+    gathered: Any,
+    own: Any,
+    op: Any = dist.ReduceOp.SUM,
+    group: Any = None,
+    async_op: bool = False,
+) -> Any:
+    """`reduce_scatter_tensor(output, input, op)` and `all_gather_into_tensor(gathered, own)`, at once."""
+    group = dist.group.WORLD if group is None else group
+    if not isinstance(group, ProcessGroupEpic):
+        raise InputError("reduce_scatter_with_allgather needs a process group of the epic backend")
+    work = group.reduce_scatter_with_allgather(output, input, gathered, own, op)
+    if async_op:
+        return work
+    work.wait()
+    return None
+
+
+def _create(options: Any, own: Options | None) -> ProcessGroupEpic:
     # Before the store is touched: it counts arrivals, and would take the child for its parent.
     if any(isinstance(world, ProcessGroupEpic) or world is dist.group.WORLD for world in filter(None, _inherited)):
         raise InputError("the parent process has a process group, and a forked child cannot make one: use spawn")
     rank, size, ranks = options.group_rank, options.group_size, options.global_ranks_in_group
+    named = own.tolerance if isinstance(own, Options) else None
     if _lent and not dist.is_initialized():
         return ProcessGroupEpic(_lent[0], is_lent=True)
     if _lent:
-        group = ProcessGroupEpic(dist.group.WORLD.subgroup(ranks))
+        group = ProcessGroupEpic(dist.group.WORLD.subgroup(ranks, named))
         if options.timeout != dist.constants.default_pg_timeout:  # Otherwise the communicator's holds.
             group.set_timeout(options.timeout)
         return group
+    # A new group takes the tolerance of the default one.
+    world = dist.group.WORLD
+    chosen = group_tolerance(named, world.tolerance) if isinstance(world, ProcessGroupEpic) else job_tolerance(named)
     # A restarted job finds its last group's name in the store, so each start counts its way to a new key.
     key = f"{NAME}/{(options.store.add(f'{NAME}/arrivals', 1) - 1) // size}"
     if rank == 0:
         options.store.set(key, uuid.uuid4().hex)
     name, timeout = options.store.get(key).decode(), checked_timeout(options.timeout.total_seconds())
-    return ProcessGroupEpic(
-        Communicator(Membership(name, rank, size, place=ranks[rank] if ranks else rank, timeout=timeout))
-    )
+    place = ranks[rank] if ranks else rank
+    return ProcessGroupEpic(Communicator(Membership(name, rank, size, place=place, timeout=timeout, tolerance=chosen)))
 
 
 dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from epic.runtime.collectives import Op
 from epic.support.errors import InputError
 
 Tensor = Any
+current_tolerance: ContextVar[str | None] = ContextVar("tolerance", default=None)
 _OPERATORS: dict[str, Op] = {"SUM": "sum", "AVG": "avg", "MIN": "min", "MAX": "max", "PRODUCT": "prod"}
 _OPERATORS |= {"BAND": "and", "BOR": "or", "BXOR": "xor", "PREMUL_SUM": "sum"}
 
@@ -94,8 +96,11 @@ class Reduction:
         # Our own average of integers rounds down, and NCCL's toward zero.
         self._divisor = ranks if name == "AVG" and is_integral and dtype.is_signed else None
         self._op: Op = "sum" if self._divisor else _OPERATORS[name]
+        self._tolerance = current_tolerance.get()  # Now, since the call runs on another thread.
 
     def run(self, call: Callable[..., object], data: Tensor, out: Tensor, has_result: bool = True, **more: Any) -> None:
-        call(data if self._factor is None else data * self._factor, self._op, out=out, **more)
+        call(
+            data if self._factor is None else data * self._factor, self._op, out=out, tolerance=self._tolerance, **more
+        )
         if self._divisor and has_result:
             out.copy_(out.long().div(self._divisor, rounding_mode="trunc"))

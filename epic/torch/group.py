@@ -10,6 +10,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from epic.ir.program import Tolerance
+from epic.runtime.collectives import Op
 from epic.runtime.communicator import Communicator
 from epic.support.errors import InputError
 from epic.torch.arguments import (
@@ -66,11 +68,15 @@ class ProcessGroupEpic(dist.ProcessGroup):  # type: ignore[misc]
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = seconds_of(timeout)
 
-    def subgroup(self, ranks: Sequence[int]) -> Communicator:
+    @property
+    def tolerance(self) -> Tolerance:
+        return self._comm._membership.site.tolerance
+
+    def subgroup(self, ranks: Sequence[int], tolerance: float | str | None) -> Communicator:
         self._comm._require_owner()
         if len(ranks) == 2:  # Subgroups of the same ranks are matched by their order, and messages make one too.
             self._messages.connect(*ranks)
-        return self._comm.subgroup(ranks)
+        return self._comm.subgroup(ranks, tolerance=tolerance)
 
     def shutdown(self) -> None:
         if self._comm._is_inherited:
@@ -206,6 +212,49 @@ class ProcessGroupEpic(dist.ProcessGroup):  # type: ignore[misc]
         steps = [self._gather_into([row[i] for row in outputs], own, timeout) for i, own in enumerate(inputs)]
         return self._submit([each for row in outputs for each in row], lambda: [step() for step in steps])
 
+    def reduce_scatter_with_allgather(
+        self, output: Tensor, input: Tensor, gathered: Tensor, own: Tensor, op: Any
+    ) -> Work:
+        how, part, whole = Reduction(op, input.dtype, self._comm.size), plain(own), plain(gathered)
+        ends, timeout = _plain_ends(input, output), self._timeout
+
+        def both(data: Tensor, op: Op, **more: Any) -> None:
+            self._comm.reduce_scatter_with_allgather(data, part, op, gathered=whole, **more)
+
+        return self._submit([output, gathered], lambda: how.run(both, *ends, timeout=timeout))
+
+    def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], *given: Any, **named: Any) -> Work:
+        timeout = self._options(given, named).timeout
+        sources, targets = ([plain(each) for each in one_for_each(self._comm.size, side)] for side in (inputs, outputs))
+        if len({each.dtype for each in (*inputs, *outputs)}) > 1:
+            raise InputError("the tensors of an all_to_all must all have the same type")
+        sent, received = [each.numel() for each in sources], [each.numel() for each in targets]
+
+        def exchange() -> None:
+            whole = torch.cat([each.reshape(-1) for each in sources])
+            result = self._comm.alltoall(whole, send_counts=sent, receive_counts=received, timeout=timeout)
+            for target, part in zip(targets, result.split(received), strict=True):
+                target.copy_(part.reshape(target.shape))
+
+        return self._submit(outputs, exchange)
+
+    def all_to_all_single(
+        self, output: Tensor, input: Tensor, output_sizes: list[int], input_sizes: list[int], *given: Any, **named: Any
+    ) -> Work:
+        data, out, timeout = plain(input), plain(output), self._options(given, named).timeout
+        sent, received = self._counts(data, input_sizes), self._counts(out, output_sizes)
+        return self._submit(
+            [output],
+            lambda: self._comm.alltoall(data, out=out, send_counts=sent, receive_counts=received, timeout=timeout),
+        )
+
+    def _counts(self, tensor: Tensor, rows: list[int]) -> list[int]:
+        ranks = self._comm.size
+        parts = rows or [len(tensor) // ranks] * ranks
+        if len(parts) != ranks or sum(parts) != len(tensor):
+            raise InputError(f"{len(tensor)} rows cannot be split among {ranks} ranks as {parts}")
+        return [part * tensor.shape[1:].numel() for part in parts]
+
     # What goes from one rank to another.
 
     def _exchange(
@@ -243,24 +292,6 @@ class ProcessGroupEpic(dist.ProcessGroup):  # type: ignore[misc]
     def scatter(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Work:
         _, root, timeout = self._options(given, named)
         return self._exchange(self._by_rank(inputs, root), {root: only(outputs)}, COLLECTIVE_TAG, timeout)
-
-    def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], *given: Any, **named: Any) -> Work:
-        timeout = self._options(given, named).timeout
-        return self._exchange(self._by_rank(inputs), self._by_rank(outputs), COLLECTIVE_TAG, timeout)
-
-    def all_to_all_single(
-        self, output: Tensor, input: Tensor, output_sizes: list[int], input_sizes: list[int], *given: Any, **named: Any
-    ) -> Work:
-        work = self.alltoall(self._split(output, output_sizes), self._split(input, input_sizes), *given, **named)
-        work.outputs = [output]
-        return work
-
-    def _split(self, tensor: Tensor, sizes: list[int]) -> list[Tensor]:
-        ranks = self._comm.size
-        parts = sizes or [len(tensor) // ranks] * ranks
-        if len(parts) != ranks or sum(parts) != len(tensor):
-            raise InputError(f"{len(tensor)} rows cannot be split among {ranks} ranks as {parts}")
-        return list(tensor.detach().split(parts))
 
     # The names that other releases of torch, and its C++ side, use.
     _allgather_base = all_gather_single

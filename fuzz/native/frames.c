@@ -60,9 +60,11 @@ static epic_call read_call(script *input, uint32_t ranks)
     call.op = script_byte(input) % OP_COUNT;
     call.root = script_byte(input) % ranks;
     call.algorithm = script_byte(input) % (EPIC_AUTO_ON_HOSTS + 1);
-    call.lane_bits = script_byte(input) % 3 * 16u;
+    uint8_t lanes = script_byte(input);
+    call.lane_bits = lanes % 3 * 16u | (lanes & (WIRE_AS_RING | WIRE_NARROW_SCALES)) | (lanes & 32 ? WIRE_SCALE_AS_LONG : 0);
     call.count = script_byte(input);
-    call.count -= epic_scatters(call.kind) ? call.count % ranks : 0;
+    call.count -= epic_scatters(call.kind) || epic_transposes(call.kind) ? call.count % ranks : 0;
+    call.gather_count = epic_scatters(call.kind) ? call.root * 150 : 0;
     return call;
 }
 
@@ -73,6 +75,8 @@ static sim_operation with_buffers(epic_call call, uint32_t ranks)
     uint8_t *input = required(malloc(size));
     for (size_t i = 0; i < size; i++)
         input[i] = (uint8_t)(i * 37);
+    call.gather_input = required(calloc(1, call.gather_count));
+    call.gather_output = required(malloc(call.gather_count * ranks));
     return (sim_operation){.call = call, .input = input, .output = required(malloc(output_size))};
 }
 
@@ -101,6 +105,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     while (end-- != operations) {
         free((void *)end->input);
         free(end->output);
+        free((void *)end->call.gather_input);
+        free(end->call.gather_output);
     }
     return 0;
 }

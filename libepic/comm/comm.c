@@ -139,6 +139,8 @@ epic_status comm_open(network_opener *open, void *context, const epic_group *gro
     epic_options chosen;
     bool is_understood = !status && struct_resize(&chosen, sizeof chosen, options, sizes->options);
     const char *fault = is_understood ? rank_group_fault(&comm->group, rank) : UNKNOWN_FIELDS;
+    if (!fault && (unsigned)chosen.tolerance > EPIC_TOLERANCE_RING)
+        fault = "the options have an unknown tolerance";
     snprintf(comm->error, sizeof comm->error, "%s", fault ? fault : "");
     if (fault)
         return EPIC_ERROR_ARGUMENT;

@@ -18,6 +18,7 @@
 
 #define MAX_IMAGE_BYTES (64u << 20)
 #define OTHER_VERSION "`epicc join` is of another version than this library"
+#define REVISION "2" /* As in epic/control/messages.py. */
 #define ANSWER_SECONDS 660 /* Longer than `epicc join` waits for the other ranks. */
 
 typedef struct membership {
@@ -123,7 +124,8 @@ static int spawn_helper(membership *self, uint32_t rank, uint32_t ranks)
     /* All helpers of a process join under one name, so that the manager knows which run they are of. */
     char process[32];
     snprintf(process, sizeof process, "%llx-%d", first_connection_ns, (int)getpid());
-    char *script = "unset LD_PRELOAD; export EPIC_JOIN_FOR=$1; shift; eval exec \"${EPIC_JOIN:-epicc join}\" '\"$@\"'";
+    char *script = "unset LD_PRELOAD; export EPIC_JOIN_FOR=$1 EPIC_JOIN_REVISION=" REVISION "; shift; "
+                   "eval exec \"${EPIC_JOIN:-epicc join}\" '\"$@\"'";
     char *arguments[] = {"sh", "-c", script, "sh", process, numbers[0], numbers[1], numbers[2], NULL};
     posix_spawn_file_actions_t actions;
     if (setsockopt(self->socket, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ANSWER_SECONDS, 0}, sizeof(struct timeval))) {
@@ -188,6 +190,9 @@ static epic_status join(membership *self, uint32_t rank, uint32_t ranks, epic_op
     if (header.status)
         return comm_refuse((epic_status)header.status, (char *)self->image, comm);
     chosen.min_retransmit_ns = chosen.min_retransmit_ns ? chosen.min_retransmit_ns : header.min_retransmit_ns;
+    const char *tolerance = getenv("EPIC_TOLERANCE"); /* `epicc join` has checked it, and passed a number on. */
+    if (!chosen.tolerance && tolerance && !strcasecmp(tolerance, "ring"))
+        chosen.tolerance = EPIC_TOLERANCE_RING;
     chosen.fresh_switches = 1; /* The manager gives every group a new epoch. */
     return open_image(self->image, &header, rank, &chosen, comm);
 }

@@ -3,13 +3,12 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "bytes.h"
+
 #define MAX_COUNT ((uint64_t)1 << 40)
 
-#define NAMED_ROW(name, ...) {#name, __VA_ARGS__},
 #define OP_ROW(name) #name,
 
-const type_row type_rows[] = {TYPE_ROWS(NAMED_ROW)};
-const kind_row kind_rows[] = {KIND_ROWS(NAMED_ROW)};
 static const char *const op_names[] = {OP_ROWS(OP_ROW)};
 
 _Static_assert(EPIC_AUTO_ON_HOSTS + 1 == ALGORITHM_COUNT, "epic.h and the compiler have the same algorithms");
@@ -17,7 +16,8 @@ _Static_assert(EPIC_AUTO_ON_HOSTS + 1 == ALGORITHM_COUNT, "epic.h and the compil
 bool epic_is_known(const epic_call *call)
 {
     return (unsigned)call->kind < KIND_COUNT && (unsigned)call->type < TYPE_COUNT && (unsigned)call->op < OP_COUNT &&
-           (unsigned)call->algorithm < ALGORITHM_COUNT;
+           (unsigned)call->algorithm < ALGORITHM_COUNT && (unsigned)call->gather_type < TYPE_COUNT &&
+           (unsigned)call->tolerance <= EPIC_TOLERANCE_RING;
 }
 
 epic_call epic_normalize(const epic_call *call)
@@ -30,13 +30,16 @@ epic_call epic_normalize(const epic_call *call)
     normal.op = epic_reduces(call->kind) ? call->op : EPIC_SUM;
     normal.root = epic_has_root(call->kind) ? call->root : 0;
     normal.lane_bits = epic_adds_floats(call) ? call->lane_bits : 0;
+    normal.gather_type = call->gather_count ? call->gather_type : 0;
+    normal.count = call->input_counts ? 0 : call->count;
     return normal;
 }
 
 bool epic_same_call(const epic_call *a, const epic_call *b)
 {
     return a->kind == b->kind && a->type == b->type && a->op == b->op && a->root == b->root &&
-           a->algorithm == b->algorithm && a->lane_bits == b->lane_bits && a->count == b->count;
+           a->algorithm == b->algorithm && a->lane_bits == b->lane_bits && a->count == b->count &&
+           a->gather_type == b->gather_type && a->gather_count == b->gather_count;
 }
 
 /* Version 1 of the protocol had 12 types, 6 kinds and 8 operators, whose checks must stay as they are. Later codes go
@@ -51,37 +54,81 @@ uint32_t epic_call_check(const epic_call *call)
 {
     uint32_t variant = (call->lane_bits / 16 * 8u + call->op) * 12u + digits_of(call->type, 12);
     uint32_t method = call->algorithm * 6u + digits_of(call->kind, 6);
-    return (uint32_t)call->count + variant * 0x9E3779B1u + method * 0x85EBCA6Bu + call->root * 0xC2B2AE35u;
+    uint32_t gather = (uint32_t)call->gather_count * 0x27D4EB2Fu + call->gather_type * 0x165667B1u;
+    return (uint32_t)call->count + variant * 0x9E3779B1u + method * 0x85EBCA6Bu + call->root * 0xC2B2AE35u + gather;
 }
 
-static const char *buffer_fault(const epic_call *call, uint32_t rank, uint32_t ranks, const void *input, const void *output)
+typedef struct extent {
+    uintptr_t start;
+    uint64_t size;
+} extent;
+
+typedef struct call_buffers {
+    extent input, output;
+    bool in_place;
+} call_buffers;
+
+static bool overlap(extent a, extent b) { return a.size && b.size && a.start < b.start + b.size && b.start < a.start + a.size; }
+
+/* Anything above MAX_COUNT if it is too many. */
+static uint64_t total_of(const uint64_t *counts, uint32_t ranks)
 {
-    uint64_t input_size = call->count << epic_size_log(call->type), output_size = input_size;
-    uintptr_t in = (uintptr_t)input, out = (uintptr_t)output;
-    bool in_place = in == out;
-    if (epic_scatters(call->kind)) {
-        output_size /= ranks;
-        in_place = out == in + rank * output_size;
+    uint64_t total = 0;
+    for (uint32_t rank = 0; counts && rank < ranks; rank++)
+        total += smaller(counts[rank], MAX_COUNT + 1);
+    return total;
+}
+
+static call_buffers buffers_of(const epic_call *call, uint32_t rank, uint32_t ranks, const void *input, const void *output)
+{
+    unsigned size_log = epic_size_log(call->type);
+    extent in = {(uintptr_t)input, call->count << size_log}, out = {(uintptr_t)output, in.size};
+    bool in_place = input == output && !epic_transposes(call->kind);
+    if (call->input_counts) {
+        in.size = total_of(call->input_counts, ranks) << size_log;
+        out.size = total_of(call->output_counts, ranks) << size_log;
+    } else if (epic_scatters(call->kind)) {
+        out.size /= ranks;
+        in_place = out.start == in.start + rank * out.size;
     } else if (epic_gathers(call->kind)) {
-        output_size *= ranks;
-        in_place = in == out + rank * input_size;
+        out.size *= ranks;
+        in_place = in.start == out.start + rank * in.size;
     } else if (epic_ends_at_root(call->kind) && rank != call->root) {
-        output_size = 0;
+        out.size = 0;
     } else if (epic_starts_at_root(call->kind) && rank != call->root) {
-        input_size = 0;
+        in.size = 0;
     }
-    if ((input_size && !input) || (output_size && !output))
+    return (call_buffers){in, out, in_place};
+}
+
+static const char *buffer_fault(call_buffers buffers)
+{
+    if ((buffers.input.size && !buffers.input.start) || (buffers.output.size && !buffers.output.start))
         return "a buffer is null";
-    if (!in_place && input_size && output_size && in < out + output_size && out < in + input_size)
+    if (!buffers.in_place && overlap(buffers.input, buffers.output))
         return "the input and the output overlap without being in place";
     return NULL;
+}
+
+static const char *gather_fault(const epic_call *call, uint32_t rank, uint32_t ranks, call_buffers own)
+{
+    epic_call gather = epic_gather_of(call);
+    call_buffers its = buffers_of(&gather, rank, ranks, call->gather_input, call->gather_output);
+    if (!epic_scatters(call->kind))
+        return "only a reduce_scatter can have an allgather beside it";
+    if (overlap(its.output, own.input) || overlap(its.output, own.output) || overlap(own.output, its.input))
+        return "one of two calls that run together would write a buffer of the other";
+    return buffer_fault(its);
 }
 
 const char *epic_call_fault(const epic_call *call, uint32_t rank, uint32_t ranks, const void *input, const void *output)
 {
     if (!epic_is_known(call))
         return "unknown collective, type, operator or algorithm";
-    if (call->count > MAX_COUNT)
+    if (!call->input_counts != !call->output_counts || (call->input_counts && !epic_transposes(call->kind)))
+        return "counts for each rank are for alltoall, which then needs those of the input and those of the output";
+    uint64_t uneven = larger(total_of(call->input_counts, ranks), total_of(call->output_counts, ranks));
+    if (call->count > MAX_COUNT || call->gather_count > MAX_COUNT || uneven > MAX_COUNT)
         return "more than 2^40 elements";
     if (call->root >= ranks)
         return "the root is not a rank of the group";
@@ -89,7 +136,13 @@ const char *epic_call_fault(const epic_call *call, uint32_t rank, uint32_t ranks
         return "bitwise operators are not defined on floats";
     if (epic_scatters(call->kind) && call->count % ranks)
         return "reduce_scatter needs a length that is a multiple of the number of ranks";
-    return buffer_fault(call, rank, ranks, input, output);
+    call_buffers buffers = buffers_of(call, rank, ranks, input, output);
+    if (epic_transposes(call->kind) && call->count % ranks)
+        return "alltoall needs a length that is a multiple of the number of ranks";
+    if (epic_transposes(call->kind) && overlap(buffers.input, buffers.output))
+        return "alltoall cannot run in place";
+    const char *fault = buffer_fault(buffers);
+    return fault || !call->gather_count ? fault : gather_fault(call, rank, ranks, buffers);
 }
 
 void epic_describe_call(const epic_call *call, char *text, size_t size)
@@ -98,13 +151,14 @@ void epic_describe_call(const epic_call *call, char *text, size_t size)
         snprintf(text, size, "%s", epic_is_known(call) ? kind_rows[call->kind].name : "an unknown collective");
         return;
     }
-    char op[8] = "", root[20] = "", lanes[32] = "";
+    char op[8] = "", root[20] = "", gather[64] = "";
     if (epic_reduces(call->kind))
         snprintf(op, sizeof op, "(%s)", op_names[call->op]);
     if (epic_has_root(call->kind))
         snprintf(root, sizeof root, " %s %" PRIu32, epic_ends_at_root(call->kind) ? "to" : "from", call->root);
-    if (call->lane_bits == 16)
-        snprintf(lanes, sizeof lanes, " in 16-bit lanes");
-    snprintf(text, size, "%s%s of %s[%" PRIu64 "]%s%s", kind_rows[call->kind].name, op, type_rows[call->type].name,
-             call->count, root, lanes);
+    if (call->gather_count)
+        snprintf(gather, sizeof gather, " with allgather of %s[%" PRIu64 "]", type_rows[call->gather_type].name, call->gather_count);
+    const char *lanes = epic_is_as_ring(call) ? " with tolerance = ring" : call->lane_bits == 16 ? " in 16-bit lanes" : "";
+    snprintf(text, size, "%s%s of %s[%" PRIu64 "]%s%s%s", kind_rows[call->kind].name, op, type_rows[call->type].name,
+             call->count, root, lanes, gather);
 }

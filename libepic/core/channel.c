@@ -46,11 +46,11 @@ void channel_end_loan(epic_channel *channel)
     channel->lent = NULL;
 }
 
-void channel_send(epic_channel *channel, uint32_t length, uint32_t immediate)
+void channel_send_part(epic_channel *channel, uint32_t offset, uint32_t length, uint32_t immediate)
 {
     epic_send send;
     memset(&send, 0, sizeof send); /* Its padding too, since states are compared as memory. */
-    send.data = channel_room(channel);
+    send.data = channel_room(channel) + offset;
     send.length = length;
     send.immediate = immediate;
     send.has_immediate = true;

@@ -32,7 +32,8 @@ static inline uint8_t *channel_room(const epic_channel *channel)
     return channel->send_buffers + channel->sent % channel->send_depth * channel->payload;
 }
 
-void channel_send(epic_channel *channel, uint32_t length, uint32_t immediate);
+void channel_send_part(epic_channel *channel, uint32_t offset, uint32_t length, uint32_t immediate);
+static inline void channel_send(epic_channel *channel, uint32_t length, uint32_t immediate) { channel_send_part(channel, 0, length, immediate); }
 
 /* The oldest message that has not been released, or null. */
 static inline const channel_message *channel_peek(const epic_channel *channel)

@@ -32,6 +32,7 @@ DEFINE_COMBINER(float_multiply, 64, bits_of_double(double_of(a) * double_of(b)))
 
 static combiner *const combiners[LANE_OPERATION_COUNT][4] = {
     [LANES_ADD] = {add8, add16, add32, add64},
+    [LANES_EXCHANGE] = {add8, add16, add32, add64},
     [LANES_MAX] = {max8, max16, max32, max64},
     [LANES_OR] = {or8, or8, or8, or8},
     [LANES_XOR] = {xor8, xor8, xor8, xor8},

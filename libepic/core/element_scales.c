@@ -81,5 +81,6 @@ static const element_codec *const codecs[TYPE_COUNT] = {CODEC(EPIC_FLOAT32, floa
 const element_codec *element_codec_for(const epic_call *call)
 {
     bool is_short = call->count << epic_size_log(call->type) <= WIRE_SHORT_CALL_BYTES;
-    return call->lane_bits == 32 && is_short ? codecs[call->type] : NULL;
+    bool is_wanted = (epic_lane_bits(call) == 32 || epic_is_as_ring(call)) && !(call->lane_bits & WIRE_SCALE_AS_LONG);
+    return is_wanted && is_short ? codecs[call->type] : NULL;
 }

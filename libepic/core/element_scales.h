@@ -17,7 +17,7 @@ typedef struct element_codec {
                       size_t count, uint32_t ranks, double divisor);
 } element_codec;
 
-/* Null unless the call is a short sum in 32-bit lanes. Only a spec that names a tolerance gets narrower ones. */
+/* Null unless the call is a short sum, and has no tolerance that is a number and admits 16-bit lanes. */
 const element_codec *element_codec_for(const epic_call *call);
 
 #endif

@@ -81,8 +81,9 @@ void failover_try_start(epic_failover *failover, const epic_side *side)
 /* For a result that is in the previous link's next buffer, if there is such a link. Ranks ahead have it already. */
 static void resolve(epic_failover *failover, epic_tree *tree, channel_message result)
 {
+    uint32_t offset = (uint32_t)smaller(step_offset_toward(result.immediate, tree->position, tree->position), result.length);
     if (failover->resolved++ == tree->channel.released)
-        tree_take_result(tree, &result);
+        tree_take_result(tree, &(channel_message){result.data + offset, result.length - offset, result.immediate});
     if (failover->has_previous)
         channel_send(failover->links, result.length, result.immediate);
 }
@@ -96,10 +97,12 @@ static bool combine_step(epic_failover *failover, epic_tree *tree, epic_channel 
     if (failover->combined >= tree->channel.sent || (failover->has_previous && !partial) || !lanes)
         return false;
     size_t slot = failover->combined % tree->channel.send_depth;
-    uint32_t immediate = tree->immediates[slot], size = step_size(immediate);
+    uint32_t immediate = tree->immediates[slot], size = step_held_size(immediate);
     if (partial && (partial->immediate != immediate || partial->length != size))
         return false;
-    memcpy(lanes, tree->channel.send_buffers + slot * tree->payload, size);
+    memset(lanes, 0, size);
+    memcpy(lanes + step_offset_from(immediate, tree->position, tree->position), tree->channel.send_buffers + slot * tree->payload,
+           step_size(immediate));
     if (partial) {
         lanes_combine(step_operation(immediate), step_lane_log(immediate), lanes, partial->data, size);
         channel_release(failover->links);

@@ -3,121 +3,142 @@
 #include <math.h>
 
 #include "call.h"
-#include "floats.h"
+#include "digits.h"
 
-#define DEFINE_SCAN(format, bits)                                                                            \
-    EPIC_VECTORIZED static block_scale scan_##format(const uint8_t *elements, size_t count)                  \
-    {                                                                                                        \
-        uint32_t largest = 0, largest_finite = 0;                                                            \
-        for (size_t i = 0; i < count; i++) {                                                                 \
-            uint32_t magnitude = widen_##format(load##bits(elements + i * (bits / 8))) & FLOAT_MAGNITUDE;    \
-            uint32_t finite = magnitude & -(uint32_t)(magnitude < FLOAT_INFINITY);                           \
-            largest = magnitude > largest ? magnitude : largest;                                             \
-            largest_finite = finite > largest_finite ? finite : largest_finite;                              \
-        }                                                                                                    \
-        return (block_scale){largest_finite, largest >= FLOAT_INFINITY};                                     \
-    }
+#define MAX_BLOCK_LENGTH (WIRE_MAX_PAYLOAD / 2)
+#define COUNT_PASSES 2 /* For +Inf and for -Inf. A NaN counts as both, as their sum is one. */
 
-#define DEFINE_CODEC(format, bits, lane)                                                                     \
-    EPIC_VECTORIZED static void encode_##format##_##lane(uint8_t *restrict lanes, const uint8_t *restrict elements, \
-                                                         size_t count, double factor)                        \
-    {                                                                                                        \
-        for (size_t i = 0; i < count; i++) {                                                                 \
-            uint32_t value = widen_##format(load##bits(elements + i * (bits / 8)));                          \
-            value &= -(uint32_t)((value & FLOAT_MAGNITUDE) < FLOAT_INFINITY);                                \
-            uint32_t rounded = nearest_lane((double)float_of(value) * factor);                               \
-            store_be##lane(lanes + i * (lane / 8), (uint##lane##_t)rounded);                                 \
-        }                                                                                                    \
-    }                                                                                                        \
-    EPIC_VECTORIZED static void decode_##format##_##lane(uint8_t *restrict elements, const uint8_t *restrict lanes, \
-                                                         size_t count, double factor, double divisor)        \
-    {                                                                                                        \
-        double unit = 1 / factor, denominator = factor * divisor;                                            \
-        for (size_t i = 0; i < count; i++) {                                                                 \
-            double sum = (int##lane##_t)load_be##lane(lanes + i * (lane / 8));                               \
-            store##bits(elements + i * (bits / 8), narrow_##format(divisor == 1 ? sum * unit : sum / denominator)); \
-        }                                                                                                    \
-    }                                                                                                        \
-    static void count_##format##_##lane(uint8_t *restrict lanes, const uint8_t *restrict elements, size_t count) \
-    {                                                                                                        \
-        for (size_t i = 0; i < count; i++) {                                                                 \
-            float value = float_of(widen_##format(load##bits(elements + i * (bits / 8))));                   \
-            uint32_t positive = !(value < INFINITY), negative = !(value > -INFINITY);                        \
-            store_be##lane(lanes + i * (lane / 8), (uint##lane##_t)(negative << lane / 2 | positive));       \
-        }                                                                                                    \
-    }                                                                                                        \
-    static void restore_##format##_##lane(uint8_t *restrict elements, const uint8_t *restrict lanes, size_t count) \
-    {                                                                                                        \
-        for (size_t i = 0; i < count; i++) {                                                                 \
-            uint32_t counts = load_be##lane(lanes + i * (lane / 8));                                         \
-            bool positive = counts & ((1u << lane / 2) - 1), negative = counts >> lane / 2;                  \
-            if (counts)                                                                                      \
-                store##bits(elements + i * (bits / 8), narrow_##format(!negative ? INFINITY : positive ? NAN : -INFINITY)); \
-        }                                                                                                    \
-    }                                                                                                        \
-    static const fixed_point format##_in_##lane = {scan_##format, encode_##format##_##lane, decode_##format##_##lane, \
-                                                   count_##format##_##lane, restore_##format##_##lane};
-
-#define DEFINE_NARROW_CODECS(type, format, bits) DEFINE_SCAN(format, bits) DEFINE_CODEC(format, bits, 32) DEFINE_CODEC(format, bits, 16)
-NARROW_FLOAT_ROWS(DEFINE_NARROW_CODECS)
-DEFINE_SCAN(float32, 32)
-DEFINE_CODEC(float32, 32, 32)
-
-/* Scaling by such a number is exact in single precision too, which takes twice the lanes at a time. */
-static bool is_normal_power_of_two(double value)
+bool fixed_point_fits(const epic_call *call, uint32_t ranks)
 {
-    return value >= 0x1p-126 && value <= 0x1p127 && !(bits_of_double(value) << 12);
+    uint32_t bits = epic_lane_bits(call);
+    if (!digit_kernels_for(call->type))
+        return false;
+    return bits == 16 ? epic_size_log(call->type) < 2 && ranks < 1u << 8 : bits == 32 && !epic_is_as_ring(call);
 }
 
-EPIC_VECTORIZED static void encode_singles(uint8_t *restrict lanes, const uint8_t *restrict elements, size_t count, double factor)
+fixed_format fixed_point_format(const epic_call *call, uint32_t ranks, uint32_t payload)
 {
-    if (!is_normal_power_of_two(factor)) {
-        float32_in_32.encode(lanes, elements, count, factor);
+    uint32_t lane_log = epic_lane_bits(call) == 32 ? 2 : 1;
+    /* Plain 16-bit lanes have a bit to spare where the ranks are a power of two, as the sums of stored plans had. */
+    uint32_t headroom = 32 - (uint32_t)__builtin_clz((ranks - (lane_log == 2 || epic_is_as_ring(call))) | 1);
+    fixed_format format = {call->type, lane_log, (8u << lane_log) - 1 - headroom, payload >> lane_log, LONG_RUN_LANES, 2,
+                           call->op == EPIC_AVG ? ranks : 1};
+    bool has_narrow_scales = call->lane_bits & WIRE_NARROW_SCALES;
+    if (epic_is_as_ring(call)) {
+        format.run_length = (uint32_t)smaller(format.run_length, WIRE_SHORT_RUN);
+        format.scale_lanes = 1;
+        format.scale_lane_log = has_narrow_scales ? 1 : 2;
+    } else if (has_narrow_scales) {
+        format.run_length = (uint32_t)smaller(format.run_length, WIRE_LONG_RUN);
+        format.scale_lane_log = 0;
+    }
+    return format;
+}
+
+void fixed_point_scan(const fixed_format *format, uint32_t *lanes, const uint8_t *elements, uint32_t count)
+{
+    const digit_kernels *kernels = digit_kernels_for(format->type);
+    if (format->scale_lanes != LONG_RUN_LANES) {
+        uint32_t own[MAX_BLOCK_LENGTH];
+        kernels->widen(own, elements, count);
+        scales_write_short(format, lanes, own, count);
         return;
     }
-    /* The factor comes from the network. Only a false one takes a value past a lane, where the cast is undefined. */
-    uint32_t too_large = factor > 0x1p-97 ? bits_of((float)(0x1p31 / factor)) : FLOAT_INFINITY;
-    for (size_t i = 0; i < count; i++) {
-        uint32_t value = load32(elements + 4 * i);
-        value &= -(uint32_t)((value & FLOAT_MAGNITUDE) < too_large);
-        uint32_t scaled = bits_of(float_of(value) * (float)factor), whole = bits_of(0x1p23f);
-        /* From 2^23 on floats are whole numbers, so adding that rounds the smaller ones. */
-        float rounder = float_of((scaled & ~FLOAT_MAGNITUDE) | (whole & -(uint32_t)((scaled & FLOAT_MAGNITUDE) < whole)));
-        store_be32(lanes + 4 * i, (uint32_t)(int32_t)(float_of(scaled) + rounder - rounder));
+    for (uint32_t first = 0; first < count; first += format->run_length, lanes += LONG_RUN_LANES) {
+        const uint8_t *run = elements + (first << epic_size_log(format->type));
+        scales_write_long(lanes, kernels->scan(run, smaller(format->run_length, count - first)));
     }
 }
 
-EPIC_VECTORIZED static void decode_singles(uint8_t *restrict elements, const uint8_t *restrict lanes, size_t count, double factor,
-                                           double divisor)
+typedef struct element_run {
+    uint32_t first, length, following; /* The last is the next run's index. */
+    run_scale scale;
+} element_run;
+
+static uint32_t passes_of(run_scale scale) { return scale.digits + (scale.has_non_finite ? COUNT_PASSES : 0); }
+
+/* Moves on to the next run that has a part in this pass, from one that is all zeros. Returns false after the last. */
+static bool next_run(const fixed_block *block, uint32_t pass, element_run *run)
 {
-    double unit = 1 / (factor * divisor);
-    if (!is_normal_power_of_two(unit)) {
-        float32_in_32.decode(elements, lanes, count, factor, divisor);
+    const fixed_format *format = block->format;
+    for (run->first += run->length; run->first < block->count; run->first += run->length) {
+        run->length = (uint32_t)smaller(format->run_length, block->count - run->first);
+        run->scale = block->scales[run->following++];
+        if (pass < passes_of(run->scale))
+            return true;
+    }
+    return false;
+}
+
+uint32_t fixed_point_passes(const fixed_block *block)
+{
+    uint32_t passes = 1;
+    for (element_run run = {0}; next_run(block, passes, &run);)
+        passes = passes_of(run.scale);
+    return passes;
+}
+
+/* All digits but the last are cut off, so that together they round just once. */
+static int32_t digit_of(float value, run_scale scale, uint32_t pass, int bits)
+{
+    if (pass >= scale.digits)
+        return pass == scale.digits ? !(value < INFINITY) : !(value > -INFINITY);
+    double above = (double)value * power_of_two(bits * (int)pass - scale.exponent);
+    double rest = fabs(above) < 0x1p52 ? (above - (double)(int64_t)above) * power_of_two(bits) : 0;
+    double limit = power_of_two(bits) - 1;
+    return pass + 1 < scale.digits || fabs(rest) > limit ? (int32_t)rest : (int32_t)nearest_lane(rest);
+}
+
+static void write_digits(const fixed_format *format, const element_run *run, uint32_t pass, int32_t *digits, const uint8_t *elements)
+{
+    const digit_kernels *kernels = digit_kernels_for(format->type);
+    int bits = (int)format->digit_bits;
+    elements += run->first << epic_size_log(format->type);
+    if (!pass && run->scale.digits == 1) {
+        kernels->round(digits, elements, run->length, power_of_two(bits - run->scale.exponent), (1 << bits) - 1);
         return;
     }
-    for (size_t i = 0; i < count; i++)
-        store32(elements + 4 * i, bits_of((float)(int32_t)load_be32(lanes + 4 * i) * (float)unit));
+    kernels->widen((uint32_t *)digits, elements, run->length);
+    for (uint32_t i = 0; i < run->length; i++)
+        digits[i] = digit_of(float_of((uint32_t)digits[i]), run->scale, pass, bits);
 }
 
-static const fixed_point singles = {scan_float32, encode_singles, decode_singles, count_float32_32, restore_float32_32};
-
-/* By type, and by whether the lanes have 32 bits. */
-#define NARROW_CODECS(type, format, bits) [type] = {&format##_in_16, &format##_in_32},
-static const fixed_point *const codecs[TYPE_COUNT][2] = {[EPIC_FLOAT32] = {NULL, &singles}, NARROW_FLOAT_ROWS(NARROW_CODECS)};
-
-const fixed_point *fixed_point_for(const epic_call *call, uint32_t ranks)
+uint32_t fixed_point_encode(const fixed_block *block, uint32_t pass, uint8_t *lanes, const uint8_t *elements)
 {
-    uint32_t lane_bits = epic_lane_bits(call);
-    if ((lane_bits != 32 && lane_bits != 16) || ranks >> lane_bits / 2)
-        return NULL;
-    return codecs[call->type][lane_bits == 32];
+    int32_t digits[MAX_BLOCK_LENGTH];
+    uint32_t count = 0;
+    for (element_run run = {0}; next_run(block, pass, &run); count += run.length)
+        write_digits(block->format, &run, pass, digits + count, elements);
+    digits_pack(lanes, digits, count, block->format->lane_log);
+    return ((count << block->format->lane_log) + 3) & ~3u;
 }
 
-double fixed_point_factor(block_scale scale, uint32_t lane_bits, uint32_t ranks)
+/* In units of the first digit. */
+static double tail_of(int32_t sum, run_scale scale, uint32_t pass, int bits)
 {
-    /* From the bits, so that every rank gets the same even if one flushes subnormals: largest < 2^exponent. */
-    uint32_t biased = scale.largest >> 23 & 0xFF;
-    int exponent = biased ? (int)biased - 126 : 32 - __builtin_clz(scale.largest | 1) - 149;
-    int headroom = 32 - __builtin_clz(ranks);
-    return power_of_two((int)lane_bits - 1 - headroom - exponent);
+    if (pass < scale.digits)
+        return sum * power_of_two(-bits * (int)pass);
+    return !sum ? 0 : pass == scale.digits ? INFINITY : -INFINITY;
+}
+
+void fixed_point_decode(const fixed_block *block, uint32_t pass, uint8_t *elements, const uint8_t *lanes, uint32_t bytes,
+                        double *tails)
+{
+    const fixed_format *format = block->format;
+    const digit_kernels *kernels = digit_kernels_for(format->type);
+    int bits = (int)format->digit_bits;
+    int32_t sums[MAX_BLOCK_LENGTH], *next = sums;
+    digits_unpack(sums, lanes, bytes >> format->lane_log, format->lane_log);
+    for (element_run run = {0}; next_run(block, pass, &run); next += run.length) {
+        double *tail = passes_of(run.scale) > 1 ? tails + run.first : NULL;
+        if (pass) {
+            for (uint32_t i = 0; i < run.length; i++)
+                tail[i] += tail_of(next[i], run.scale, pass, bits);
+            continue;
+        }
+        kernels->finish(elements + (run.first << epic_size_log(format->type)), next, tail, run.length,
+                        power_of_two(run.scale.exponent - bits), format->divisor);
+        if (tail)
+            memset(tail, 0, run.length * sizeof *tail);
+    }
 }

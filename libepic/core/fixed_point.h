@@ -1,4 +1,7 @@
-/* Float sums as integer sums, one block at a time. See "Floats" in docs/design/protocol.md. */
+/* Long float sums as integer sums, one block at a time. See "Floats" in docs/design/protocol.md.
+ *
+ * A block is cut into runs, each with a scale on which the ranks agree first. An element travels as digits below that
+ * scale, a step for each. Most runs need one digit. */
 #ifndef EPIC_FIXED_POINT_H
 #define EPIC_FIXED_POINT_H
 
@@ -6,26 +9,44 @@
 
 #include "epic.h"
 
-/* What ranks agree on, by taking the maximum of each field, before they send a block. */
-typedef struct block_scale {
-    uint32_t largest;    /* The float32 bits of the largest finite magnitude. */
-    uint32_t non_finite; /* 1 if there is an Inf or a NaN. */
-} block_scale;
+typedef struct fixed_format {
+    epic_type type;
+    uint32_t lane_log;       /* A digit takes 1 << lane_log bytes. Two narrow ones share a 32-bit lane. */
+    uint32_t digit_bits;     /* The rest of those bytes is the sign, and headroom for the sum. */
+    uint32_t run_length;     /* In elements. */
+    uint32_t scale_lanes;    /* For each run. The ranks take the maximum of each. */
+    uint32_t scale_lane_log;
+    uint32_t divisor;        /* Of the result, for an average; else 1. */
+} fixed_format;
 
-typedef struct fixed_point {
-    block_scale (*scan)(const uint8_t *elements, size_t count);
-    /* Inf and NaN become 0. */
-    void (*encode)(uint8_t *restrict lanes, const uint8_t *restrict elements, size_t count, double factor);
-    void (*decode)(uint8_t *restrict elements, const uint8_t *restrict lanes, size_t count, double factor, double divisor);
-    /* A lane's lower half counts +Inf and its upper half -Inf. A NaN counts as both, as their sum is one. */
-    void (*count_infinities)(uint8_t *restrict lanes, const uint8_t *restrict elements, size_t count);
-    void (*restore_infinities)(uint8_t *restrict elements, const uint8_t *restrict lanes, size_t count);
-} fixed_point;
+typedef struct run_scale {
+    int16_t exponent; /* Every finite magnitude is below 2^exponent. */
+    uint8_t digits;
+    bool has_non_finite;
+} run_scale;
 
-/* Null if the call's type cannot travel in its lanes, or they are too narrow for this many ranks. */
-const fixed_point *fixed_point_for(const epic_call *call, uint32_t ranks);
+typedef struct fixed_block {
+    const fixed_format *format;
+    const run_scale *scales;
+    uint32_t count;
+} fixed_block;
 
-/* The power of two by which to multiply a block so that no sum of `ranks` values overflows a lane. */
-double fixed_point_factor(block_scale scale, uint32_t lane_bits, uint32_t ranks);
+/* Whether the call's type can travel in its lanes, with headroom for this many ranks. */
+bool fixed_point_fits(const epic_call *call, uint32_t ranks);
+fixed_format fixed_point_format(const epic_call *call, uint32_t ranks, uint32_t payload);
+
+/* This rank's scale lanes for a block. */
+void fixed_point_scan(const fixed_format *format, uint32_t *lanes, const uint8_t *elements, uint32_t count);
+
+/* A block's passes are sent from the highest down to 0. That one has every element's first digit, and the others have
+ * lower digits, or counts of infinities, of only the runs that need them. */
+uint32_t fixed_point_passes(const fixed_block *block);
+
+/* Returns the bytes that it has written. */
+uint32_t fixed_point_encode(const fixed_block *block, uint32_t pass, uint8_t *lanes, const uint8_t *elements);
+
+/* `tails` has a number for each element, and is zero between blocks. Pass 0 writes the elements. */
+void fixed_point_decode(const fixed_block *block, uint32_t pass, uint8_t *elements, const uint8_t *lanes, uint32_t bytes,
+                        double *tails);
 
 #endif

@@ -27,7 +27,12 @@ lane_format lanes_format(const epic_call *call, uint32_t ranks)
 {
     lane_operation operation = operation_of(call);
     uint32_t lane_log = (uint32_t)larger(epic_size_log(call->type), operation >= LANES_FLOAT_ADD ? 2 : 0);
-    return (lane_format){call->type, call->op, call->op == EPIC_AVG ? ranks : 1, operation, lane_log};
+    lane_format format = {call->type, call->op, call->op == EPIC_AVG ? ranks : 1, operation, lane_log, 0};
+    if (call->lane_bits == WIRE_AS_RING && epic_size_log(call->type) < lane_log) {
+        format.lane_log = epic_size_log(call->type);
+        format.partial_scale = (float)power_of_two(format.divisor > 1 ? __builtin_clz(format.divisor - 1) - 32 : 0);
+    }
+    return format;
 }
 
 /* Min is max, and AND is OR, of the inverted values. Flipping the sign bit orders signed values as unsigned. */
@@ -116,9 +121,46 @@ static const struct {
     NARROW_FLOAT_ROWS(FLOAT_KERNELS) FLOAT_KERNELS(EPIC_FLOAT32, float32, 32) FLOAT_KERNELS(EPIC_FLOAT64, float64, 64)
 };
 
+/* For partial sums in the type itself. */
+#define DEFINE_ROUNDING_KERNELS(type, name, bits)                                                              \
+    EPIC_VECTORIZED static void scale_##name(uint8_t *restrict to, const uint8_t *restrict from, size_t count, \
+                                             double divisor, bool to_lanes)                                    \
+    {                                                                                                          \
+        for (size_t at = 0; at < count * (bits / 8); at += bits / 8) {                                         \
+            double value = float_of(widen_##name(to_lanes ? load##bits(from + at) : load_be##bits(from + at))) / divisor; \
+            lane##bits scaled = narrow_##name(value == value ? value : (double)NAN);                           \
+            store##bits(to + at, to_lanes ? swap##bits(scaled) : scaled);                                      \
+        }                                                                                                      \
+    }                                                                                                          \
+    EPIC_VECTORIZED static void add_##name(uint8_t *restrict lanes, const uint8_t *restrict other, size_t bytes) \
+    {                                                                                                          \
+        for (size_t at = 0; at < bytes; at += bits / 8) {                                                      \
+            float a = float_of(widen_##name(load_be##bits(lanes + at))), b = float_of(widen_##name(load_be##bits(other + at))); \
+            store_be##bits(lanes + at, narrow_##name(a + b));                                                  \
+        }                                                                                                      \
+    }
+
+NARROW_FLOAT_ROWS(DEFINE_ROUNDING_KERNELS)
+
+#define ROUNDING_KERNELS(type, name, bits) [type] = {scale_##name, add_##name},
+static const struct {
+    void (*scale)(uint8_t *restrict to, const uint8_t *restrict from, size_t count, double divisor, bool to_lanes);
+    void (*add)(uint8_t *restrict lanes, const uint8_t *restrict other, size_t bytes);
+} rounding_kernels[TYPE_COUNT] = {NARROW_FLOAT_ROWS(ROUNDING_KERNELS)};
+
+void lanes_fold(const lane_format *format, uint8_t *restrict lanes, const uint8_t *restrict other, size_t bytes)
+{
+    if (format->partial_scale)
+        rounding_kernels[format->type].add(lanes, other, bytes);
+    else
+        lanes_combine(format->operation, format->lane_log, lanes, other, bytes);
+}
+
 void lanes_encode(const lane_format *format, uint8_t *restrict lanes, const uint8_t *restrict elements, size_t count)
 {
-    if (format->operation >= LANES_FLOAT_ADD) {
+    if (format->partial_scale) {
+        rounding_kernels[format->type].scale(lanes, elements, count, 1 / format->partial_scale, true);
+    } else if (format->operation >= LANES_FLOAT_ADD) {
         float_kernels[format->type].encode(lanes, elements, count);
     } else {
         BY_WIDTH(format->type, encode, lanes, elements, count, flipped_bits(format), type_rows[format->type].largest_magnitude)
@@ -127,6 +169,10 @@ void lanes_encode(const lane_format *format, uint8_t *restrict lanes, const uint
 
 void lanes_decode(const lane_format *format, uint8_t *restrict elements, const uint8_t *restrict lanes, size_t count)
 {
+    if (format->partial_scale) {
+        rounding_kernels[format->type].scale(elements, lanes, count, (double)format->partial_scale * format->divisor, false);
+        return;
+    }
     if (format->operation >= LANES_FLOAT_ADD) {
         float_kernels[format->type].decode(elements, lanes, count, format->divisor);
         return;

@@ -102,7 +102,8 @@ static void finish(epic_probe *probe, uint64_t now)
     probe_history *history = history_of(probe, &probe->rank->whole.call);
     uint64_t took = larger(now - record->entered, 1), a = history->latest_ns[0], b = history->latest_ns[1];
     uint64_t median = larger(smaller(a, b), smaller(larger(a, b), took));
-    if (b && (!history->usual_ns || median < history->usual_ns))
+    /* The calls of an uneven alltoall look alike whatever their sizes, so they have no usual time. */
+    if (b && !probe->rank->whole.call.input_counts && (!history->usual_ns || median < history->usual_ns))
         history->usual_ns = median;
     history->latest_ns[1] = a;
     history->latest_ns[0] = took;

@@ -43,6 +43,8 @@ const char *rank_group_fault(const epic_group *group, uint32_t rank)
     if (group->members[rank].tree_ranks && (!tree->window || tree->window > WIRE_MAX_WINDOW || !tree->mtu ||
                                             tree->mtu > WIRE_MAX_PAYLOAD || step_size_for(tree->mtu) != tree->mtu))
         return "the group has a bad window or payload size";
+    if (group->members[rank].tree_exchanges && step_size_for(tree->mtu / 2) * 2 != tree->mtu)
+        return "the group has a payload that an exchange cannot halve";
     if (group->everyone.size != group->ranks || is_bad_ring(group, &group->everyone) || is_bad_ring(group, &group->leaders))
         return "the group has a bad ring";
     if (is_bad_traffic(group))
@@ -97,6 +99,7 @@ epic_rank *rank_create(epic_arena *arena, const epic_group *group, uint32_t rank
     self->rank = rank;
     self->timeout_ns = options->timeout_ns;
     self->fallback_ns = options->fallback_ns;
+    self->tolerance = options->tolerance;
     self->tree.greets = !options->fresh_switches;
     side_attach(&self->side, transport, SIDE_QUEUE);
     if (self->tree.ranks)
@@ -129,10 +132,34 @@ static ring_rank *current_ring(epic_rank *self)
 static void start_stage(epic_rank *self)
 {
     ring_rank *ring = current_ring(self);
-    if (ring)
-        ring_start(ring, &self->stages[self->stage].task);
+    const epic_task *task = &self->stages[self->stage].task;
+    if (!ring)
+        schedule_start(&self->tree.schedule, task);
+    else if (epic_transposes(task->call.kind))
+        alltoall_start(&self->alltoall, ring, task);
     else
-        tree_start(&self->tree, &self->stages[self->stage].task);
+        ring_start(ring, task);
+}
+
+static task_state advance_alltoall(epic_rank *self)
+{
+    const alltoall_job *job = &self->alltoall;
+    task_state state = alltoall_advance(&self->alltoall);
+    if (state != TASK_DONE || !job->has_misfit)
+        return state;
+    unsigned size_log = epic_size_log(job->task.call.type);
+    rank_fail(self, EPIC_ERROR_MISMATCH, "ranks disagree about call %" PRIu64 ", an alltoall: rank %" PRIu32 " sends %" PRIu64
+              " elements to rank %" PRIu32 ", which expects %" PRIu64, self->side.own.calls_started, job->misfit_source,
+              job->misfit_got >> size_log, self->rank, job->misfit_expected >> size_log);
+    return TASK_WAITING;
+}
+
+static task_state advance_stage(epic_rank *self)
+{
+    ring_rank *ring = current_ring(self);
+    if (!ring)
+        return tree_advance(&self->tree);
+    return epic_transposes(self->whole.call.kind) ? advance_alltoall(self) : ring_advance(ring);
 }
 
 void rank_share_session(epic_rank *self, uint32_t entropy)
@@ -146,6 +173,7 @@ static void leave_failed_switches(const epic_rank *self, epic_call *call, uint64
 {
     if (self->failover.is_running && number > self->failover.last_call && epic_uses_switches(call->algorithm)) {
         call->algorithm = EPIC_AUTO_ON_HOSTS;
+        call->tolerance = epic_is_as_ring(call) ? EPIC_TOLERANCE_RING : call->tolerance;
         stages_resolve(self->group, call);
     }
 }
@@ -153,6 +181,7 @@ static void leave_failed_switches(const epic_rank *self, epic_call *call, uint64
 epic_call rank_plan(const epic_rank *self, const epic_call *requested)
 {
     epic_call call = epic_normalize(requested);
+    call.tolerance = call.tolerance ? call.tolerance : self->tolerance;
     stages_resolve(self->group, &call);
     return call;
 }
@@ -179,7 +208,7 @@ epic_status rank_start(epic_rank *self, const epic_call *requested, const void *
     const char *fault = self->busy ? "another call is in progress" : epic_call_fault(&call, self->rank, self->group->ranks, input, output);
     fault = fault ? fault : stages_refusal(self->group, self->rank, &call);
     if (!fault && self->tree.ranks && epic_uses_switches(call.algorithm))
-        fault = tree_refusal(&self->tree, &call);
+        fault = schedule_refusal(&self->tree.schedule, &call);
     if (fault) {
         snprintf(self->error, sizeof self->error, "%s", fault);
         return EPIC_ERROR_ARGUMENT;
@@ -237,9 +266,8 @@ static void advance_call(epic_rank *self)
     if (self->busy && !self->stage_count && self->failover.is_running)
         plan_stages(self);
     while (self->busy && self->stage_count) {
-        ring_rank *ring = current_ring(self);
-        task_state state = ring ? ring_advance(ring) : tree_advance(&self->tree);
-        if (state == TASK_FOREIGN_PACKET && !ring)
+        task_state state = advance_stage(self);
+        if (state == TASK_FOREIGN_PACKET && !current_ring(self))
             rank_fail(self, EPIC_ERROR_TRANSPORT, "the switch sent a result that does not belong to this step");
         /* Another rank's foreign packet stays where it is, until the side channel says what that rank called. */
         if (state != TASK_DONE)
@@ -286,10 +314,10 @@ uint64_t rank_slack_ns(epic_rank *self)
     if (!self->busy || self->side.cut.is_made)
         return 0;
     const ring_rank *ring = current_ring(self);
-    if (!ring) {
-        const tree_schedule *schedule = &self->tree.schedule;
-        return schedule->next_block < schedule->blocks ? self->group->members[self->rank].tree.retransmit_ns / 6 : 0;
-    }
+    if (!ring)
+        return schedule_has_more(&self->tree.schedule) ? self->group->members[self->rank].tree.retransmit_ns / 6 : 0;
+    if (epic_transposes(self->whole.call.kind))
+        return 0;
     const ring_job *job = &ring->job;
     return job->source == ring_round && job->current.count >= job->setting.chunk ? ring->ring->retransmit_ns / 12 : 0;
 }

@@ -2,7 +2,7 @@
 #ifndef EPIC_RANK_H
 #define EPIC_RANK_H
 
-#include "ring.h"
+#include "alltoall.h"
 #include "failover.h"
 #include "side.h"
 #include "stages.h"
@@ -15,6 +15,7 @@ typedef struct epic_rank {
     const epic_group *group;
     uint32_t rank;
     uint64_t timeout_ns, fallback_ns; /* A rank whose `fallback_ns` is 0 or EPIC_NEVER never proposes it. */
+    epic_tolerance tolerance;
     bool busy;
     epic_status failure; /* Final, once set. */
     uint64_t last_progress, next_question, all_present_since;
@@ -22,6 +23,7 @@ typedef struct epic_rank {
     epic_side side;
     epic_tree tree;
     ring_rank everyone, leaders;
+    alltoall_job alltoall;
     epic_failover failover;
     epic_task whole;
     epic_stage stages[MAX_STAGES];

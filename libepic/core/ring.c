@@ -88,7 +88,7 @@ static task_state work_on_block(ring_rank *self)
     else if (lanes != kept)
         memcpy(lanes, current->takes_kept ? kept : taken->data, size);
     if (taken && (current->takes_input || current->takes_kept))
-        lanes_combine(job->format.operation, job->format.lane_log, lanes, taken->data, size);
+        lanes_fold(&job->format, lanes, taken->data, size);
     if (current->finishes)
         finish(job, lanes, first, count);
     if (to)

@@ -8,6 +8,7 @@
 
 #define SEND_DEPTH 8
 #define MAX_RECEIVE_DEPTH 64
+#define GATHER_COUNT_MASK 0xFFFFFFFFFFFFu
 
 enum { QUESTION = 1, REPLY = 2 };
 
@@ -61,6 +62,9 @@ static void send_position(epic_side *side, uint32_t rank, uint8_t purpose)
     store_be32(message + 36, side->own.progress);
     store_be64(message + 40, side->cut.calls_started);
     store_be64(message + 48, side->cut.steps_answered);
+    store_be64(message + 56, call->gather_count); /* It leaves its first two bytes free. */
+    message[56] = (uint8_t)call->gather_type;
+    message[57] = (uint8_t)(call->lane_bits >> 8);
     epic_send send = {.data = message, .length = SIDE_MESSAGE_BYTES,
                       .remote_address = side->group->members[rank].address,
                       .remote_qpn = actual_qpn(side->group, rank, side->group->side_qpn)};
@@ -92,7 +96,8 @@ static side_peer *note_position(epic_side *side, const uint8_t *message)
     /* Datagrams may overtake each other. */
     if (load_be64(message + 24) >= peer->position.calls_started) {
         epic_call call = {(epic_kind)message[2], (epic_type)message[3], (epic_op)message[4], load_be32(message + 12),
-                          (epic_algorithm)message[6], message[5], load_be64(message + 16)};
+                          (epic_algorithm)message[6], (uint32_t)message[57] << 8 | message[5], load_be64(message + 16),
+                          .gather_type = (epic_type)message[56], .gather_count = load_be64(message + 56) & GATHER_COUNT_MASK};
         side->peer_progressed |= load_be32(message + 36) != peer->position.progress;
         peer->position = (side_position){load_be64(message + 24), call, message[7] & 1, message[7] & 4, load_be32(message + 36)};
     }

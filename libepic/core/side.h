@@ -8,7 +8,7 @@
 #include "arena.h"
 #include "transport.h"
 
-#define SIDE_MESSAGE_BYTES 56
+#define SIDE_MESSAGE_BYTES 64
 #define SIDE_RANKS_NAMED 8
 
 typedef struct side_position {

@@ -1,10 +1,17 @@
 #include "stages.h"
 
 #include "call.h"
+#include "schedule.h"
 
 #define DOUBLING_BYTES 32768
 
 static bool is_hybrid(const epic_call *call) { return call->algorithm == EPIC_HYBRID_RING || call->algorithm == EPIC_HYBRID_DOUBLING; }
+
+static bool applies(const epic_rule *rule, const epic_call *call)
+{
+    return rule->kind == call->kind && rule->type == call->type && rule->op == call->op && call->count <= rule->up_to &&
+           (!rule->only_as_ring || call->tolerance == EPIC_TOLERANCE_RING) && (!rule->only_with_gather || call->gather_count);
+}
 
 void stages_resolve(const epic_group *group, epic_call *call)
 {
@@ -13,19 +20,22 @@ void stages_resolve(const epic_group *group, epic_call *call)
         return;
     for (uint32_t i = 0; i < group->rule_count; i++) {
         const epic_rule *rule = &group->rules[i];
-        if (rule->kind == call->kind && rule->type == call->type && rule->op == call->op && call->count <= rule->up_to &&
-            !(on_hosts && epic_uses_switches(rule->algorithm))) {
+        if (applies(rule, call) && !(on_hosts && epic_uses_switches(rule->algorithm))) {
             call->algorithm = rule->algorithm;
             call->lane_bits = rule->lane_bits;
             return;
         }
     }
-    call->algorithm = call->count << epic_size_log(call->type) <= DOUBLING_BYTES ? EPIC_DOUBLING : EPIC_RING;
-    call->lane_bits = 0;
+    bool is_short = call->count << epic_size_log(call->type) <= DOUBLING_BYTES && !epic_transposes(call->kind);
+    bool rounds_partials = call->tolerance == EPIC_TOLERANCE_RING && epic_adds_floats(call) && epic_size_log(call->type) < 2;
+    call->algorithm = is_short ? EPIC_DOUBLING : EPIC_RING;
+    call->lane_bits = rounds_partials ? WIRE_AS_RING : 0;
 }
 
 const char *stages_refusal(const epic_group *group, uint32_t rank, const epic_call *call)
 {
+    if (epic_transposes(call->kind) && epic_uses_switches(call->algorithm))
+        return "alltoall runs only on the hosts";
     if (call->algorithm == EPIC_TREE && group->members[rank].tree_ranks != group->ranks)
         return "the group has no tree that spans it";
     if (is_hybrid(call) && (!group->leaders.size || !epic_can_be_hybrid(call->kind)))
@@ -69,5 +79,11 @@ uint32_t stages_of(const epic_group *group, uint32_t rank, const epic_task *whol
         stages[count++] = (epic_stage){ON_EVERYONE, {.call = barrier, .check = whole->check}};
     }
     stages[count++] = (epic_stage){call->algorithm == EPIC_TREE ? ON_TREE : ON_EVERYONE, *whole};
+    if (call->gather_count && !schedule_can_exchange(&group->members[rank], call)) {
+        stages[0].task.call.gather_count = 0;
+        epic_call gather = epic_gather_of(call);
+        stages_resolve(group, &gather);
+        stages[count++] = (epic_stage){ON_EVERYONE, {gather, call->gather_input, call->gather_output, whole->check}};
+    }
     return count;
 }

@@ -31,7 +31,7 @@ void stall_compare_calls(epic_rank *self, const side_peer *peer)
                   peer - self->side.peers);
     if (!self->busy || peer->position.calls_started != own->calls_started || epic_same_call(&peer->position.call, &own->call))
         return;
-    char mine[96], theirs[96];
+    char mine[CALL_TEXT_SIZE], theirs[CALL_TEXT_SIZE];
     epic_describe_call(&own->call, mine, sizeof mine);
     epic_describe_call(&peer->position.call, theirs, sizeof theirs);
     rank_fail(self, EPIC_ERROR_MISMATCH, "ranks disagree about call %" PRIu64 ": rank %" PRIu32 " has %s, but rank %td has %s",
@@ -61,7 +61,7 @@ static const char *short_diagnosis(const epic_rank *self)
 
 static void time_out(epic_rank *self)
 {
-    char call[96], reason[200];
+    char call[CALL_TEXT_SIZE], reason[200];
     epic_describe_call(&self->side.own.call, call, sizeof call);
     side_explain_stall(&self->side, stall_first_round(self), reason, sizeof reason);
     if (self->send_fault) {

@@ -43,6 +43,22 @@ static inline uint32_t step_size(uint32_t immediate)
 static inline uint32_t step_operation(uint32_t immediate) { return STEP_FIELD(immediate, OPERATION); }
 static inline uint32_t step_lane_log(uint32_t immediate) { return STEP_FIELD(immediate, LANE); }
 
+static inline bool step_is_exchange(uint32_t immediate) { return step_operation(immediate) == LANES_EXCHANGE; }
+
+/* Whoever stands in for a switch holds an exchange as its sum, followed by its copy. This is where the one starts that
+ * goes toward the ranks at these positions. What comes from there is the other. */
+static inline uint32_t step_offset_toward(uint32_t immediate, uint32_t first, uint32_t last)
+{
+    return step_is_exchange(immediate) && !step_is_for(immediate, first, last) ? step_size(immediate) : 0;
+}
+
+static inline uint32_t step_offset_from(uint32_t immediate, uint32_t first, uint32_t last)
+{
+    return step_is_exchange(immediate) && step_is_for(immediate, first, last) ? step_size(immediate) : 0;
+}
+
+static inline uint32_t step_held_size(uint32_t immediate) { return step_size(immediate) << step_is_exchange(immediate); }
+
 static inline uint32_t step_pack(const step_header *step)
 {
     uint32_t size_code = step->size > 128 ? 6 + step->size / 256 : step->size ? (uint32_t)__builtin_ctz(step->size) - 1 : 0;

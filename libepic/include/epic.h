@@ -34,6 +34,13 @@ typedef enum epic_algorithm {
     EPIC_AUTO_ON_HOSTS /* The same, without the switches. */
 } epic_algorithm;
 
+/* How accurate a float sum must be. See "Tolerance" in docs/reference/language.md. */
+typedef enum epic_tolerance {
+    EPIC_TOLERANCE_INHERITED, /* A call takes its communicator's, and a communicator that of $EPIC_TOLERANCE. */
+    EPIC_TOLERANCE_DEFAULT,
+    EPIC_TOLERANCE_RING, /* As accurate as a ring that rounds to the call's own type at each hop. */
+} epic_tolerance;
+
 /* One end of a reliable connection. Addresses are IPv4, in host byte order. */
 typedef struct epic_connection {
     uint32_t qpn;
@@ -55,6 +62,8 @@ typedef struct epic_member {
     epic_connection tree;
     uint32_t qpn_count;   /* 0 unless a NIC chose this rank's queue-pair numbers. */
     const uint32_t *qpns; /* Those, by the planned number less the group's `side_qpn`. */
+    uint32_t tree_takes_headers; /* 1 if it may leave a payload of zeros out. */
+    uint32_t tree_exchanges;     /* 1 if a reduce-scatter and an allgather can share the tree's steps. */
 } epic_member;
 
 typedef struct epic_seat {
@@ -80,6 +89,8 @@ typedef struct epic_rule {
     epic_algorithm algorithm;
     uint32_t lane_bits;
     uint64_t up_to; /* The largest count. */
+    uint32_t only_as_ring;   /* 1 if it is only for calls with EPIC_TOLERANCE_RING. */
+    uint32_t only_with_gather; /* 1 if it is only for calls with a `gather_count`. */
 } epic_rule;
 
 /* How a group's packets share the fabric. All zeros is one path in class 0, without congestion control. */
@@ -110,8 +121,16 @@ typedef struct epic_call {
     epic_op op;
     uint32_t root;
     epic_algorithm algorithm;
-    uint32_t lane_bits; /* Of the fixed point in which switches add floats: 16 or 32; 0 for floating point. */
+    uint32_t lane_bits; /* How a float sum travels, as the compiler or a rule says: 16 or 32 for fixed point, plus flags. */
     uint64_t count;     /* Elements in each rank's input. */
+    epic_tolerance tolerance; /* With EPIC_AUTO, it selects among the rules. */
+    /* An allgather that runs beside this call, which must be a reduce-scatter. */
+    epic_type gather_type;
+    uint64_t gather_count;
+    const void *gather_input;
+    void *gather_output;
+    /* For an alltoall of uneven parts: the elements for each rank, and from each. `count` is then ignored. */
+    const uint64_t *input_counts, *output_counts;
 } epic_call;
 
 /* Zero selects each default. */
@@ -121,6 +140,8 @@ typedef struct epic_options {
     uint32_t fresh_switches;    /* 1 promises that no switch has served this group before, which saves checking. */
     uint32_t takes_turns;       /* 1 if the switches may serve another group between calls, so that no ACK can wait. */
     uint64_t fallback_ns;       /* How long all ranks wait for a silent switch before they do without it. 3 s. */
+    epic_tolerance tolerance;   /* Of the communicator's float sums. */
+    uint32_t unused;
 } epic_options;
 
 typedef struct epic_counters {
@@ -168,6 +189,16 @@ epic_status epic_reduce_scatter(const void *input, void *output, size_t output_c
                                 epic_comm *comm);
 epic_status epic_allgather(const void *input, void *output, size_t input_count, epic_type type, epic_comm *comm);
 epic_status epic_barrier(epic_comm *comm);
+
+/* Rank r gets the r-th part of every input, in rank order. The output may not overlap the input. */
+epic_status epic_alltoall(const void *input, void *output, size_t part_count, epic_type type, epic_comm *comm);
+epic_status epic_alltoallv(const void *input, const uint64_t *input_counts, void *output, const uint64_t *output_counts,
+                           epic_type type, epic_comm *comm);
+
+/* Two calls in flight, which load a tree's links in opposite directions. Neither may write what the other uses. */
+epic_status epic_reduce_scatter_with_allgather(const void *input, void *output, size_t output_count, epic_type type, epic_op op,
+                                               const void *gather_input, void *gather_output, size_t gather_count,
+                                               epic_type gather_type, epic_comm *comm);
 
 /* ---- Any call, on any communicator. */
 

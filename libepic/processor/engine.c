@@ -53,56 +53,94 @@ static uint8_t *result_room(const epic_engine *engine)
     return channel_room(engine->edges);
 }
 
-static void send_result(epic_engine *engine, uint32_t length, uint32_t immediate)
+static void send_result(epic_engine *engine, uint32_t size, uint32_t immediate)
 {
     for (uint32_t i = 0; i < engine->config->children; i++) {
         const engine_edge *edge = &engine->config->edges[i];
-        bool needed = step_is_for(immediate, edge->first_position, edge->last_position);
-        channel_send(&engine->edges[i], needed ? length : 0, immediate);
+        bool needed = step_is_exchange(immediate) || step_is_for(immediate, edge->first_position, edge->last_position);
+        uint32_t offset = step_offset_toward(immediate, edge->first_position, edge->last_position);
+        channel_send_part(&engine->edges[i], offset, needed ? size : 0, immediate);
     }
+}
+
+static bool is_sound(const epic_engine *engine, const channel_message *step)
+{
+    return step_held_size(step->immediate) <= engine->edges->payload && (!step->length || step->length == step_size(step->immediate));
 }
 
 /* Children that disagree are never combined. They stall, and compare notes on the side channel. */
 static bool all_have_sent(const epic_engine *engine, const channel_message *first)
 {
-    for (uint32_t i = 1; first && i < engine->config->children; i++) {
-        const channel_message *other = channel_peek(&engine->edges[i]);
-        if (!other || other->immediate != first->immediate || other->length != first->length)
+    for (uint32_t i = 0; first && i < engine->config->children; i++) {
+        const channel_message *step = channel_peek(&engine->edges[i]);
+        if (!step || step->immediate != first->immediate || !is_sound(engine, step))
             return false;
     }
     return first;
+}
+
+/* A header stands for zeros. Returns whether any child sent more. */
+static bool fold_children(epic_engine *engine, uint8_t *lanes, uint32_t immediate)
+{
+    bool has_sum = false, has_copy = false;
+    for (uint32_t i = 0; i < engine->config->children; i++) {
+        const engine_edge *edge = &engine->config->edges[i];
+        const channel_message *step = channel_peek(&engine->edges[i]);
+        uint32_t offset = step_offset_from(immediate, edge->first_position, edge->last_position);
+        bool *has_data = offset ? &has_copy : &has_sum;
+        if (*has_data)
+            lanes_combine(step_operation(immediate), step_lane_log(immediate), lanes + offset, step->data, step->length);
+        else
+            memcpy(lanes + offset, step->data, step->length);
+        *has_data |= step->length > 0;
+        channel_release(&engine->edges[i]);
+    }
+    uint32_t size = step_size(immediate);
+    if (!has_sum)
+        memset(lanes, 0, size);
+    if (!has_copy)
+        memset(lanes + size, 0, step_held_size(immediate) - size);
+    return has_sum || has_copy;
+}
+
+/* Where what this engine sends to its parent starts in a step that it holds. */
+static uint32_t offset_upward(const epic_engine *engine, uint32_t immediate)
+{
+    const engine_edge *edges = engine->config->edges;
+    return step_offset_from(immediate, edges->first_position, edges[engine->config->children - 1].last_position);
 }
 
 static bool combine_step(epic_engine *engine, epic_channel *parent)
 {
     if (!all_have_sent(engine, channel_peek(engine->edges)))
         return false;
-    channel_message first = *channel_peek(engine->edges);
+    uint32_t immediate = channel_peek(engine->edges)->immediate, size = step_size(immediate);
     uint8_t *lanes = parent ? channel_room(parent) : result_room(engine);
     if (!lanes)
         return false;
-    memcpy(lanes, first.data, first.length);
-    for (uint32_t i = 0; i < engine->config->children; i++) {
-        if (i)
-            lanes_combine(step_operation(first.immediate), step_lane_log(first.immediate), lanes,
-                          channel_peek(&engine->edges[i])->data, first.length);
-        channel_release(&engine->edges[i]);
-    }
+    bool has_data = fold_children(engine, lanes, immediate);
     if (parent)
-        channel_send(parent, first.length, first.immediate);
+        channel_send_part(parent, offset_upward(engine, immediate), has_data || !engine->config->parent_takes_headers ? size : 0, immediate);
     else
-        send_result(engine, first.length, first.immediate);
+        send_result(engine, size, immediate);
     return true;
 }
 
 static bool pass_result_down(epic_engine *engine, epic_channel *parent)
 {
     const channel_message *result = parent ? channel_peek(parent) : NULL;
-    uint8_t *room = result ? result_room(engine) : NULL;
+    uint8_t *room = result && is_sound(engine, result) ? result_room(engine) : NULL;
     if (!room)
         return false;
-    memcpy(room, result->data, result->length);
-    send_result(engine, result->length, result->immediate);
+    uint32_t immediate = result->immediate;
+    if (offset_upward(engine, immediate)) {
+        /* The owner of an exchange is below. The other children's sum is still beside the copy that went up. */
+        memcpy(room, parent->send_buffers + parent->released % parent->send_depth * parent->payload, step_held_size(immediate));
+        lanes_combine(LANES_ADD, step_lane_log(immediate), room, result->data, result->length);
+    } else {
+        memcpy(room + step_held_size(immediate) - step_size(immediate), result->data, result->length);
+    }
+    send_result(engine, result->length, immediate);
     channel_release(parent);
     return true;
 }

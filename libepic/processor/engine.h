@@ -15,6 +15,7 @@ typedef struct engine_config {
     uint32_t address, first_psn, children, has_parent;
     const engine_edge *edges; /* The children in the order in which they are combined, then the parent. */
     uint32_t traffic_class;
+    uint32_t parent_takes_headers; /* 1 if it may leave a payload of zeros out. */
 } engine_config;
 
 /* One flat block, like a soft_host. */

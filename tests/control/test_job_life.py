@@ -15,7 +15,7 @@ import pytest
 
 import epic
 from epic.control.manager.policies import Policy
-from epic.control.messages import Attempt, Fallback, Join, MemberId
+from epic.control.messages import REVISION, Attempt, Fallback, Join, MemberId
 from epic.support.errors import ToolError
 from tests.support.common import EPICC, epicc
 from tests.support.managed import add_rightly, job, join_all, on_ranks, status_of
@@ -169,7 +169,7 @@ def test_an_evicted_job_that_goes_on_does_not_blame_its_switches(cluster, caplog
 
 def test_no_group_forms_with_a_rank_that_died_while_joining(cluster):
     site = cluster(lease=3600)
-    dead = [Join(MemberId("a", 0, "old"), 3, 0), Join(MemberId("a", 3, "older"), 4, 1)]
+    dead = [Join(MemberId("a", 0, "old"), 3, 0, revision=REVISION), Join(MemberId("a", 3, "older"), 4, 1)]
     for join, pause in zip(reversed(dead), (1.1, 0.3), strict=True):
         assert not site.manager.join(join).config
         time.sleep(pause)
@@ -181,6 +181,24 @@ def test_no_group_forms_with_a_rank_that_died_while_joining(cluster):
     comms = on_ranks(connect)
     add_rightly(comms, 0)
     on_ranks(lambda comm: comm.close(), comms)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"revision": 1}, "another release"), ({"tolerance": 0.1}, "another tolerance")]
+)
+def test_ranks_that_could_not_work_together_are_told_so(cluster, change, message):
+    manager = cluster().manager
+    manager.join(Join(MemberId("a", 0, "one"), 2, 0, revision=REVISION))
+    with pytest.raises(epic.InputError, match=message):
+        manager.join(Join(MemberId("a", 1, "two"), 2, 1, **({"revision": REVISION} | change)))
+
+
+def test_the_first_release_gets_only_rules_that_it_understands(cluster):
+    manager = cluster().manager
+    old, new = (manager.join(Join(MemberId(f"{each}", 0, f"{each}"), 1, each, revision=each)).config for each in (1, 2))
+    assert any(rule.only_as_ring for rule in new.rules) and old.rules
+    for rule in old.rules:
+        assert not rule.only_as_ring and rule.lane_bits in (0, 16, 32) and "float8" not in rule.type
 
 
 def test_slurm_tells_runs_apart(cluster):

@@ -1,5 +1,6 @@
 """Long fixed-point sums against exact rational arithmetic, and the oracle against planted faults."""
 
+import math
 from fractions import Fraction
 
 import numpy as np
@@ -41,8 +42,15 @@ def test_the_bits_are_those_of_the_same_steps_in_double_precision(operator, rank
     blocks = 2.0 ** np.arange(-149, 124)[:, None] * generator.uniform(-1, 1, (ranks, 273, 16))
     rows = np.float32(blocks * 2.0 ** -generator.choice([0, 0, 3, 9, 20, 28], blocks.shape))
     rows[0, :, 0] = 2.0 ** np.arange(-149, 124)
-    factors = 2.0 ** (31 - ranks.bit_length() - np.frexp(np.abs(rows).max(axis=(0, 2)))[1])[:, None]
-    expected = np.float32(np.rint(rows * factors).sum(axis=0) / (factors * (ranks if operator == "avg" else 1)))
+    # The scale, and enough digits for each sum to keep 11 bits. A subnormal counts as the smallest there is.
+    exponents, bits = np.abs(rows).view(np.uint32).astype(int) >> 23, 31 - (ranks - 1).bit_length()
+    top = np.maximum(exponents.max(axis=(0, 2)), 1) - 126
+    least = np.maximum(exponents.min(axis=2).max(axis=0), np.where(rows, exponents, 255).min(axis=(0, 2)))
+    digits = np.maximum(1, -(-(top - np.where(least, least - 126 - 11, -149)) // bits))
+    factors = 2.0 ** (digits * bits - top)[:, None]
+    sums = np.apply_along_axis(math.fsum, 0, np.rint(rows * factors))
+    expected = np.float32(sums / (factors * (ranks if operator == "avg" else 1)))
+    assert {1, 2} <= set(digits)
     found = run_right(spec(ranks, operator=operator), {"c": rows.reshape(ranks, -1)})["c"].outputs[0]
     np.testing.assert_array_equal(found, expected.ravel())
 

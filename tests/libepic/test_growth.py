@@ -19,7 +19,7 @@ GROWN_JOIN = """
 import dataclasses, pathlib, sys
 from epic.runtime.binding import runtime_includes
 from epic.support import native
-runtime_includes()[runtime_includes().index(native.INCLUDE)] = pathlib.Path(sys.argv.pop(1))
+native.RUNTIME[native.RUNTIME.index(native.INCLUDE)] = pathlib.Path(sys.argv.pop(1))
 from epic.cli import join
 def with_new_field(config, floor, write=join.group_image):
     grown = dataclasses.make_dataclass("Grown", [("added", int, 1)], bases=(type(config),), frozen=True)

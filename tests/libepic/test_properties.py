@@ -39,13 +39,13 @@ def random_collective(generator, ranks):
     text = f"{kind}({operator})" if kind.reduces else str(kind)
     text += f" of {dtype}[*]" * (kind is not Kind.BARRIER) + " over g"
     text += f" {kind.root_word} {generator.randrange(ranks)}" * bool(kind.root_word)
-    return text + generator.choice(["", "", " { tolerance = 0 }", " { tolerance = 0.5 }"])
+    return text + generator.choice(["", "", " { tolerance = 0 }", " { tolerance = 0.5 }", " { tolerance = ring }"])
 
 
 def hard_inputs(generator, spec, ranks, payload):
     per_packet = payload // spec.dtype.size
     length = generator.choice([0, 1, per_packet - 1, per_packet, per_packet + 1, 3 * per_packet + 7])
-    length *= (ranks if spec.kind is Kind.REDUCE_SCATTER else 1) * (spec.kind is not Kind.BARRIER)
+    length *= (ranks if spec.kind.splits_input else 1) * (spec.kind is not Kind.BARRIER)
     inputs = random_inputs(spec, (ranks, length), generator.getrandbits(32))
     if spec.dtype.is_float:
         hard = from_real(np.array(HARD_FLOATS), spec.dtype)
@@ -65,6 +65,7 @@ def with_any_algorithm(generator, bundle):
             each.choices[0],
             algorithm=generator.choice([Algorithm.RING, Algorithm.DOUBLING]),
             lane_bits=0,
+            narrow_scales=False,
             error_bound=0,
         )
         forced = replace(generator.choice([*each.choices, on_hosts]), up_to=None)

@@ -9,6 +9,7 @@ import pytest
 from tests.support.common import ROOT, need
 
 LIBRARY = ["transport", "floats", "short_floats", "modes", "flowcells", "congestion", "gso_batches"]
+LIBRARY += ["long_floats", "overlaps", "alltoall"]
 SUITES = [f"tests/libepic/test_{name}.py" for name in LIBRARY]
 SUITES += ["tests/labs/test_simulator.py", "tests/targets/bmv2/test_program.py", "tests/targets/tofino/test_program.py"]
 

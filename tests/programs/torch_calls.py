@@ -46,6 +46,35 @@ for eight_bits in (torch.float8_e4m3fn, torch.float8_e5m2):
     assert torch.equal(small.float(), exact.to(eight_bits).float())
 
 
+def is_as_ring(group=None):
+    """Only a scale for each few elements loses a lone value this far below the rest."""
+    data = torch.ones(3 << 18, dtype=torch.bfloat16)
+    data[5] = 129 * 2.0**-21
+    dist.all_reduce(data, group=group)
+    assert (data[6:] == 3).all()
+    return data[5] != torch.tensor(3 * 129 * 2.0**-21).bfloat16()
+
+
+loose = dist.new_group(pg_options=epic.torch.Options(tolerance="ring"))
+assert is_as_ring(loose) and not is_as_ring()
+with epic.torch.tolerance("ring"):
+    assert is_as_ring()
+with epic.torch.tolerance("default"):
+    assert not is_as_ring(loose)
+
+
+@as_on_gloo
+def both_in_flight(group):
+    whole, own = torch.arange(3 << 16) * (rank + 1), torch.full((1 << 16,), rank)
+    part, gathered = torch.empty_like(own), torch.empty_like(whole)
+    if group is gloo:
+        dist.reduce_scatter_single(part, whole, group=group)
+        dist.all_gather_single(gathered, own, group=group)
+    else:
+        epic.torch.reduce_scatter_with_allgather(part, whole, gathered, own, async_op=True).wait()
+    return part, gathered
+
+
 @as_on_gloo
 def complex_numbers(group):
     data, part = torch.complex(mine, -2 * mine), torch.empty(2, dtype=torch.complex64)

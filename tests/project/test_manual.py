@@ -75,8 +75,9 @@ TOFINO_COMPILER = r"--target tofino.* --check"
 NEEDS = {
     r"--on bmv2|simple_switch_grpc": lambda: (need_unpackaged(bmv2.TOOLS), need(modules=["p4runtime_sh"])),
     TOFINO_COMPILER: lambda: need_unpackaged(compiler.TOOLS),
-    r"^sudo |--peers|^python -m benchmarks.(against_peers|ddp|switch_cpu)": need_mininet,
-    r"torch|--peers": lambda: need(modules=["torch"]),
+    r"^sudo |--peers|^python -m benchmarks.(against_peers|bfloat16|ddp|switch_cpu)": need_mininet,
+    r"benchmarks.gradients": lambda: need(modules=["transformers"]),
+    r"torch|--peers|benchmarks.(bfloat16|loss_curve)": lambda: need(modules=["torch"]),
     r"mpirun|mpicc|--peers": lambda: need(tools=["mpirun", "mpicc"]),
     r"^tshark": lambda: need(tools=["tshark"]),
     r"epicc defrag|monkeytree": lambda: need(modules=["highspy"]),

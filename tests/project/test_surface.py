@@ -30,3 +30,12 @@ def test_a_bundles_library_exports_its_headers_alone(tmp_path):
     subprocess.run(["make", "-sC", tmp_path / "host", "libepicshim.so", "CFLAGS=-O0 -Werror"], check=True, timeout=300)
     own = {"epic_group_workers", "epic_run_gradients", "epic_run_tokens"}
     assert exports(tmp_path / "host" / "libepicshim.so") == surface.c_functions(EPIC_H) | own
+
+
+def test_a_bundle_has_an_entry_point_for_each_overlapping_pair(tmp_path):
+    need(tools=["make"])
+    for target in ("bmv2", "tofino"):
+        epic.compile(EXAMPLES / "training.epic", target=target).write(tmp_path)
+        command = ["make", "-sC", tmp_path / "host", "libepicshim.so", "CFLAGS=-O0 -Werror"]
+        subprocess.run(command, check=True, timeout=300)
+        assert {"epic_overlap_shards", "epic_run_experts"} <= exports(tmp_path / "host" / "libepicshim.so")

@@ -9,6 +9,7 @@ from scapy.layers.l2 import Ether
 from tests.support.frames import SIZES, ethernet, generator_for, peers_of
 
 SHORTEST_FRAME = 14
+EXCHANGE = 7
 
 
 def arrivals(plan, switch, seed, steps):
@@ -17,7 +18,7 @@ def arrivals(plan, switch, seed, steps):
     history = []
     for number in range(steps):
         psn = (plan.groups[0].first_psn + number) % 2**24
-        for arrival in _one_step(generator, children, parent, psn):
+        for arrival in _one_step(generator, children, parent, psn, plan.groups[0].trees[0].exchanges):
             if generator.random() < 0.3:
                 yield arrival[0], _damaged(generator, arrival[1])
             history.append(arrival)
@@ -32,7 +33,7 @@ def arrivals(plan, switch, seed, steps):
         yield port, _damaged(generator, frame) if generator.random() < 0.3 else frame
 
 
-def _one_step(generator, children, parent, psn):
+def _one_step(generator, children, parent, psn, exchanges):
     fields = {
         "size": generator.choice(SIZES),
         "operation": generator.randrange(4),
@@ -41,6 +42,9 @@ def _one_step(generator, children, parent, psn):
         "receiver": generator.choice([None, None, generator.randrange(8)]),
         "check": generator.randrange(256),
     }
+    if exchanges and generator.random() < 0.4:
+        size = generator.choice([each for each in SIZES if 0 < each <= 2048])
+        fields |= {"operation": EXCHANGE, "size": size, "receiver": generator.randrange(8)}
     for peer in [*generator.sample(children, len(children)), *filter(None, [parent])]:
         if generator.random() < 0.15:
             yield peer.step(psn, b"", **fields)

@@ -39,7 +39,7 @@ def test_the_toys_limits_shape_the_plan(tmp_path):
 def test_the_toy_conforms(tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", ROOT / "tests" / "targets" / "test_conformance.py", "-k", "toy"]
     done = subprocess.run(command, env=installed(tmp_path, toy="toy_target:Toy"), capture_output=True, text=True)
-    assert "3 passed" in done.stdout, done.stdout
+    assert done.returncode == 0 and " passed" in done.stdout, done.stdout
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,38 @@ def test_python_in_mininet(mode, tmp_path):
     assert done.stdout.count("done") == 3 and packets > 300
 
 
+@pytest.mark.parametrize(("flags", "printed"), [((), "default"), (("--tolerance", "ring"), "ring")])
+def test_the_calls_of_training_in_python(flags, printed, tmp_path):
+    command = PYTHON, PROGRAMS / "training_calls.py"
+    done, _ = launch(tmp_path, "--ranks", 4, "--mode", "translated", *flags, "--", *command)
+    assert done.stdout.split() == [printed] * 4
+    assert ("note: with --tolerance ring, the job's allreduce(sum) of float16" in done.stderr) == (not flags)
+
+
+def test_the_calls_of_training_in_c(tmp_path):
+    program, fabric = tmp_path / "calls", ("--ranks", 4, "--mode", "translated", "--")
+    flags = epicc("flags").stdout.split()
+    subprocess.run(["cc", "-Wall", "-Werror", PROGRAMS / "training_calls.c", "-o", program, *flags], check=True)
+    as_ring = os.environ | {"EPIC_TOLERANCE": "Ring"}
+    for arguments, env, printed in (
+        ((), None, "default"),
+        ((), as_ring, "ring"),
+        ((1,), as_ring, "default"),
+        ((2,), None, "ring"),
+    ):
+        assert launch(tmp_path, *fabric, program, *arguments, env=env)[0].stdout.split() == [printed] * 4
+
+
+def test_a_spec_that_names_ring_gives_it_to_the_job(tmp_path):
+    assert launch(tmp_path, EXAMPLES / "training.epic", "--", "printenv", "EPIC_TOLERANCE")[0].stdout == "ring\n" * 8
+
+
+def test_a_bad_tolerance_is_refused_before_anything_starts():
+    command = "launch", "--ranks", 2, "--", "true"
+    assert "'rink' is neither 'ring' nor" in epicc(*command[:1], "--tolerance", "rink", *command[1:], status=2).stderr
+    assert "EPIC_TOLERANCE has a bad" in epicc(*command, env=os.environ | {"EPIC_TOLERANCE": "2"}, status=2).stderr
+
+
 def test_a_spec_gives_the_fabric_and_the_ranks(tmp_path):
     script = "import epic, numpy\nwith epic.connect() as comm: assert comm.allreduce(numpy.ones(9, 'i'))[0] == 8"
     assert launch(tmp_path, EXAMPLES / "pod.epic", "--", PYTHON, "-c", script)[1] >= 10

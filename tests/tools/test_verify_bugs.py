@@ -12,7 +12,7 @@ from epic.tools.verify.checker import Budget, check
 from epic.tools.verify.findings import Flaw
 from epic.tools.verify.instance import make_instance
 from epic.tools.verify.listing import format_counterexample
-from tests.support.scenarios.verify_matrix import ALLREDUCE, LAYOUTS
+from tests.support.scenarios.verify_matrix import ALLREDUCE, ALLTOALL, AS_RING, EXCHANGE, FLOATS, LAYOUTS
 
 NARROW, WIDE = Size(2, 1), Size(2, 2)
 # The layout, the size, the right text, the wrong text, and what the checker must say.
@@ -56,8 +56,8 @@ P4_BUGS = {
     "adds to what a slot held before": (
         "translated",
         NARROW,
-        "if (meta.slot.has_data == 0) {",
-        "if (false) {",
+        "} else if (meta.slot.has_data == 0) {",
+        "} else if (false) {",
         Flaw.WRONG_RESULT,
     ),
     "acknowledges across a gap": ("augmented", WIDE, "if (ahead == 0) {", "if (ahead <= 1) {", Flaw.EARLY_ACK),
@@ -121,3 +121,54 @@ def test_a_bug_in_the_host_core_is_found(bug, tmp_path):
     finding = check(instance_of(LAYOUTS[layout](), WIDE), Budget(faults=2), core=core)
     assert finding.flaw is flaw, "\n".join(format_counterexample(finding))
     assert 0 < len(finding.events) <= 70
+
+
+# The layout, the right text, and the wrong text.
+EXCHANGE_BUGS = {
+    "adds the copy to the sum": ("translated", "meta.exchange.edge_leads_to_owner == 1) {", "false) {"),
+    "gives the owner its own copy": ("translated", "hdr.word0.lanes = hdr.word8.lanes;", ""),
+    "resends the copy to the owner": ("translated", "sends_sum = meta.exchange.edge_leads_to_owner;", ""),
+    "resends a blank as the wrong half": ("augmented", "is_exchange || meta.sender == SENDER_GENERATOR", "is_exchange"),
+    "starts a sum with what the slot held": (
+        "translated",
+        "words.write(address, 0); }\n            keep(hdr.word0",
+        "} keep(hdr.word0",
+    ),
+}
+STEP_BUGS = {
+    "forgets the owner's term": (
+        "translated",
+        EXCHANGE,
+        "schedule.c",
+        "encode(self, step->block, summed, 0, sum);",
+        "memset(sum, 0, sizeof sum);",
+    ),
+    "drops the lower digits": ("translated", FLOATS, "fixed_point.c", "tail[i] += ", "tail[i] += 0 * "),
+    "ignores a borrow between packed digits": (
+        "translated",
+        AS_RING,
+        "digits.c",
+        "(pair + 0x8000) >> 16",
+        "(pair - 0x400000) >> 16",
+    ),
+    "ends a part at a full packet": ("ring", ALLTOALL, "alltoall.c", "(size < mtu)", "(size <= mtu)"),
+}
+
+
+@pytest.mark.parametrize("bug", EXCHANGE_BUGS)
+def test_a_bug_in_an_exchange_is_found(bug):
+    layout, right, wrong = EXCHANGE_BUGS[bug]
+    bundle = with_bug(LAYOUTS[layout](), right, wrong)
+    finding = check(make_instance(bundle, list_cases(bundle, Size(3, 1), EXCHANGE)[0]), Budget(faults=1))
+    assert finding.verdict != "ok" and finding.events
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bug", STEP_BUGS)
+def test_a_bug_in_a_kind_of_step_is_found(bug, tmp_path):
+    layout, calls, name, right, wrong = STEP_BUGS[bug]
+    core, bundle = shutil.copytree(native.CORE, tmp_path / "core"), LAYOUTS[layout]()
+    instance = make_instance(bundle, list_cases(bundle, Size(2, 2), calls)[0])
+    assert check(instance, Budget(faults=0)).verdict == "ok"
+    (core / name).write_text(edited((core / name).read_text(), right, wrong))
+    assert check(instance, Budget(faults=0), core=core).flaw in (Flaw.WRONG_RESULT, Flaw.FAILED_CALL)

@@ -9,14 +9,27 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from epic.control.messages import SERVICE, SWITCHES_FAILED, Admission, Attempt, Join, MemberId, Turn, Welcome, job_of
+from epic.control.messages import (
+    REVISION,
+    SERVICE,
+    SWITCHES_FAILED,
+    Admission,
+    Attempt,
+    Join,
+    MemberId,
+    Turn,
+    Welcome,
+    job_of,
+)
 from epic.control.rpc import Client, Security, Unable, Unreachable
 from epic.ir.host import Options
+from epic.ir.program import RING, Tolerance
+from epic.ir.types import CallTolerance
 from epic.support.complaints import Complaint
 from epic.support.errors import CollectiveError, EpicError, InputError
 from epic.support.log import start_log
@@ -144,6 +157,7 @@ class Site:
     manager: str
     host: str | int
     timeout: float
+    tolerance: Tolerance = None
 
     @property
     def lease(self) -> _Lease:
@@ -169,24 +183,28 @@ class Membership:
         host: str | int | None = None,
         welcome: Welcome | None = None,
         process: str | None = None,
+        tolerance: Tolerance = None,
+        revision: int = REVISION,
     ) -> None:
         """`place` is the process's rank in its whole job, which picks its host unless `host` or EPIC_HOST names it.
 
-        With a `welcome`, the manager has already seated it. `process` names another process for which this one joins.
+        With a `welcome`, the manager has already admitted it. `process` names another process for which this one joins.
         """
         start_log()
         require_own_job(key)
         if host is None:
             host = os.environ.get("EPIC_HOST") or (rank if place is None else place)
-        self.site = Site(str(setting("EPIC_MANAGER", manager)), host, timeout)
+        self.site = Site(str(setting("EPIC_MANAGER", manager)), host, timeout, tolerance)
         self.is_aborted, self.migrations = False, count()
         lease = self.site.lease
         lease.process = process or lease.process
         self._lease, self._client, self._timeout, self._turns = lease, lease.client, timeout, count()
         self.member, self._has_fallen_back = MemberId(key, rank, lease.process), False
-        earlier = lease.take(self.member)
+        earlier, number = lease.take(self.member), None if tolerance == RING else tolerance
         try:
-            request = Join(self.member, ranks, host, wants_switches, can_take_turns, {}, _attempt(), earlier)
+            request = Join(
+                self.member, ranks, host, wants_switches, can_take_turns, {}, _attempt(), earlier, revision, number
+            )
             welcome = welcome or self._join(request)
         except Unreachable:
             lease.give_up(self.member)
@@ -200,6 +218,8 @@ class Membership:
         self.options = Options(
             round(timeout * 1e9), welcome.min_retransmit_ns, fresh_switches=1, takes_turns=self.takes_turns
         )
+        if tolerance == RING:
+            self.options = replace(self.options, tolerance=CallTolerance.TOLERANCE_RING)
         lease.keep(self.member, welcome.lease_seconds)
         _log.info("rank %d of %d has joined group %a, on %s", rank, ranks, key, self.hosts[rank])
         if welcome.fallback:
@@ -217,6 +237,7 @@ class Membership:
             timeout=site.timeout,
             host=site.host,
             welcome=welcome,
+            tolerance=site.tolerance,
         )
 
     def _join(self, request: Join) -> Welcome:
@@ -248,7 +269,7 @@ class Membership:
             with suppress(EpicError):  # The next turn ends it too, and so does leaving.
                 self._call("end_turn", turn, None, min(seconds, LEAVE_SECONDS))
 
-    def subgroup(self, name: str, rank: int, ranks: int, wants_switches: bool) -> Membership:
+    def subgroup(self, name: str, rank: int, ranks: int, wants_switches: bool, tolerance: Tolerance) -> Membership:
         key = f"{self.member.group}/{name}"
         return Membership(
             key,
@@ -258,6 +279,7 @@ class Membership:
             manager=self.site.manager,
             timeout=self._timeout,
             wants_switches=wants_switches,
+            tolerance=tolerance,
         )
 
     def loss(self) -> str:

@@ -98,10 +98,18 @@ class Gathering:
                 self._refused[theirs.member] = InputError(
                     f"another process has taken the place of rank {rank}: {causes}"
                 )
-        elif theirs.ranks == join.ranks and other.host != host:
+        elif not (contradiction := _contradiction(join, host, other)):
             return
         elif self.touched - other.heard < _SILENT_SECONDS:
-            if theirs.ranks != join.ranks:
-                raise InputError(f"rank {rank} says that the group has {theirs.ranks} ranks, not {join.ranks}")
-            raise InputError(f"rank {rank} has already joined from {host}")
+            raise InputError(f"rank {rank} {contradiction}")
         del self._waiters[rank]
+
+
+def _contradiction(join: Join, host: str, other: _Waiter) -> str:
+    if other.join.ranks != join.ranks:
+        return f"says that the group has {other.join.ranks} ranks, not {join.ranks}"
+    if other.join.revision != join.revision:
+        return "uses another release of the library, which cannot be in one group with this one"
+    if other.join.tolerance != join.tolerance:
+        return "asks for another tolerance: give every rank the same EPIC_TOLERANCE"
+    return f"has already joined from {host}" if other.host == host else ""

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import count
+from typing import NamedTuple
 
 from epic.control.agents.service import AgentService
 from epic.control.manager.crowding import Crowding
@@ -20,7 +21,7 @@ from epic.emit.entries import tree_entries
 from epic.ir import wire
 from epic.ir.host import GroupConfig
 from epic.ir.plan import GroupPlan, Plan, Traffic
-from epic.ir.program import DEFAULT_TOLERANCE, MAX_GROUPS, Group
+from epic.ir.program import MAX_GROUPS, Group
 from epic.ir.topology import Topology
 from epic.ir.types import Mode, Multipath
 from epic.ir.wire import GROUP_QPN_SHIFT
@@ -43,10 +44,15 @@ class Terms:
 
     policy: Policy = Policy.SPATIAL
     mode: Mode = Mode.AUTO
-    tolerance: float = DEFAULT_TOLERANCE
+    tolerance: float | None = None
     payload: int | None = None
     window: int | None = None
     traffic: Traffic = field(default_factory=Traffic)
+
+
+class _Request(NamedTuple):
+    hosts: tuple[str, ...]
+    tolerance: float | None
 
 
 class Ledger:
@@ -123,20 +129,24 @@ class Ledger:
         hosts, members = tuple(joins), {join.member.rank: join.member.process for join in joins.values()}
         takes_turns = self.terms.policy is Policy.TEMPORAL and all(join.can_take_turns for join in joins.values())
         wants_switches = all(join.wants_switches for join in joins.values())
-        planned = self._choose(hosts, takes_turns) if wants_switches else self._on_hosts(hosts, "it asked for none")
+        first = joins[hosts[0]]
+        request = _Request(hosts, self.terms.tolerance if first.tolerance is None else first.tolerance)
+        planned = self._choose(request, takes_turns) if wants_switches else self._on_hosts(hosts, "it asked for none")
         try:
             group = self._number(planned.group)
         except Refused as refusal:
             planned = replace(self._on_hosts(hosts, str(refusal)), is_refused=True)
             group = self._number(planned.group)
         record = GroupRecord(group, planned.rules, members, planned.reason, takes_turns and bool(group.trees))
-        record.attempt, record.has_fallen_back = joins[hosts[0]].attempt, planned.is_refused
+        record.attempt, record.has_fallen_back = first.attempt, planned.is_refused
+        record.revision, record.tolerance = first.revision, first.tolerance
         record.queue_pairs = {host: join.queue_pairs for host, join in joins.items() if join.queue_pairs}
         return record
 
     def config(self, record: GroupRecord) -> GroupConfig:
         config = with_nic_numbers(self.base, record.plan, self.topology, record.queue_pairs).config
-        return replace(config, rule_count=len(record.rules), rules=record.rules)
+        config = replace(config, rule_count=len(record.rules), rules=record.rules)
+        return config if record.revision > 1 else config.for_first_release()
 
     def destroy(self, key: str) -> None:
         _log.info("group %a ends", key)
@@ -210,30 +220,30 @@ class Ledger:
         return plan_on_hosts(self.base, self.topology, self._wishes(hosts), reason)
 
     def _lay_out(
-        self, hosts: tuple[str, ...], mode: Mode, avoid: frozenset[str], crowding: frozenset[tuple[str, int]]
+        self, request: _Request, mode: Mode, avoid: frozenset[str], crowding: frozenset[tuple[str, int]]
     ) -> DynamicGroup:
-        wishes = self._wishes(hosts)
-        return plan_group(self.base, self.topology, wishes, mode, self.terms.tolerance, avoid, Counter(dict(crowding)))
+        wishes = self._wishes(request.hosts)
+        return plan_group(self.base, self.topology, wishes, mode, request.tolerance, avoid, Counter(dict(crowding)))
 
-    def _plan(self, hosts: tuple[str, ...], mode: Mode, avoid: frozenset[str]) -> DynamicGroup:
+    def _plan(self, request: _Request, mode: Mode, avoid: frozenset[str]) -> DynamicGroup:
         """Among equals, on the switches and links that other groups' trees use least."""
-        racks = set(map(self.topology.home, hosts))
+        racks = set(map(self.topology.home, request.hosts))
         if mode is Mode.HOST or len(racks) == 1:
-            return self._laid_out(hosts, mode, avoid, frozenset())
+            return self._laid_out(request, mode, avoid, frozenset())
         records = (record for record in self.state.groups.values() if record.holding or record.takes_turns)
         running = [tree for record in records for tree in record.plan.trees]
-        crowding = Crowding(self.topology, running).seen_from(hosts)
-        planned = self._laid_out(hosts, mode, avoid, frozenset(crowding.items()))
+        crowding = Crowding(self.topology, running).seen_from(request.hosts)
+        planned = self._laid_out(request, mode, avoid, frozenset(crowding.items()))
         nearby = [tree for tree in running if not racks.isdisjoint(map(self.topology.home, tree.hosts))]
         return replace(planned, group=pin_beside(self.base, self.topology, planned.group, nearby))
 
-    def _choose(self, hosts: tuple[str, ...], takes_turns: bool) -> DynamicGroup:
+    def _choose(self, request: _Request, takes_turns: bool) -> DynamicGroup:
         """The best layout that the policy admits, going round the switches that refuse."""
-        best = self._plan(hosts, self.terms.mode, self._unmanaged)
+        best = self._plan(request, self.terms.mode, self._unmanaged)
         if takes_turns and best.group.trees:
             # Only a translated switch has no connection state to lose between turns.
-            return self._plan(hosts, Mode.TRANSLATED, self._unmanaged)
-        if not best.group.trees and self._plan(hosts, self.terms.mode, frozenset()).group.trees:
+            return self._plan(request, Mode.TRANSLATED, self._unmanaged)
+        if not best.group.trees and self._plan(request, self.terms.mode, frozenset()).group.trees:
             return replace(best, reason="its switches are of a kind that only routes under a manager", is_refused=True)
         planned, avoid, reason = best, self._unmanaged, best.reason
         for _ in range(_TREES_TRIED):
@@ -244,8 +254,8 @@ class Ledger:
                 return planned
             except Refused as refusal:
                 avoid, reason = avoid | refusal.switches, reason or str(refusal)
-                planned = self._plan(hosts, self.terms.mode, avoid)
-        on_hosts = self._plan(hosts, Mode.HOST, self._unmanaged)
+                planned = self._plan(request, self.terms.mode, avoid)
+        on_hosts = self._plan(request, Mode.HOST, self._unmanaged)
         return replace(on_hosts, reason=reason, is_refused=best.is_refused or bool(best.group.trees))
 
     def _number(self, group: GroupPlan) -> GroupPlan:

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from epic.control.manager.ledger import Ledger
 from epic.control.manager.state import GroupRecord, MigrationRecord
@@ -219,11 +220,12 @@ class Migrations:
             else None
         )
 
-    def _joins(self, key: str, processes: dict[str, str], wants_switches: bool) -> dict[str, Join]:
+    def _joins(self, old: GroupRecord, key: str, processes: dict[str, str], wants_switches: bool) -> dict[str, Join]:
         if key in self._groups:
             raise InputError(f"another job has a group called '{key}'")
+        inherited: dict[str, Any] = {"revision": old.revision, "tolerance": old.tolerance}
         return {
-            host: Join(MemberId(key, rank, process), len(processes), host, wants_switches)
+            host: Join(MemberId(key, rank, process), len(processes), host, wants_switches, **inherited)
             for rank, (host, process) in enumerate(processes.items())
         }
 
@@ -231,7 +233,7 @@ class Migrations:
         group, key = attempt.group, attempt.pair_key(rank)
         processes = {group.plan.hosts[rank]: group.members[rank], attempt.record.moves[rank]: standby.process}
         try:
-            self._ledger.create(key, self._joins(key, processes, wants_switches=False))
+            self._ledger.create(key, self._joins(group, key, processes, wants_switches=False))
         except (EpicError, OSError) as error:
             self._call_off(attempt, f"rank {rank} could not be paired with its replacement: {error}")
             raise
@@ -245,7 +247,7 @@ class Migrations:
         try:
             record.verdict = Verdict.COMMITTED
             self._drop_pairs(attempt)
-            self._ledger.succeed(group, key, attempt.job, self._joins(key, processes, wants_switches=True))
+            self._ledger.succeed(group, key, attempt.job, self._joins(group, key, processes, wants_switches=True))
         except Exception as error:  # Whatever it is, nobody may hear of a verdict that was not saved.
             self._call_off(attempt, f"the new group could not be formed: {error}")
         else:

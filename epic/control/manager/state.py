@@ -16,7 +16,7 @@ from epic.support.errors import InputError
 from epic.support.files import replacing
 from epic.support.stored import read_versioned
 
-STATE_VERSION = 1
+STATE_VERSION = 2
 EPOCHS = (1 << 24) - 1
 
 
@@ -68,6 +68,8 @@ class GroupRecord:
     attempt: Attempt = field(default_factory=Attempt)
     has_fallen_back: bool = False
     """It was refused switches that would have served it, or has given them up."""
+    revision: int = 1
+    tolerance: float | None = None
 
 
 @dataclass
@@ -99,7 +101,7 @@ class StateFile:
         state = read_versioned(self._path, State, STATE_VERSION)
         if state.fingerprint != fingerprint and state.groups:
             raise InputError(f"{self._path} holds groups of another fabric: give that fabric, or another --state")
-        state.fingerprint = fingerprint
+        state.fingerprint, state.version = fingerprint, STATE_VERSION
         return state
 
     def save(self, state: State) -> None:

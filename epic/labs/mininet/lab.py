@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,7 +21,7 @@ from epic.labs.mininet.isolation import isolated
 from epic.labs.mininet.network import Network
 from epic.labs.mininet.processes import START_SECONDS, Remote
 from epic.labs.settings import Settings
-from epic.labs.workload.jobs import Job, Outcome
+from epic.labs.workload.jobs import Job, Outcome, batches, callers
 from epic.runtime.arrays import Array, address_of
 from epic.support.errors import CollectiveError
 
@@ -83,23 +84,32 @@ class _Report(NamedTuple):
 
 class _Host:
     def __init__(self, emulation: Emulation, jobs: Sequence[Job], ranks: dict[str, int]) -> None:
-        self._jobs, self._ranks = jobs, ranks
+        self._batches, self._ranks = batches(jobs), ranks
         self._comms = {group: emulation.open_comm(group, rank) for group, rank in ranks.items()}
-        self._output: Array = np.empty(0)
+        self._outputs: dict[str, Array] = {}
 
-    def execute(self, index: int) -> _Report:
-        job, error = self._jobs[index], ""
-        comm, input = self._comms[job.spec.group], job.inputs[self._ranks[job.spec.group]]
-        self._output = np.zeros(job.output_shape[1], input.dtype)
+    def execute(self, index: int) -> dict[str, _Report]:
+        """Its part in a batch, by the names of the jobs that make calls. Each group's calls have a thread."""
+        own = [job for job in self._batches[index] if job.spec.group in self._ranks]
+        self._outputs = {job.spec.name: np.zeros(job.output_shape[1], job.inputs.dtype) for job in own}
+        calling = [job for name, job in callers(own).items() if job.spec.name == name]
+        with ThreadPoolExecutor(len({job.spec.group for job in own})) as threads:
+            return {
+                job.spec.name: report for job, report in zip(calling, threads.map(self._call, calling), strict=True)
+            }
+
+    def _call(self, job: Job) -> _Report:
+        comm, rank, error = self._comms[job.spec.group], self._ranks[job.spec.group], ""
+        buffers = address_of(job.inputs[rank]), address_of(self._outputs[job.spec.name])
         before, started = comm.counters().retransmissions, time.monotonic()
         try:
-            comm.execute(job.call, address_of(input), address_of(self._output))
+            comm.execute(job.call_of(rank, self._outputs), *buffers)
         except CollectiveError as failure:
             error = str(failure)
         return _Report(started, time.monotonic(), comm.counters().retransmissions - before, error)
 
-    def output(self) -> Array:
-        return self._output
+    def outputs(self) -> dict[str, Array]:
+        return self._outputs
 
 
 def run_jobs(emulation: Emulation, jobs: Sequence[Job]) -> list[Outcome]:
@@ -118,26 +128,37 @@ def run_jobs(emulation: Emulation, jobs: Sequence[Job]) -> list[Outcome]:
     }
     emulation.gather(list(hosts.values()), START_SECONDS)
     outcomes = []
-    for index, job in enumerate(jobs):
-        outcomes.append(
-            _run_job(emulation, index, job, {r: hosts[host] for r, host in present[job.spec.group].items()})
-        )
-        if outcomes[-1].errors:
+    for index, batch in enumerate(batches(jobs)):
+        outcomes += _run_batch(emulation, index, batch, hosts, present)
+        if any(outcome.errors for outcome in outcomes):
             break
     return outcomes
 
 
-def _run_job(emulation: Emulation, index: int, job: Job, ranks: dict[int, Remote[_Host]]) -> Outcome:
-    outcome, remotes = Outcome(job.spec.name, np.zeros(job.output_shape, job.inputs.dtype)), list(ranks.values())
-    for remote in remotes:
+def _run_batch(
+    emulation: Emulation,
+    index: int,
+    batch: Sequence[Job],
+    hosts: dict[str, Remote[_Host]],
+    present: dict[str, dict[int, str]],
+) -> list[Outcome]:
+    remotes = {host: hosts[host] for job in batch for host in present[job.spec.group].values()}
+    for remote in remotes.values():
         remote.ask(_Host.execute, index)
-    reports: list[_Report] = emulation.gather(remotes)
-    for remote in remotes:
-        remote.ask(_Host.output)
-    for rank, report, output in zip(ranks, reports, emulation.gather(remotes, START_SECONDS), strict=True):
-        outcome.outputs[rank] = output
-        outcome.seconds = max(outcome.seconds, report.finished - min(each.started for each in reports))
-        outcome.retransmissions += report.retransmissions
-        if report.error:
-            outcome.errors[rank] = report.error
-    return outcome
+    reports: dict[str, dict[str, _Report]] = dict(zip(remotes, emulation.gather(list(remotes.values())), strict=True))
+    for remote in remotes.values():
+        remote.ask(_Host.outputs)
+    outputs = dict(zip(remotes, emulation.gather(list(remotes.values()), START_SECONDS), strict=True))
+    start = min((report.started for each in reports.values() for report in each.values()), default=0.0)
+    outcomes = []
+    for job in batch:
+        outcome = Outcome(job.spec.name, np.zeros(job.output_shape, job.inputs.dtype))
+        for rank, host in present[job.spec.group].items():
+            report = reports[host][callers(batch)[job.spec.name].spec.name]
+            outcome.outputs[rank] = outputs[host][job.spec.name]
+            outcome.seconds = max(outcome.seconds, report.finished - start)
+            outcome.retransmissions += report.retransmissions
+            if report.error:
+                outcome.errors[rank] = report.error
+        outcomes.append(outcome)
+    return outcomes

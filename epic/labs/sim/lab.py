@@ -11,8 +11,8 @@ from epic.emit.bundle import Bundle
 from epic.labs.lab import Lab
 from epic.labs.settings import Settings
 from epic.labs.sim.recorded import RecordedSimulator
-from epic.labs.sim.simulator import Simulator
-from epic.labs.workload.jobs import Job, Outcome
+from epic.labs.sim.simulator import Operation, Simulator
+from epic.labs.workload.jobs import Job, Outcome, batches, callers
 
 
 class SimLab(Lab):
@@ -22,25 +22,37 @@ class SimLab(Lab):
     def run(self, bundle: Bundle, jobs: Sequence[Job], settings: Settings, records: Path | None) -> list[Outcome]:
         simulator = RecordedSimulator(bundle, settings, records) if records else Simulator(bundle, settings)
         outcomes = []
-        for job in jobs:
-            outcomes.append(_simulate_job(simulator, job, settings))
-            if outcomes[-1].errors:
+        for batch in batches(jobs):
+            outcomes += _simulate(simulator, batch, settings)
+            if any(outcome.errors for outcome in outcomes):
                 break
         if isinstance(simulator, RecordedSimulator):
             simulator.close()
         return outcomes
 
 
-def _simulate_job(simulator: Simulator, job: Job, settings: Settings) -> Outcome:
-    group, outputs = job.spec.group, np.zeros(job.output_shape, job.inputs.dtype)
-    ranks = [rank for rank in range(len(outputs)) if rank not in settings.absent]
+def _simulate(simulator: Simulator, batch: Sequence[Job], settings: Settings) -> list[Outcome]:
+    outputs, carriers = {job.spec.name: np.zeros(job.output_shape, job.inputs.dtype) for job in batch}, callers(batch)
 
-    def retransmissions() -> int:
-        return sum(simulator.counters(group, rank).retransmissions for rank in ranks)
+    def ranks(job: Job) -> list[int]:
+        return [rank for rank in range(len(job.inputs)) if rank not in settings.absent]
 
-    before = retransmissions()
-    calls = {rank: simulator.call(group, rank, job.call, job.inputs[rank], outputs[rank]) for rank in ranks}
+    def retransmissions(job: Job) -> int:
+        return sum(simulator.counters(job.spec.group, rank).retransmissions for rank in ranks(job))
+
+    def call(job: Job, rank: int) -> Operation:
+        own = {name: rows[rank] for name, rows in outputs.items() if carriers[name] is job}
+        return simulator.call(job.spec.group, rank, job.call_of(rank, own), job.inputs[rank], own[job.spec.name])
+
+    before, outcomes = list(map(retransmissions, batch)), []
+    calls = {
+        name: {rank: call(job, rank) for rank in ranks(job)} for name, job in carriers.items() if job.spec.name == name
+    }
     simulator.run()
-    seconds = max((call.finished - call.started for call in calls.values()), default=0.0)
-    errors = {rank: call.error for rank, call in calls.items() if call.error}
-    return Outcome(job.spec.name, outputs, seconds, retransmissions() - before, errors)
+    start = min((each.started for made in calls.values() for each in made.values()), default=0.0)
+    for job, earlier in zip(batch, before, strict=True):
+        made = calls[carriers[job.spec.name].spec.name]
+        seconds = max((each.finished - start for each in made.values()), default=0.0)
+        errors = {rank: each.error for rank, each in made.items() if each.error}
+        outcomes.append(Outcome(job.spec.name, outputs[job.spec.name], seconds, retransmissions(job) - earlier, errors))
+    return outcomes

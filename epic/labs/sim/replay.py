@@ -45,6 +45,8 @@ class _Replayer(Simulator):
         self._far_ends = {(name, port.number): (port.peer, port.peer_port) for name in ports for port in ports[name]}
         self._in_flight: list[tuple[str, int, bytes]] = []
         self._outputs = [np.zeros(job.output_shape, job.inputs.dtype) for job in jobs]
+        gathers = [job.gather for job in jobs if job.gather]
+        self._gathered = {each.spec.name: np.zeros(each.output_shape, each.inputs.dtype) for each in gathers}
         self._calls: list[list[Operation]] = [[] for _ in self._group.hosts]
         for rank in range(len(self._group.hosts)):
             self._rank(self._group.name, rank)  # Frames may come before a rank's first call.
@@ -88,6 +90,8 @@ class _Replayer(Simulator):
             errors = {rank: call.error for rank, call in enumerate(calls) if call.error}
             seconds = max(call.finished for call in calls) - min(call.started for call in calls)
             wrong = 0 if errors else count_wrong(self._plan, job, outputs)
+            if job.gather and not errors:
+                wrong += count_wrong(self._plan, job.gather, self._gathered[job.gather.spec.name])
             outcomes.append(Outcome(job.spec.name, outputs, seconds, 0, errors, wrong))
         # The calls overlap, so what was resent cannot be told apart.
         ranks = range(len(self._calls))
@@ -99,7 +103,8 @@ class _Replayer(Simulator):
         if len(made) == len(self._jobs):
             return False
         job, outputs = self._jobs[len(made)], self._outputs[len(made)]
-        made.append(self.call(self._group.name, rank, job.call, job.inputs[rank], outputs[rank]))
+        call = job.call_of(rank, {name: rows[rank] for name, rows in self._gathered.items()})
+        made.append(self.call(self._group.name, rank, call, job.inputs[rank], outputs[rank]))
         return True
 
     def _receive(self, node: str, port: int, frame: bytes | None, hops: int = 0) -> None:

@@ -159,7 +159,7 @@ class Simulator:
         struct.input, struct.output = (self._ffi.cast("void *", address_of(each)) for each in (input, output))
         if after:
             struct.after = after._struct
-        self._operations.append(Operation(struct, handle, (input, output, after and after._struct)))
+        self._operations.append(Operation(struct, handle, (input, output, _c_call(call), after and after._struct)))
         self._lab.sim_enqueue(self._handle, handle, struct)
         return self._operations[-1]
 

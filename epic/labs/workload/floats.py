@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,20 @@ def _values(dtype: DType) -> Array:
     if dtype.family is Family.FLOAT:
         values[dtype.largest_magnitude] = np.inf
     return np.concatenate([values, -values])
+
+
+class Limits(NamedTuple):
+    eps: float
+    max: float
+    smallest_subnormal: float
+
+
+def limits_of(dtype: DType) -> Limits:
+    if is_in_numpy(dtype):
+        largest = float(np.finfo(numpy_type(dtype)).max)
+    else:
+        largest = float(_values(dtype)[np.isfinite(_values(dtype))].max())
+    return Limits(2.0**-dtype.fraction_bits, largest, 2.0 ** _lowest_bit(dtype))
 
 
 def to_real(array: Array, dtype: DType) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tokenize import TokenError
@@ -19,8 +19,8 @@ from epic.ir.program import Collective
 from epic.ir.types import DType, Operator
 from epic.ir.units import format_size
 from epic.labs.workload.floats import from_real
-from epic.lower.configs import call_for
-from epic.runtime.arrays import Array, is_in_numpy, numpy_type
+from epic.lower.configs import call_for, exchange_call
+from epic.runtime.arrays import Array, address_of, is_in_numpy, numpy_type
 from epic.support.errors import InputError, suggest
 
 
@@ -32,6 +32,8 @@ class Job:
     inputs: Array
     stands_for_long: bool = False
     """The model checker's calls are all short. This has one scaled by blocks all the same."""
+    gather: Job | None = None
+    """The allgather that shares its steps, and so makes no call of its own."""
 
     @property
     def spec(self) -> Collective:
@@ -39,16 +41,29 @@ class Job:
 
     @property
     def choice(self) -> Choice:
+        if self.gather and self.collective.exchange:
+            return self.collective.exchange.choice
         return self.collective.choice(self.inputs.shape[1])
 
     @property
     def call(self) -> Call:
-        call = call_for(self.collective, self.inputs.shape[1])
+        length = self.inputs.shape[1]
+        if self.gather:
+            call = exchange_call(self.collective, length, self.gather.spec, self.gather.inputs.shape[1])
+        else:
+            call = call_for(self.collective, length)
         return replace(call, lane_bits=call.lane_bits | wire.SCALE_AS_LONG) if self.stands_for_long else call
+
+    def call_of(self, rank: int, outputs: Mapping[str, Array]) -> Call:
+        """With the buffers of any allgather. `outputs` are the rank's, by the collective's name."""
+        if not self.gather:
+            return self.call
+        buffers = address_of(self.gather.inputs[rank]), address_of(outputs[self.gather.spec.name])
+        return replace(self.call, gather_input=buffers[0], gather_output=buffers[1])
 
     @property
     def scales_each_element(self) -> bool:
-        return self.spec.scales_each_element(self.inputs.shape[1], self.choice.lane_bits) and not self.stands_for_long
+        return self.choice.scales_each_element(self.spec, self.inputs.shape[1]) and not self.stands_for_long
 
     @property
     def output_shape(self) -> tuple[int, int]:
@@ -58,7 +73,7 @@ class Job:
 
 def make_jobs(plan: Plan, given: Mapping[str, Array], seed: int) -> list[Job]:
     names = [each.spec.name for each in plan.collectives]
-    for name in given.keys() - set(names):
+    if name := min(given.keys() - set(names), default=None):
         raise InputError(f"the input has an array '{name}', but there is no such collective: {suggest(name, names)}")
     ranks = {group.name: len(group.hosts) for group in plan.groups}
     shapes = {}
@@ -70,14 +85,35 @@ def make_jobs(plan: Plan, given: Mapping[str, Array], seed: int) -> list[Job]:
             else (ranks[spec.group], length)
         )
     require_memory(sum(n * (m + spec.kind.output_length(m, n)) * spec.dtype.size for spec, (n, m) in shapes.items()))
-    jobs = []
+    jobs = {}
     for collective in plan.collectives:
         spec = collective.spec
         if spec.name in given:
-            jobs.append(Job(collective, np.ascontiguousarray(given[spec.name], numpy_type(spec.dtype))))
+            jobs[spec.name] = Job(collective, np.ascontiguousarray(given[spec.name], numpy_type(spec.dtype)))
         else:
-            jobs.append(Job(collective, random_inputs(spec, shapes[spec], seed)))
-    return jobs
+            jobs[spec.name] = Job(collective, random_inputs(spec, shapes[spec], seed))
+    for name, job in jobs.items():
+        if job.collective.exchange and job.spec.kind.scatters:
+            jobs[name] = replace(job, gather=jobs[job.spec.overlaps])
+    # Collectives that overlap are listed together, at the place of the first.
+    order = dict.fromkeys(name for job in jobs.values() for name in (job.spec.name, job.spec.overlaps) if name)
+    return [jobs[name] for name in order]
+
+
+def batches(jobs: Sequence[Job]) -> list[list[Job]]:
+    """Those that start together."""
+    found: list[list[Job]] = []
+    for job in jobs:
+        if found and found[-1][0].spec.overlaps == job.spec.name:
+            found[-1].append(job)
+        else:
+            found.append([job])
+    return found
+
+
+def callers(batch: Sequence[Job]) -> dict[str, Job]:
+    """For each job's name, the job whose call carries it out."""
+    return {job.spec.name: job for job in batch} | {job.gather.spec.name: job for job in batch if job.gather}
 
 
 def require_memory(data_bytes: int) -> None:
@@ -96,7 +132,7 @@ def _checked(spec: Collective, ranks: int, array: Array) -> Array:
     if array.ndim != 2 or array.shape[0] != ranks or spec.length not in (None, array.shape[1]):
         shape = f"({ranks}, {'any' if spec.length is None else spec.length})"
         raise InputError(f"the input '{spec.name}' has shape {array.shape}, but needs {shape}: one row for each rank")
-    if spec.kind.scatters and array.shape[1] % ranks:
+    if spec.kind.splits_input and array.shape[1] % ranks:
         raise InputError(f"the rows of '{spec.name}' have {array.shape[1]} elements, not a multiple of {ranks} ranks")
     return array
 
@@ -155,7 +191,7 @@ class Outcome:
     name: str
     outputs: Array
     seconds: float = 0.0
-    """From the first rank's call to the last rank's return."""
+    """From the first rank's call to the last rank's return. Collectives that overlap start at the same time."""
     retransmissions: int = 0
     errors: dict[int, str] = field(default_factory=dict)
     """By rank."""

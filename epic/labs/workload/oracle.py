@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from epic.ir.capabilities import short_sum_bound
+from epic.ir.capabilities import LEAST_PRECISION, short_sum_bound
 from epic.ir.plan import Plan
 from epic.ir.types import DType, Operator
-from epic.labs.workload.floats import from_real, to_real
+from epic.labs.workload.floats import Limits, from_real, limits_of, to_real
 from epic.labs.workload.jobs import Job
 from epic.runtime.arrays import Array
 
@@ -32,6 +32,8 @@ def count_wrong(plan: Plan, job: Job, outputs: Array) -> int:
     spec, inputs = job.spec, job.inputs
     if not inputs.size:
         return 0
+    if spec.kind.transposes:
+        return _differing(outputs, _transposed(inputs))
     if not spec.kind.reduces:
         return _differing(outputs, inputs[spec.root] if spec.kind.starts_at_root else inputs.reshape(-1))
     if spec.kind.scatters:
@@ -49,10 +51,16 @@ def count_wrong_on_rank(plan: Plan, job: Job, rank: int, output: Array) -> int:
     spec, inputs = job.spec, job.inputs
     if not inputs.size or (spec.kind.ends_at_root and rank != spec.root):
         return 0
+    if spec.kind.transposes:
+        return _differing(output, _transposed(inputs)[rank])
     if not spec.kind.reduces:
         return count_wrong(plan, job, output)
     part = np.split(inputs, len(inputs), axis=1)[rank] if spec.kind.scatters else inputs
     return _wrong_in_row(plan, job, part, output)
+
+
+def _transposed(inputs: Array) -> Array:
+    return inputs.reshape(len(inputs), len(inputs), -1).swapaxes(0, 1).reshape(inputs.shape)
 
 
 def _differing(found: Array, expected: Array) -> int:
@@ -77,7 +85,12 @@ def _wrong_in_row(plan: Plan, job: Job, inputs: Array, found: Array) -> int:
 def _block_length(plan: Plan, job: Job) -> int:
     """How many elements share an exponent."""
     trees = plan.group(job.spec.group).trees if job.choice.lane_bits and not job.scales_each_element else ()
-    return math.lcm(*(tree.payload * 8 // job.choice.lane_bits for tree in trees))
+    lengths = []
+    for tree in trees:
+        block, run = 8 * tree.payload // job.choice.lane_bits, job.choice.run_length(tree.payload)
+        # Where runs do not fill a block, or the half that an exchange has, they start afresh in each.
+        lengths.append(block if (block // 2 if job.gather else block) % run else run)
+    return math.lcm(*lengths)
 
 
 def _wrong_floats(job: Job, block: int, inputs: Array, found: Array) -> int:
@@ -94,12 +107,12 @@ def _wrong_floats(job: Job, block: int, inputs: Array, found: Array) -> int:
         return int(np.count_nonzero(~right & ~(_may_overflow(job, values) & ~np.isfinite(result))))
 
 
-def _accumulator(job: Job) -> np.finfo[Any] | None:
+def _accumulator(job: Job) -> Limits | None:
     """The format in which partial results are rounded, if any are."""
     in_fixed_point_alone = job.choice.lane_bits and not job.choice.algorithm.is_hybrid
     if not job.spec.rounds_floats or in_fixed_point_alone:
         return None
-    return np.finfo(np.float64 if job.spec.dtype is DType.FLOAT64 else np.float32)
+    return limits_of(job.spec.dtype if job.choice.as_ring or job.spec.dtype is DType.FLOAT64 else DType.FLOAT32)
 
 
 def _magnitudes(values: Array) -> Array:
@@ -112,9 +125,14 @@ def _slack(job: Job, block: int, values: Array) -> Array:
     in_block = np.maximum.reduceat(magnitudes.max(axis=0), np.arange(0, length, block))
     bound = short_sum_bound(job.spec.dtype, len(values)) if job.scales_each_element else job.choice.error_bound
     slack: Array = bound * np.repeat(in_block, block)[:length]
+    if job.choice.lane_bits == 32:
+        slack = np.minimum(slack, len(values) * LEAST_PRECISION * magnitudes.max(axis=0))
     if accumulator is None:
         return slack
     roundings = len(values) * accumulator.eps / 2
+    if job.choice.as_ring:  # Errors compound in so few bits, and the terms of an average may underflow.
+        roundings = np.expm1(roundings)
+        slack += len(values) ** 2 * accumulator.smallest_subnormal * (job.spec.operator is Operator.AVG)
     if job.spec.operator is not Operator.PROD:
         slack += roundings * magnitudes.sum(axis=0)
         return slack
@@ -133,4 +151,4 @@ def _may_overflow(job: Job, values: Array) -> Array:
     worst: Array = (
         np.maximum(magnitudes, 1).prod(axis=0) if job.spec.operator is Operator.PROD else magnitudes.sum(axis=0)
     )
-    return np.asarray(worst > accumulator.max)
+    return np.asarray(worst * np.exp(len(values) * accumulator.eps) > accumulator.max)

@@ -23,16 +23,20 @@ class CostModel:
     def seconds(self, spec: Collective, length: int, choice: Choice, layout: Layout) -> float:
         algorithm = choice.algorithm
         if algorithm is Algorithm.TREE:
-            return self._tree(layout.trees[0]).seconds(spec, length, choice.lane_bits)
-        is_ring = algorithm in (Algorithm.RING, Algorithm.HYBRID_RING)
-        on_hosts = self._ring(layout.leaders if algorithm.is_hybrid else self._group.everyone).seconds(
-            spec, length, is_ring
-        )
+            return self._tree(layout.trees[0]).seconds(spec, length, choice)
+        ring = self._ring(layout.leaders if algorithm.is_hybrid else self._group.everyone)
+        on_hosts = ring.seconds(spec, length, Choice(algorithm) if algorithm.is_hybrid else choice)
         if not algorithm.is_hybrid:
             return on_hosts
         racks, broadcast = list(map(self._tree, layout.trees)), replace(spec, kind=Kind.BROADCAST)
-        reduction = max(rack.seconds(spec, length, choice.lane_bits) for rack in racks)
-        return reduction + on_hosts + max(rack.seconds(broadcast, length, 0) for rack in racks)
+        reduction = max(rack.seconds(spec, length, choice) for rack in racks)
+        return reduction + on_hosts + max(rack.seconds(broadcast, length, Choice(algorithm)) for rack in racks)
+
+    def exchange_seconds(
+        self, scatter: Collective, length: int, choice: Choice, layout: Layout, gathered: int
+    ) -> float:
+        """Of a reduce-scatter in the same steps as an allgather of so many bytes from each rank."""
+        return self._tree(layout.trees[0]).seconds(scatter, length, choice, gathered)
 
     def _tree(self, tree: Tree) -> TreeCost:
         if id(tree) not in self._trees:

@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 
 from epic.ir import wire
-from epic.ir.capabilities import native_lane_bits
+from epic.ir.capabilities import element_bits
 from epic.ir.latency import Latency
-from epic.ir.plan import Plan, Ring
+from epic.ir.plan import Choice, GroupPlan, Plan, Ring
 from epic.ir.program import Collective
 from epic.ir.topology import Topology
-from epic.ir.types import Kind
+from epic.ir.types import Algorithm, Kind
 from epic.lower.cost.doubling import DoublingCost
 from epic.lower.cost.loss import path_loss, ring_overhead
+from epic.lower.rings import alltoall_route
 from epic.lower.timing import RingTiming
+
+
+def ideal_ring_seconds(spec: Collective, group: GroupPlan, topology: Topology) -> float:
+    """With the type's own size in full packets, no ACKs and no latency. 0 for short calls."""
+    ranks, payload = len(group.hosts), group.everyone.payload
+    size = spec.nominal_length(ranks) * spec.dtype.size * (ranks if spec.kind.gathers else 1)
+    trips = 2 if spec.kind is Kind.ALLREDUCE else 1
+    sent = size if spec.kind.root_word else trips * size * (ranks - 1) / ranks
+    rate = min(topology.uplink(host).wire.rate for host in group.hosts)
+    is_comparable = ranks > 1 and size >= ranks * payload
+    return 8 * sent / payload * wire.packet_bytes(payload) / rate if is_comparable else 0.0
 
 
 class RingCost:
@@ -28,22 +42,40 @@ class RingCost:
         losses = [path_loss(path, topology) for path in ring.paths]
         self._stall = ring_overhead(losses, ring.window, timing.round_trip / timing.step) * timing.step
 
-    def seconds(self, spec: Collective, length: int, is_ring: bool) -> float:
-        positions = len(self._hosts)
-        size = length * native_lane_bits(spec) // 8 * (positions if spec.kind.gathers else 1)
+    def seconds(self, spec: Collective, length: int, choice: Choice) -> float:
+        positions, bits = len(self._hosts), element_bits(spec, length, choice)
+        size = length * bits // 8 * (positions if spec.kind.gathers else 1)
         if positions == 1:
             return 0.0
-        if not is_ring or not size:
+        if spec.kind.transposes:
+            return self._alltoall(size // positions)
+        if choice.algorithm not in (Algorithm.RING, Algorithm.HYBRID_RING) or not size:
             return self._doubling.seconds(size)
         if spec.kind.root_word:
             first = min(size, self._ring.payload)
             chain = self._circuit.of(first) * (positions - 1) / positions + self._streaming(size, first)
             return self._doubling.barrier_seconds(self._head(spec)) + chain + self._stalls(size, 1)
-        # Partial results of 16-bit floats are wider than finished ones.
-        trips = [1.0, spec.dtype.bits / native_lane_bits(spec)] if spec.kind is Kind.ALLREDUCE else [1.0]
+        # Partial results of narrow floats may be wider than finished ones.
+        trips = [1.0, spec.dtype.bits / bits] if spec.kind is Kind.ALLREDUCE else [1.0]
         chunk = self._ring.window // 2 * self._ring.payload
         slices, rest = divmod(-(-size // positions), chunk)
         return slices * self._slice(chunk, trips) + (self._slice(rest, trips) if rest else 0.0)
+
+    def _alltoall(self, part: int) -> float:
+        """The distances take turns. The hops of each share a rank's link, and are taken to be as long as the ring's."""
+        first, packets = min(part, self._ring.payload), part // self._ring.payload + 1
+        latency = max(hop.of(first) for hop in self._hops)
+        by_window = (packets - 1) // min(self._ring.window, wire.FAR_WINDOW) * 2 * latency
+        turns = (
+            count * (hops * latency + max(hops * self._streaming(part, first), by_window) + self._stalls(part, hops))
+            for hops, count in self._alltoall_hops.items()
+        )
+        return sum(turns)
+
+    @cached_property
+    def _alltoall_hops(self) -> Counter[int]:
+        positions = len(self._hosts)
+        return Counter(len(alltoall_route(distance, positions)) for distance in range(1, positions))
 
     def _head(self, spec: Collective) -> int:
         """The position at which a chain starts."""

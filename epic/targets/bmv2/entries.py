@@ -63,6 +63,8 @@ class TreeWriter:
         for index, end in enumerate(ends):
             entries.tables.extend(self._endpoints(tree_id, index, end))
             entries.tables.append(self._address(index, end))
+            if self._tree.exchanges:
+                entries.tables.append(self._exchange(end))
         entries.tables.append(TableEntry("lookup.trees", {"tree": tree_id}, "set_tree", self._settings(up)))
 
         def replicas(ends: list[EdgeEnd], flag: int = 0) -> list[Replica]:
@@ -115,6 +117,19 @@ class TreeWriter:
             "last_position": receivers[-1],
         }
         return TableEntry("translation.edges", {"edge": end.edge}, "address", values)
+
+    def _exchange(self, end: EdgeEnd) -> TableEntry:
+        own = self._positions[self._node.switch]
+        below = self._positions[end.peer] if end.is_child else own
+        values: dict[str, Value] = {
+            "first_position": own[0],
+            "last_position": own[-1],
+            "first_on_edge": below[0],
+            "last_on_edge": below[-1],
+            "is_upward": int(not end.is_child),
+            "largest_size": wire.PAYLOAD_SIZES.index(self._tree.payload // 2),
+        }
+        return TableEntry("engine.find_exchange.edges", {"edge": end.edge}, "allow", values)
 
     def _settings(self, up: list[EdgeEnd]) -> dict[str, Value]:
         tree, node = self._tree, self._node.aggregator

@@ -24,7 +24,7 @@ _MODES = (Mode.TRANSLATED, Mode.AUGMENTED)
 
 
 class Bmv2(Target):
-    capabilities = Capabilities(_MODES, frozenset({Operation.ADD, Operation.MAX, Operation.BITWISE}))
+    capabilities = Capabilities(_MODES, frozenset({Operation.ADD, Operation.MAX, Operation.BITWISE}), exchanges=True)
     default_memory = 8 << 20
     architecture = "v1model"
     tools = compiler.TOOLS
@@ -66,4 +66,6 @@ class Bmv2(Target):
 
 @cache
 def _program(capacity: Footprint | None) -> str:
-    return render("p4/v1model/switch.p4.j2", aggregates=capacity is not None, capacity=capacity, wire=wire)
+    return render(
+        "p4/v1model/switch.p4.j2", aggregates=capacity is not None, capacity=capacity, exchanges=True, wire=wire
+    )

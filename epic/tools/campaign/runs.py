@@ -95,6 +95,8 @@ class Bench:
             if job.choice.algorithm.uses_switches:
                 tally.update(set(self._features(plan.group(job.spec.group))))
                 tally["calls in fixed point"] += bool(job.choice.lane_bits)
+                tally["calls with a scale for each run"] += job.choice.as_ring and not job.scales_each_element
+                tally["calls with an allgather beside them"] += job.gather is not None
 
     def _features(self, group: GroupPlan) -> Iterator[str]:
         if group.first_psn > wire.PSN_MODULUS * 3 // 4:

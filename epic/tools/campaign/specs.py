@@ -14,7 +14,7 @@ from epic.ir import wire
 from epic.ir.fabric import Switch
 from epic.ir.plan import GroupPlan, Plan
 from epic.ir.printer import format_signature
-from epic.ir.program import Collective
+from epic.ir.program import RING, Collective, Tolerance
 from epic.ir.types import DType, Kind, Mode, Operator
 from epic.lower import choice
 from epic.lower.layouts import Layout, candidate_layouts
@@ -25,6 +25,7 @@ from epic.targets.registry import find_target
 _MEMORY = "256KiB"  # The P4 depends on this alone, so it is built once for each kind.
 _ATTEMPTS = 100
 _PORTS = 64
+_TOLERANCES: tuple[Tolerance, ...] = (None, None, RING, RING, 1e-4, 0.02, 0.0)
 _FORCED_MODES = [mode for mode in Mode if mode is not Mode.AUTO]
 
 
@@ -81,6 +82,9 @@ def _spec(chance: Random, kinds: Sequence[str]) -> str:
         lines.append(f"group {group} = {', '.join(f'h[{host}]' for host in members)} {{ {_group_attributes(chance)} }}")
         collectives = (random_collective(chance, f"{group}_{name}", group, len(members)) for name in "ab")
         lines += map(_statement, collectives)
+        if chance.random() < 0.5:  # Then the group's tree has exchanges, if it can.
+            lines.append(f"collective {group}_s = reduce_scatter(sum) of int32[{len(members) << 16}] over {group}")
+            lines.append(f"collective {group}_g = allgather of int32[64Ki] over {group} {{ overlaps = {group}_s }}")
     return "\n".join(lines) + "\n"
 
 
@@ -127,7 +131,7 @@ def _group_attributes(chance: Random) -> str:
     """Mostly small packets and windows, so that short calls reuse slots."""
     first_psn = chance.choice((0, wire.PSN_MODULUS // 2, wire.PSN_MODULUS, wire.PSN_MODULUS)) - chance.randrange(12)
     chosen: dict[str, object] = {
-        "payload": chance.choice((None, 4, 8, 16, 32, 64, 128, 256, 512)),
+        "payload": chance.choice((None, 4, 8, 16, 32, 64, 128, 256, 512, 512, 512)),
         "window": chance.choice((None, 1, 2, 2, 4, 4, 8)),
     }
     chosen["multipath"] = chance.choice((None, None, "cells"))
@@ -141,16 +145,17 @@ def random_collective(chance: Random, name: str, group: str, ranks: int) -> Coll
     kind = chance.choice((Kind.ALLREDUCE, Kind.ALLREDUCE, *Kind))
     if not kind.has_data:
         return Collective(name, kind, group)
-    dtype = chance.choice((*DType, DType.FLOAT32, DType.INT32))
+    dtype = chance.choice((*DType, DType.FLOAT32, DType.BFLOAT16, DType.BFLOAT16, DType.INT32))
     operators = [each for each in (Operator.SUM, *Operator) if not (each.is_bitwise and dtype.is_float)]
     operator = chance.choice(operators) if kind.reduces else Operator.SUM
     root = chance.randrange(ranks) if kind.root_word else 0
     length = ranks << chance.randrange(20)
-    return Collective(name, kind, group, dtype, operator, length, root, chance.choice((1e-4, 1e-4, 0.02, 0.0)))
+    return Collective(name, kind, group, dtype, operator, length, root, chance.choice(_TOLERANCES))
 
 
 def _statement(spec: Collective) -> str:
-    return f"collective {spec.name} = {format_signature(spec)} {{ tolerance = {spec.tolerance} }}"
+    tolerance = "" if spec.tolerance is None else f"tolerance = {spec.tolerance}"
+    return f"collective {spec.name} = {format_signature(spec)} {{ {tolerance} }}"
 
 
 def is_hybrid(layout: Layout) -> bool:

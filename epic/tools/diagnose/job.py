@@ -19,6 +19,7 @@ from epic.control.telemetry.records import (
     read_header,
     read_records,
 )
+from epic.ir import wire
 from epic.ir.types import Algorithm, DType, Kind, Operator
 from epic.ir.wire import GROUP_QPN_SHIFT
 from epic.support.errors import InputError
@@ -84,6 +85,8 @@ def describe(record: np.void) -> str:
         return "an unknown collective"
     root = f" {kind.root_word} {record['root']}" if kind.root_word else ""
     lanes = " in 16-bit lanes" if record["lane_bits"] == 16 else ""
+    if record["lane_bits"] & wire.AS_RING:
+        lanes = " with tolerance = ring"
     return f"{kind}{operator}{data}{root}{lanes} by {algorithm}"
 
 

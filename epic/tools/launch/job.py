@@ -14,6 +14,7 @@ from pathlib import Path
 from epic.control.manager.service import Manager
 from epic.control.messages import Status
 from epic.control.rpc import Security, unix_address
+from epic.ir.program import Tolerance
 from epic.labs.lab import Hosts, Lab, Testbed
 from epic.labs.managed import Managed
 from epic.labs.mininet.isolation import python_command
@@ -32,6 +33,7 @@ class Launch:
     """Seconds for which the other ranks may go on after one has failed."""
     records: Path | None = None
     """Where the ranks' probes write, and the switches' counts go. It must be absolute."""
+    tolerance: Tolerance = None
 
 
 def launch(managed: Managed, job: Launch, lab: Lab, settings: Settings) -> tuple[list[int], Status]:
@@ -47,6 +49,7 @@ def rank_commands(job: Launch, hosts: Hosts) -> list[Command]:
     shared = {"EPIC_JOB": uuid.uuid4().hex, "EPIC_JOIN": shlex.join([*python_command("epic.cli.main"), "join"])}
     if job.records:
         shared["EPIC_RECORDS"] = str(job.records)
+    shared["EPIC_TOLERANCE"] = "" if job.tolerance is None else str(job.tolerance)
     if job.once:
         return [Command(job.command, shared)]
     master, port = hosts.master

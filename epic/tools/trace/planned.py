@@ -12,6 +12,7 @@ from epic.ir.plan import CollectivePlan, GroupPlan, Plan, Ring, Tree
 from epic.ir.program import Collective
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm, Kind
+from epic.lower.rings import alltoall_route
 from epic.support.errors import InputError, suggest
 from epic.support.phrases import some
 from epic.tools.trace.flows import UDP, FiveTuple, Flow, Place, Workload
@@ -81,21 +82,24 @@ def _ports(stream: _Stream, network: Network) -> tuple[int, int]:
 def _streams(group: GroupPlan, collective: CollectivePlan) -> Iterator[_Stream]:
     spec, ranks = collective.spec, len(group.hosts)
     length = spec.nominal_length(ranks)
-    choice = collective.choice(length)
+    choice = collective.exchange.choice if collective.exchange else collective.choice(length)
     elements = length * ranks if spec.kind.gathers else length
     trees = group.trees if choice.algorithm.uses_switches else ()
     for tree in trees:
-        size = elements * element_bits(spec, length, choice.lane_bits) / 8
+        size = elements * element_bits(spec, length, choice) / 8
         if choice.algorithm.is_hybrid:
             yield from _tree(tree, Kind.REDUCE, size, tree.hosts[0])
             yield from _tree(tree, Kind.BROADCAST, elements * spec.dtype.size, tree.hosts[0])
-        else:
-            yield from _tree(tree, spec.kind, size, group.hosts[spec.root])
+        elif not collective.exchange or spec.kind.scatters:  # An exchange has a payload each way, for both.
+            yield from _tree(tree, Kind.ALLREDUCE if collective.exchange else spec.kind, size, group.hosts[spec.root])
     ring = group.leaders if choice.algorithm.is_hybrid else group.everyone
-    if choice.algorithm in (Algorithm.RING, Algorithm.HYBRID_RING) and elements:
-        yield from _ring(ring, spec, elements, group.hosts[spec.root])
+    bits = spec.dtype.bits if choice.as_ring else native_lane_bits(spec)
+    if spec.kind.transposes:
+        yield from _alltoall(ring, elements // ranks * spec.dtype.size)
+    elif choice.algorithm in (Algorithm.RING, Algorithm.HYBRID_RING) and elements:
+        yield from _ring(ring, spec, elements, bits, group.hosts[spec.root])
     elif choice.algorithm is not Algorithm.TREE:
-        yield from _doubling(ring, elements * native_lane_bits(spec) / 8)
+        yield from _doubling(ring, elements * bits / 8)
 
 
 def _tree(tree: Tree, kind: Kind, size: float, root: str) -> Iterator[_Stream]:
@@ -111,14 +115,23 @@ def _tree(tree: Tree, kind: Kind, size: float, root: str) -> Iterator[_Stream]:
         yield _Stream(edge.parent, edge.child, edge.parent_source_port, size, tree.payload, edge.parent_qpn, share)
 
 
-def _ring(ring: Ring, spec: Collective, elements: int, root: str) -> Iterator[_Stream]:
+def _ring(ring: Ring, spec: Collective, elements: int, partial_bits: int, root: str) -> Iterator[_Stream]:
     positions = len(ring.paths)
-    bits = native_lane_bits(spec) + (spec.dtype.bits if spec.kind is Kind.ALLREDUCE else 0)
+    bits = partial_bits + (spec.dtype.bits if spec.kind is Kind.ALLREDUCE else 0)
     size = elements * bits / 8 * (1 if spec.kind.root_word else (positions - 1) / positions)
     for path, port in zip(ring.paths, ring.source_ports, strict=True):
         is_idle = {Kind.REDUCE: path[0], Kind.BROADCAST: path[-1]}.get(spec.kind) == root
         if positions > 1 and not is_idle:
             yield _Stream(path[0], path[-1], port, size, ring.payload, is_ring_link=True)
+
+
+def _alltoall(ring: Ring, part: int) -> Iterator[_Stream]:
+    hosts = ring.hosts
+    uses = Counter(hop for distance in range(1, len(hosts)) for hop in alltoall_route(distance, len(hosts)))
+    for position, port in enumerate(ring.source_ports):
+        for hop, count in uses.items():
+            link, peer = 2 * (abs(hop).bit_length() - 1) + (hop < 0), hosts[(position + hop) % len(hosts)]
+            yield _Stream(hosts[position], peer, port ^ link, count * part, ring.payload, is_ring_link=abs(hop) == 1)
 
 
 def _doubling(ring: Ring, size: float) -> Iterator[_Stream]:

@@ -13,10 +13,13 @@ from epic.emit.bundle import Bundle
 from epic.ir.plan import CollectivePlan, GroupPlan
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm
+from epic.ir.wire import EXCHANGE_UNIT
 from epic.support.errors import InputError, suggest
 from epic.targets.registry import target_of
 
 MAX_RANKS, MAX_PACKETS, MAX_WINDOW = 8, 32, 8
+BESIDE = "+"
+"""Joins the names of two collectives that share their steps."""
 
 
 @dataclass(frozen=True)
@@ -54,18 +57,26 @@ def list_cases(bundle: Bundle, size: Size, names: Sequence[str] = ()) -> list[Ca
         raise InputError("there is no collective to check")
     cases = []
     for group in bundle.plan.groups:
-        calls = list(_calls([each for each in chosen if each.spec.group == group.name]))
+        calls = list(calls_of([each for each in chosen if each.spec.group == group.name]))
         per_case = max(1, len(calls)) if names else 2
         for part in (calls[at : at + per_case] for at in range(0, len(calls), per_case)):
             hosts = _choose_hosts(bundle, group, {algorithm for _, algorithm in part}, size)
             window = min([size.window, *(tree.window for tree in group.trees)])
             packets = size.packets or 2 * window // len(part) + 1
-            cases.append(Case(group.name, hosts, tuple(part), window, packets, size.payload))
+            has_exchange = any(BESIDE in name for name, _ in part)
+            payload = size.payload + -size.payload % EXCHANGE_UNIT if has_exchange else size.payload
+            cases.append(Case(group.name, hosts, tuple(part), window, packets, payload))
     return cases
 
 
-def _calls(collectives: Sequence[CollectivePlan]) -> Iterator[tuple[str, Algorithm]]:
+def calls_of(collectives: Sequence[CollectivePlan]) -> Iterator[tuple[str, Algorithm]]:
+    """Two that share their steps make one call. Either is checked alone if it is named without the other."""
+    names = {each.spec.name for each in collectives}
     for each in collectives:
+        if each.exchange and each.spec.overlaps in names:
+            if each.spec.kind.scatters:
+                yield each.spec.name + BESIDE + each.spec.overlaps, Algorithm.TREE
+            continue
         yield from dict.fromkeys((each.spec.name, choice.algorithm) for choice in each.choices)
 
 

@@ -19,7 +19,7 @@ from epic.support.headers import CData, Library
 from epic.tools.verify.findings import Event, Finding, Flaw
 from epic.tools.verify.instance import Instance
 from epic.tools.verify.library import library
-from epic.tools.verify.wiring import Wiring
+from epic.tools.verify.wiring import Wiring, output_bytes
 
 MAX_STATES = 30_000_000
 _STATES_TO_FIND_HARM = 1_000_000
@@ -158,8 +158,12 @@ class ResultJudge:
 
     def _is_right(self, rank: int, call: int, address: CData) -> bool:
         job = self._instance.jobs[call]
-        key = rank, call, self._ffi.buffer(address, job.output_shape[1] * job.inputs.itemsize)[:]
+        key = rank, call, self._ffi.buffer(address, output_bytes(job) + output_bytes(job.gather))[:]
         if key not in self._verdicts:
-            output = np.frombuffer(key[2], job.inputs.dtype)
-            self._verdicts[key] = not count_wrong_on_rank(self._instance.bundle.plan, job, rank, output)
+            outputs = (job, key[2][: output_bytes(job)]), (job.gather, key[2][output_bytes(job) :])
+            self._verdicts[key] = not any(
+                count_wrong_on_rank(self._instance.bundle.plan, each, rank, np.frombuffer(output, each.inputs.dtype))
+                for each, output in outputs
+                if each
+            )
         return self._verdicts[key]

@@ -11,6 +11,7 @@ from epic.ir.topology import Topology
 from epic.ir.types import Mode
 from epic.labs.switches import start_switches
 from epic.labs.wiring import processor_of, with_processors
+from epic.labs.workload.jobs import Job
 from epic.lower.configs import group_config, processor_configs
 from epic.runtime.arrays import address_of
 from epic.support.errors import InputError
@@ -110,6 +111,16 @@ class Wiring:
         elif role == c.ROLE_HOST:
             jobs = self._instance.jobs
             config.update(setup=new("epic_group", self._members), rank=number, call_count=len(jobs))
-            config["calls"] = tuple({"call": job.call, "input": address_of(job.inputs[number])} for job in jobs)
-            config["output_bytes"] = max(job.output_shape[1] * job.inputs.itemsize for job in jobs)
+            config["calls"] = tuple(_call_config(job, number) for job in jobs)
+            config["output_bytes"] = max(sum(map(output_bytes, (job, job.gather))) for job in jobs)
         return config
+
+
+def output_bytes(job: Job | None) -> int:
+    """Of one rank. A rank's output holds that of its call, and then that of any allgather beside it."""
+    return job.output_shape[1] * job.inputs.itemsize if job else 0
+
+
+def _call_config(job: Job, rank: int) -> dict[str, Any]:
+    call = replace(job.call, gather_input=address_of(job.gather.inputs[rank])) if job.gather else job.call
+    return {"call": call, "input": address_of(job.inputs[rank]), "gather_offset": output_bytes(job)}

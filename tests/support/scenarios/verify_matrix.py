@@ -11,7 +11,7 @@ from typing import NamedTuple
 from epic.compiler import plan_source
 from epic.emit.bundle import Bundle
 from epic.ir.capabilities import can_nest
-from epic.ir.plan import Choice, Plan
+from epic.ir.plan import CollectivePlan, Plan
 from epic.ir.program import Program
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm, Mode
@@ -34,6 +34,10 @@ collective peak = reduce(max) of int32[1Mi] over all to 1
 collective copy = broadcast of int32[1Mi] over all from 0
 collective floats = allreduce(sum) of float32[1Mi] over all
 collective short = allreduce(sum) of float32[100] over all
+collective halves = allreduce(sum) of bfloat16[1Mi] over all { tolerance = ring }
+collective shards = reduce_scatter(sum) of int32[256Ki] over all
+collective weights = allgather of int32[64Ki] over all { overlaps = shards }
+collective parts = alltoall of int32[1Mi] over all
 """
 ONE_SWITCH = "fabric one {\n switch top\n host node[4]\n link node[*] -- top\n}"
 TWO_SWITCHES = """fabric two {
@@ -64,8 +68,11 @@ def _bundle(plan: Plan) -> Bundle:
 
 
 def _with_algorithm(plan: Plan, algorithm: Algorithm) -> Plan:
-    choices = ((each, Choice(algorithm, None, each.choices[0].lane_bits)) for each in plan.collectives)
-    return replace(plan, collectives=tuple(replace(each, choices=(choice,)) for each, choice in choices))
+    def forced(each: CollectivePlan) -> CollectivePlan:
+        choice = each.choices[0] if each.spec.kind.transposes else replace(each.choices[0], algorithm=algorithm)
+        return replace(each, choices=(choice,), exchange=None)
+
+    return replace(plan, collectives=tuple(map(forced, plan.collectives)))
 
 
 def _with_modes(plan: Plan, root: Mode, below: Mode) -> Plan:
@@ -113,7 +120,7 @@ LAYOUTS: dict[str, Callable[[], Bundle]] = {**TREES, **ON_HOSTS, **HYBRIDS}
 LAYOUTS |= {f"three {mode} switches": partial(tree, THREE_SWITCHES, mode) for mode in MODES}
 
 ALLREDUCE, REDUCE, BROADCAST, PAIR, FLOATS = ("total",), ("peak",), ("copy",), ("peak", "copy"), ("floats",)
-SHORT_FLOATS = ("short",)
+SHORT_FLOATS, AS_RING, EXCHANGE, ALLTOALL = ("short",), ("halves",), ("shards", "weights"), ("parts",)
 ONE_OF_EACH, ONE_LOSS = Budget(1, 1, 1, 0, 3), Budget(1, 0, 0, 0, 1)
 ANY_ONE, ANY_TWO, ALL_FOUR = (Budget(faults=faults) for faults in (1, 2, 4))
 

@@ -78,7 +78,9 @@ static void transmit_all(node *self)
 void node_start_call(node *self)
 {
     const call_config *next = &self->config->calls[self->calls.started++];
-    if (rank_start(self->host->rank, &next->call, next->input, self->output, 0))
+    epic_call call = next->call;
+    call.gather_output = call.gather_count ? (uint8_t *)self->output + next->gather_offset : NULL;
+    if (rank_start(self->host->rank, &call, next->input, self->output, 0))
         node_blame(self, (flaw){.kind = FLAW_FAILED_CALL});
     transmit_all(self);
 }

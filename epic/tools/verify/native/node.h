@@ -36,6 +36,7 @@ typedef struct end_config {
 typedef struct call_config {
     epic_call call;
     const void *input;
+    uint32_t gather_offset; /* In the output. */
 } call_config;
 
 typedef struct node_config {

@@ -1,0 +1,1 @@
+"""How close float sums come to the exact ones."""

@@ -1,0 +1,102 @@
+#include "scales.h"
+
+#include "bytes.h"
+#include "call.h"
+#include "floats.h"
+
+/* Ranks speak of float32's biased exponents. Those come from the bits, so they agree even if one flushes subnormals. */
+#define NON_FINITE 255u
+#define LOWEST_BIT (-149)
+
+/* A run that gets more digits gets enough for its smallest values to keep so many bits. */
+#define BITS_KEPT 11
+
+/* A short run gets more digits if over a quarter of it would lose so many of its type's fraction bits, or if one value
+ * lies so much further below. Ordinary data has values near zero too, and would otherwise be widened all the time. */
+#define BITS_LOST 3
+#define FAR_BELOW 7
+
+/* A short run's lane has a zero, an exponent, and 7 bits that are all ones less the digits. Or it is one of these. */
+#define DIGITS_MASK 0x7Fu
+#define SOME_NON_FINITE 0x8000u
+#define ALL_NON_FINITE 0xFFFFu
+
+/* Magnitudes with this biased exponent are below 2 to this power. */
+static int exponent_above(uint32_t biased) { return (int)larger(biased, 1) - 126; }
+
+static uint8_t digits_down_to(const fixed_format *format, int exponent, uint32_t least_biased)
+{
+    int span = exponent - (least_biased ? exponent_above(least_biased) - BITS_KEPT : LOWEST_BIT);
+    return span > (int)format->digit_bits ? (uint8_t)divide_up((uint64_t)span, format->digit_bits) : 1;
+}
+
+void scales_write_long(uint32_t *lanes, magnitudes own)
+{
+    lanes[0] = own.largest >> 23;
+    lanes[1] = own.non_finite ? NON_FINITE : own.least >> 23;
+    lanes[2] = NON_FINITE - (own.least_nonzero >> 23);
+}
+
+static run_scale read_long(const fixed_format *format, const uint32_t *lanes)
+{
+    run_scale scale = {(int16_t)exponent_above((uint8_t)lanes[0]), 1, lanes[1] >= NON_FINITE};
+    /* No rank has a term below the last lane's, and some rank has none below the middle lane's. */
+    uint32_t least = (uint32_t)larger(NON_FINITE - (uint8_t)lanes[2], scale.has_non_finite ? 0 : lanes[1]);
+    if (format->lane_log == 2) /* A tolerance that admits narrower lanes has given up on small values. */
+        scale.digits = digits_down_to(format, scale.exponent, least);
+    return scale;
+}
+
+static uint8_t digits_wanted(const fixed_format *format, const uint32_t *own, uint32_t count, uint32_t largest, uint32_t small)
+{
+    uint32_t small_values = 0, zeros = 0, least = largest;
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t magnitude = own[i] & FLOAT_MAGNITUDE;
+        zeros += !magnitude;
+        small_values += magnitude && magnitude >> 23 < small;
+        least = magnitude ? (uint32_t)smaller(least, magnitude >> 23) : least;
+    }
+    if (4 * small_values > count || least + FAR_BELOW < small)
+        return digits_down_to(format, exponent_above(largest), least);
+    return 2 * zeros > count ? 2 : 1; /* Where this rank has zeros, others may have values of any size. */
+}
+
+EPIC_VECTORIZED static uint32_t short_lane(const fixed_format *format, const uint32_t *own, uint32_t count)
+{
+    uint32_t largest = 0, least = UINT32_MAX;
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t magnitude = own[i] & FLOAT_MAGNITUDE;
+        largest = magnitude > largest ? magnitude : largest;
+        least = magnitude < least ? magnitude : least;
+    }
+    if (largest >= FLOAT_INFINITY)
+        return least >= FLOAT_INFINITY ? ALL_NON_FINITE : SOME_NON_FINITE;
+    if (!largest)
+        return 0;
+    uint32_t biased = largest >> 23, wanted_bits = (uint32_t)larger(type_rows[format->type].fraction_bits, 7) - BITS_LOST;
+    uint32_t small = (uint32_t)larger(biased + wanted_bits, format->digit_bits + 1) - format->digit_bits;
+    return biased << 7 | (DIGITS_MASK - (least >> 23 < small ? digits_wanted(format, own, count, biased, small) : 1));
+}
+
+void scales_write_short(const fixed_format *format, uint32_t *lanes, const uint32_t *own, uint32_t count)
+{
+    for (uint32_t first = 0; first < count; first += format->run_length)
+        *lanes++ = short_lane(format, own + first, (uint32_t)smaller(format->run_length, count - first));
+}
+
+static run_scale read_short(const fixed_format *format, uint32_t lane)
+{
+    if (!lane || lane == ALL_NON_FINITE)
+        return (run_scale){0, 1, lane};
+    /* Beside an Inf the lane has no room for the finite values' exponent, so the digits span all that there are. */
+    bool has_non_finite = lane >= SOME_NON_FINITE;
+    int exponent = exponent_above(has_non_finite ? NON_FINITE - 1 : lane >> 7);
+    uint32_t digits = has_non_finite ? DIGITS_MASK : DIGITS_MASK - (lane & DIGITS_MASK);
+    digits = digits > 1 ? (uint32_t)smaller(digits, digits_down_to(format, exponent, 0)) : 1;
+    return (run_scale){(int16_t)exponent, (uint8_t)digits, has_non_finite};
+}
+
+run_scale scales_read(const fixed_format *format, const uint32_t *lanes)
+{
+    return format->scale_lanes == LONG_RUN_LANES ? read_long(format, lanes) : read_short(format, *lanes);
+}
