@@ -31,7 +31,7 @@ from markdown_it import MarkdownIt
 
 from tests.support.common import ROOT
 
-_FILE_NAME = re.compile(r"(?:#|/\*) ([\w-]+(?:\.\w+)+)(?: \*/)?\n")
+_FILE_NAME = re.compile(r"(?:#|//|/\*) ([\w-]+(?:\.\w+)+)(?: \*/)?\n")
 _COMMAND = re.compile(r"(\w+=\S+ )*(\S*/)?(epicc|make|python3?|pip|pytest|apt|sudo|cc|sh|torchrun|mpirun|tshark) \S")
 _PLACEHOLDER = re.compile(r"(?<![\w$=-])[A-Z]+(?![\w=])")
 _UNNAMED = {

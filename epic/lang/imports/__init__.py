@@ -12,7 +12,7 @@ from epic.lang.fabrics import own_fabric
 from epic.lang.imports.containerlab import read_containerlab
 from epic.lang.imports.draft import Draft
 from epic.lang.imports.p4_tutorial import read_p4_tutorial
-from epic.lang.imports.slurm import read_slurm
+from epic.lang.imports.slurm import read_slurm, read_slurm_yaml
 from epic.lang.imports.table import read_table
 from epic.lang.names import NodeNames
 from epic.lang.syntax import parse
@@ -60,13 +60,22 @@ def _read_json(source: Source, draft: Draft) -> None:
 def _read_yaml(source: Source, draft: Draft) -> None:
     from epic.formats.yaml_document import parse_yaml  # PyYAML is slow to import.
 
-    read_containerlab(parse_yaml(source), draft)
+    document = parse_yaml(source)
+    (read_slurm_yaml if isinstance(document.value, list) else read_containerlab)(document, draft)
+
+
+def _read_graphviz(source: Source, draft: Draft) -> None:
+    from epic.lang.imports.graphviz import read_graphviz  # So is pydot.
+
+    read_graphviz(source, draft)
 
 
 _SIGNATURES: tuple[tuple[str, Reader | None], ...] = (
     (r'\A\s*\{\s*"', _read_json),
     (r"^[ \t]*fabric\s+\w+\s*(\{|=\s*\w+\s*\()", None),
     (r"^[ \t]*(Switch|Block|Ring)Name[ \t]*=", read_slurm),
+    (r"""^[ \t]*-\s+["']?topology["']?[ \t]*:""", _read_yaml),
+    (r"""^[ \t]*(strict\s+)?(di)?graph\b\s*(\w+|"[^"\n]*")?\s*\{""", _read_graphviz),
     (r"""^[ \t]*["']?topology["']?[ \t]*:[ \t]*(\{|(&\S+)?\s*^[ \t]+["']?[\w-]+["']?[ \t]*:)""", _read_yaml),
 )
 _SUFFIXES: dict[str, Reader | None] = {
@@ -75,6 +84,8 @@ _SUFFIXES: dict[str, Reader | None] = {
     ".yml": _read_yaml,
     ".yaml": _read_yaml,
     ".conf": read_slurm,
+    ".dot": _read_graphviz,
+    ".gv": _read_graphviz,
     ".csv": read_table,
     ".tsv": read_table,
 }
@@ -94,5 +105,5 @@ def _choose_reader(source: Source) -> Reader | None:
         return _SUFFIXES[suffix]
     if re.search(r"\w[ \"]?[,;\t|]", text):
         return read_table
-    hint = "give a .epic fabric, containerlab YAML, a P4 tutorial's topology.json, Slurm's topology.conf or a CSV"
+    hint = "give a .epic fabric, a file of containerlab, Slurm, Graphviz or the P4 tutorials, or a CSV"
     raise SourceError(source.at(1, 1), "cannot tell the format of this file", hint)

@@ -1,4 +1,4 @@
-"""Slurm's `topology.conf`, as its tree plugin reads it."""
+"""Slurm's `topology.conf` and `topology.yaml`, as its tree plugin reads them."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import re
 from collections.abc import Iterator
 
 from epic.formats.columns import Field
+from epic.formats.document import Item
 from epic.ir.fabric import MAX_PORTS, RATE_TOPIC, Wire
 from epic.ir.units import format_rate
 from epic.lang import hostlist
 from epic.lang.imports.draft import Draft, End
 from epic.support.errors import SourceError, Span, suggest
+from epic.support.phrases import mention
 from epic.support.source import Source
 
 # `scontrol show topology` prints the same lines, with a Level.
@@ -18,15 +20,51 @@ _KEYS = {key.lower(): key for key in ("SwitchName", "Switches", "Nodes", "LinkSp
 _SETTING = re.compile(r'(\w+)\s*=(?:\s*"([^"]*)"|\s*(?!\s|\w+\s*=)((?:\[[^\[\]]*\]|,\s+(?!\s|\w+\s*=)|\S)+))?\s*')
 _USUAL_GIGABITS = (1, 10, 25, 40, 50, 56, 100, 200, 400, 800, 1600)
 _EXAMPLE = "write: SwitchName=leaf1 Nodes=node[01-08]"
+_YAML_KEYS = {"switch": "SwitchName", "children": "Switches", "nodes": "Nodes"}
+_YAML_EXAMPLE = "under 'switches', write: - { switch: leaf1, nodes: 'node[01-08]' }"
 _Line = dict[str, Field]
 
 
 def read_slurm(source: Source, draft: Draft) -> None:
-    lines = []
-    for text, pieces in _joined_lines(source):
-        line = _settings(source, text, pieces)
+    _add_tree([_settings(source, text, pieces) for text, pieces in _joined_lines(source)], draft)
+
+
+def read_slurm_yaml(document: Item, draft: Draft) -> None:
+    topologies = document.elements("topologies")
+    trees = [each for each in topologies if each.get("tree")]
+    if not trees:
+        hint = "blocks, rings and flat topologies describe no switches: give one with 'tree'"
+        raise SourceError(document.span, "this file has no tree topology", hint)
+    chosen = next(filter(_is_default, trees), trees[0])
+    name = chosen.require("topology", "give each topology a name").text("the name of the topology")
+    draft.call(name)
+    if len(topologies) > 1:
+        which = "the cluster's default" if _is_default(chosen) else "the first tree"
+        draft.assume("topology", f"{mention(name)}, being {which} of the file's {len(topologies)}")
+    switches = chosen.get("tree").require("switches", _YAML_EXAMPLE).elements("switches")
+    _add_tree(list(map(_yaml_switch, switches)), draft)
+
+
+def _is_default(topology: Item) -> bool:
+    flag = topology.get("cluster_default")
+    return bool(flag) and flag.text("true or false").lower() in ("true", "yes", "on")
+
+
+def _yaml_switch(switch: Item) -> _Line:
+    line: _Line = {}
+    for key, value in switch.pairs("with 'switch', and 'nodes' or 'children'"):
+        if (name := key.text("a name").lower()) not in _YAML_KEYS:
+            raise SourceError(key.span, f"unknown attribute {name[:80]!r}", suggest(name[:80], _YAML_KEYS))
+        if names := value.value if isinstance(value.value, list) else [value] if value else []:
+            line[_YAML_KEYS[name]] = Field(",".join(each.text("a hostlist") for each in names), value.span)
+    if "SwitchName" not in line or len(line) == 1:
+        raise SourceError(switch.span, "a switch needs 'switch', and 'nodes' or 'children'", _YAML_EXAMPLE)
+    return line
+
+
+def _add_tree(lines: list[_Line], draft: Draft) -> None:
+    for line in lines:
         draft.add_switch(*line["SwitchName"])
-        lines.append(line)
     rates = _rates([_speed(line) for line in lines], draft)
     linked: set[frozenset[str]] = set()
     switches = {line["SwitchName"].text for line in lines}
