@@ -61,8 +61,8 @@ def ring_seconds(bundle: Bundle) -> float:
     return sum(ideal_ring_seconds(each.spec, plan.groups[0], Topology(plan.fabric)) for each in plan.collectives)
 
 
-def gain(text: str, **choices: str) -> float:
-    return ring_seconds(bundle_of(text, **choices)) / max(outcome.seconds for outcome in simulate(text, **choices))
+def gain(text: str) -> float:
+    return ring_seconds(bundle_of(text)) / max(outcome.seconds for outcome in simulate(text))
 
 
 def allreduce_gain(text: str, **choices: str) -> float:

@@ -85,7 +85,8 @@ def _read_statements(scope: Mapping[str, Any], defaults: Attributes, graph: Grap
     for statement in _statements(scope):
         given = {_unquoted(key).lower(): _unquoted(value or "") for key, value in statement["attributes"].items()}
         if "points" in statement:
-            graph.edges += product(*map(ends, statement["points"]))
+            tail, head = statement["points"]
+            graph.edges += product(ends(tail), ends(head))
         elif "nodes" in statement:
             ends(statement)
         elif statement["name"].lower() == "node":
