@@ -22,6 +22,7 @@ from epic.labs.managed import Managed
 from epic.labs.settings import Settings
 from epic.labs.workload.jobs import make_jobs, write_arrays
 from tests.support.common import epicc
+from tests.support.managed import join_all
 
 RACKS = """fabric racks {{
     switch top[2] : {0}
@@ -38,6 +39,9 @@ collective total = allreduce(sum) of int32[100] over everyone
 collective mean = allreduce(avg) of bfloat16[70] over rack {{ tolerance = 0.01 }}
 collective peak = reduce(max) of int32[*] over rack to 1
 collective step = barrier over everyone
+collective shards = reduce_scatter(sum) of bfloat16[3000] over everyone {{ tolerance = ring }}
+collective weights = allgather of bfloat16[500] over everyone {{ overlaps = shards }}
+collective tokens = alltoall of int32[30] over rack
 """
 BUNDLES = {
     "translated": (RACKS.format("bmv2", "tofino", "bmv2", ""), "translated"),
@@ -71,8 +75,8 @@ def write_state(path, bundle, scratch):
     with closing(LocalFabric(managed, Settings(), scratch / "fabric")) as fabric:
         manager = Manager(managed.bundle.plan, managed.hosts, managed.terms, fabric.agents, scratch / "state")
         for group, hosts in (("a", (0, 1, 2)), ("b", (3, 4))):
-            for rank, host in enumerate(hosts):
-                manager.join(Join(MemberId(group, rank, f"{group}{rank}"), len(hosts), host))
+            members = [MemberId(group, rank, f"{group}{rank}") for rank in range(len(hosts))]
+            join_all(manager, [Join(member, len(hosts), hosts[member.rank]) for member in members])
         assert manager.begin_turn(Turn(MemberId("a", 0, "a0"), 0))
         manager.propose(Proposal(Part(MemberId("b", 0, "b0"), 0), {1: "h5"}, 60))
     shutil.copy(scratch / "state", path)

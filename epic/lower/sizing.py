@@ -13,7 +13,7 @@ from epic.ir.topology import Topology
 from epic.ir.types import Mode
 from epic.ir.units import format_size
 from epic.lower import timing
-from epic.targets.interface import TreeNode, tree_nodes
+from epic.targets.interface import ACKS_PER_WINDOW, TreeNode, tree_nodes
 from epic.targets.registry import capacity_of, target_of
 
 
@@ -75,6 +75,8 @@ def _payload(tree: Tree, group: Group, topology: Topology) -> int:
 
 def ideal_window(tree: Tree, topology: Topology) -> int:
     pace = timing.TreeTiming(replace(tree, payload=tree.payload // 2) if tree.exchanges else tree, topology)
+    if tree.aggregators[0].mode is Mode.TRANSLATED:
+        # One ACK answers several steps, so the first of them holds its place for longer than a round trip.
+        return timing.window_for(pace.round_trip * ACKS_PER_WINDOW / (ACKS_PER_WINDOW - 1), pace.step)
     # Where a loss stalls one link, the others go on only as far as the window reaches beyond the round trip.
-    trips = 1 if tree.aggregators[0].mode is Mode.TRANSLATED else 2
-    return timing.window_for(trips * pace.round_trip, pace.step)
+    return timing.window_for(2 * pace.round_trip, pace.step)

@@ -17,7 +17,7 @@ from epic.ir.plan import Aggregator, Edge, GroupPlan, Plan, Tree
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
 
-_ACKS_PER_WINDOW = 4
+ACKS_PER_WINDOW = 4
 
 
 class Misfit(NamedTuple):
@@ -64,7 +64,7 @@ class TreeNode(NamedTuple):
     @property
     def ack_interval(self) -> int:
         """An augmented switch would take a pause in the stream for a loss, unless every packet asks for an ACK."""
-        return 1 if self.is_augmented else max(1, self.tree.window // _ACKS_PER_WINDOW)
+        return 1 if self.is_augmented else max(1, self.tree.window // ACKS_PER_WINDOW)
 
     def ends(self) -> list[EdgeEnd]:
         """Those toward its children, and last any toward its parent."""

@@ -81,7 +81,8 @@ def test_a_bundle_gives_the_results_that_it_gave(samples, name):
 def test_a_manager_gives_out_no_more_than_a_stored_program_has(samples):
     bundle = epic.Bundle.read(samples / "augmented")
     sizes = {name: int(size) for size, name in re.findall(r"register<.*>\((\d+)\) (\w+);", bundle.program("left"))}
-    room = sizes["slot_tags"], sizes["cells"], sizes["arrival_tags"], sizes["inputs"] - 1, sizes["edges_behind"] - 1
+    words = sizes.get("words") or sizes["cells"]  # Its name in version 1.
+    room = sizes["slot_tags"], words, sizes["arrival_tags"], sizes["inputs"] - 1, sizes["edges_behind"] - 1
     assert capacity_of(bundle.plan.fabric.switches[0]).fits(memory.Footprint(*room))
 
 

@@ -10,9 +10,9 @@ from epic.ir.topology import Topology
 from epic.ir.types import Mode
 from epic.lower.cost.loss import any_loss, end_to_end_overhead, path_loss, per_hop_overhead
 from epic.lower.timing import TreeTiming
+from epic.targets.interface import ACKS_PER_WINDOW
 
 _SCALE_BYTES_PER_ELEMENT, _BLOCKS_PER_SCALE_STEP = 4, 64
-_ACKS_PER_WINDOW = 4
 
 
 class TreeCost:
@@ -21,7 +21,7 @@ class TreeCost:
         self._tree, self._ranks, self._trips = tree, len(tree.hosts), timing.round_trips(queueing=True)
         self._per_byte = timing.per_byte
         per_hop = set(tree.modes.values()) != {Mode.TRANSLATED}
-        self._ack_bytes = wire.ACK_BYTES * (1 if per_hop else min(1, _ACKS_PER_WINDOW / tree.window))
+        self._ack_bytes = wire.ACK_BYTES * (1 if per_hop else min(1, ACKS_PER_WINDOW / tree.window))
         self._stall, self._timeout = _loss_costs(tree, timing, topology)
 
     def seconds(self, spec: Collective, length: int, choice: Choice, gathered: int = 0) -> float:
