@@ -6,7 +6,7 @@ import os
 import re
 import runpy
 from collections.abc import Iterator, Sequence
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -52,11 +52,14 @@ class Library:
         return os.strerror(self.ffi.errno)
 
     def _initializer(self, ctype: Any, value: Any, kept: list[CData]) -> Any:
-        if is_dataclass(value) or isinstance(value, dict):
-            members, given = dict(ctype.fields), value if isinstance(value, dict) else vars(value)
-            if unknown := given.keys() - members.keys():
+        if is_dataclass(value):
+            # Not vars(), which corrupts memory in Python 3.11 if two threads call it on one object at once.
+            value = {field.name: getattr(value, field.name) for field in fields(value)}
+        if isinstance(value, dict):
+            members = dict(ctype.fields)
+            if unknown := value.keys() - members.keys():
                 raise TypeError(f"{ctype.cname} has no field {min(unknown)}")
-            return {name: self._initializer(members[name].type, each, kept) for name, each in given.items()}
+            return {name: self._initializer(members[name].type, each, kept) for name, each in value.items()}
         if isinstance(value, Enum):
             return ctype.relements[f"EPIC_{value.name}"]
         if ctype.kind != "pointer":

@@ -94,3 +94,38 @@ def test_records_are_read_as_the_probe_writes_them():
     header = records.Header._make(records.HEADER.unpack(ffi.buffer(page)))
     assert {name: getattr(header, name) for name in written} == written | {"error": "why"}
     assert (header.silent, header.behind) == ((2, (5, 6)), (8, tuple(range(8))))
+
+
+CONVERTED_TWICE = """
+import gc, itertools, sys
+from epic.ir.host import Call
+from epic.ir.types import Algorithm, DType, Kind, Operator
+from epic.runtime.binding import library
+
+def barrier():
+    return Call(Kind.BARRIER, DType.INT32, Operator.SUM, 0, Algorithm.TREE, 0, 0)
+
+class Interruption:
+    def __del__(self):
+        library().new("epic_call", call)
+
+def collect_after_chosen_event(*_):
+    if next(events) == chosen:
+        gc.enable()
+
+kept = [library().new("epic_call", barrier())]
+for chosen in range(30):
+    gc.disable()
+    call, events, cycle = barrier(), itertools.count(), Interruption()
+    cycle.cycle, cycle = cycle, None
+    kept += [{} for _ in range(1000)]  # Makes a collection due, and leaves no dict to be reused without one.
+    sys.setprofile(collect_after_chosen_event)
+    library().new("epic_call", call)
+    sys.setprofile(None)
+    gc.collect()
+"""
+
+
+def test_a_value_survives_being_converted_during_its_own_conversion():
+    """A collection stands in for another thread. In Python 3.11, two vars() of one object then share their memory."""
+    subprocess.run([sys.executable, "-X", "dev", "-c", CONVERTED_TWICE], check=True, timeout=60)
