@@ -74,3 +74,13 @@ def test_the_oracle_sees_one_wrong_element(dtype, error, ranks_hit):
     outputs = run_right(bundle)["c"].outputs
     outputs[ranks_hit, 100] += error
     assert count_wrong(bundle.plan, job, outputs) == len(outputs[ranks_hit])
+
+
+@pytest.mark.parametrize(("factor", "wrong"), [(1e-30, 0), (1e-10, 3)])
+def test_the_oracle_allows_a_nan_only_where_a_partial_product_vanishes(factor, wrong):
+    bundle = compile_text("group g = 3 ranks\ncollective c = allreduce(prod) of float32[1] over g")
+    factors = np.float32([[factor], [factor], [INF]])
+    (job,) = make_jobs(bundle.plan, {"c": factors}, 0)
+    with np.errstate(all="ignore"):
+        assert np.isnan(factors.prod()) == (not wrong)
+    assert count_wrong(bundle.plan, job, np.full((3, 1), NAN, np.float32)) == wrong

@@ -104,7 +104,9 @@ def _wrong_floats(job: Job, block: int, inputs: Array, found: Array) -> int:
         # In a format without infinities, an end that overflowed is a NaN, and bounds nothing on its side.
         is_within = ~(result < low) & ~(result > high) & ~(np.isnan(low) & np.isnan(high))
         right = np.where(np.isnan(result), np.isnan(low) | np.isnan(high), is_within)
-        return int(np.count_nonzero(~right & ~(_may_overflow(job, values) & ~np.isfinite(result))))
+        right |= _may_overflow(job, values) & ~np.isfinite(result)
+        right |= _may_vanish(job, values) & np.isinf(exact) & np.isnan(result)  # Zero times infinity.
+        return int(np.count_nonzero(~right))
 
 
 def _accumulator(job: Job) -> Limits | None:
@@ -152,3 +154,11 @@ def _may_overflow(job: Job, values: Array) -> Array:
         np.maximum(magnitudes, 1).prod(axis=0) if job.spec.operator is Operator.PROD else magnitudes.sum(axis=0)
     )
     return np.asarray(worst * np.exp(len(values) * accumulator.eps) > accumulator.max)
+
+
+def _may_vanish(job: Job, values: Array) -> Array:
+    """Where some order of multiplying passes through zero, whatever the exact result."""
+    accumulator = _accumulator(job)
+    if accumulator is None or job.spec.operator is not Operator.PROD:
+        return np.zeros(values.shape[1], bool)
+    return np.asarray(np.minimum(np.abs(values), 1).prod(axis=0) < accumulator.smallest_subnormal)
