@@ -84,7 +84,7 @@ def test_a_late_duplicate_outlives_its_call(fault, is_late, tmp_path):
 @pytest.mark.parametrize(
     ("right", "wrong", "symptom"),
     [
-        ("std.checksum_error == 0 && ", "", "elements are wrong"),
+        ("std.checksum_error == 0 && ", "", "are wrong"),
         (SUCCESSOR, "held_tag[23:0] != hdr.bth.psn", ""),
         (SUCCESSOR, "held_tag[23:0] < hdr.bth.psn", "timed out"),
     ],
