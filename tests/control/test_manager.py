@@ -67,6 +67,7 @@ def test_jobs_between_the_same_racks_take_different_spines(spines, policy, tmp_p
     assert sorted(taken) == ["spine0", "spine1", "spine2"]
 
 
+@pytest.mark.slow
 def test_a_thousand_groups_leak_nothing_and_see_no_old_data(cluster):
     site = cluster()
     before = site.entry_count()
