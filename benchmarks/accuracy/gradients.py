@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from pydoc_data.topics import topics
 
 import numpy as np
-import torch
-import transformers
 
 from benchmarks.report import Figure, conclude
 from epic.ir.types import DType
@@ -24,6 +22,9 @@ RANKS, TOKENS, PIECES, PIECE_LENGTH = (4, 8, 64), 64, 256, 4096
 
 def gradients_of(name: str) -> Array:
     """A row for each rank, which has its own passage of Python's manual. It has pieces from all the parameters."""
+    import torch
+    import transformers
+
     tokens = transformers.AutoTokenizer.from_pretrained(name)(" ".join(" ".join(topics.values()).split()[:30000]))
     config = transformers.AutoConfig.from_pretrained(name)
     model, rows = getattr(transformers, config.architectures[0]).from_pretrained(name).train(), []

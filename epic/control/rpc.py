@@ -22,6 +22,7 @@ import msgspec
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # It would print into the user's program.
 import grpc
 
+from epic.support.encoding import encode_json
 from epic.support.errors import EpicError, InputError, ToolError
 from epic.support.files import read_text
 
@@ -144,7 +145,7 @@ def _handler(method: Callable[[Any], Any], token: str) -> Callable[[bytes, Any],
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except (EpicError, OSError) as error:
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
-        return msgspec.json.encode(answer)
+        return encode_json(answer)
 
     return handle
 
@@ -183,7 +184,7 @@ class Client:
         left = seconds
         while True:
             try:
-                answer = stub(msgspec.json.encode(request), timeout=left, metadata=self._metadata)
+                answer = stub(encode_json(request), timeout=left, metadata=self._metadata)
                 return msgspec.json.decode(answer, type=shape)
             except grpc.RpcError as error:
                 failure, waited = self._failure(error), time.monotonic() - start + _RETRY_SECONDS

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from epic.support.encoding import encode_json
 from epic.support.errors import InputError, suggest
 from epic.support.files import read_text
 
@@ -36,7 +37,7 @@ def parse_versioned(text: str, shape: type[T], version: int, name: str) -> T:
         if found < 1:
             raise ValueError(f"there is no format version {found}")
         document = msgspec.json.decode(text, type=shape)
-        understood = msgspec.json.encode(document)
+        understood = encode_json(document)
         if understood != msgspec.json.format(text.encode(), indent=-1):
             _require_understood(json.loads(text, object_pairs_hook=_Members), json.loads(understood), name, "$")
         return document
@@ -49,7 +50,7 @@ def read_versioned(path: Path, shape: type[T], version: int) -> T:
 
 
 def to_json(document: object) -> str:
-    return msgspec.json.format(msgspec.json.encode(document), indent=2).decode() + "\n"
+    return msgspec.json.format(encode_json(document), indent=2).decode() + "\n"
 
 
 def _require_understood(written: Any, understood: Any, name: str, place: str) -> None:

@@ -33,6 +33,7 @@ def test_six(choices, on):
     run_right(bundle, on=on, faults=ROUGH if on == "sim" else Faults(0.01, 0.01, 0.01))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on", ["sim", "mininet"])
 def test_mixed_uses_several_kinds_of_switch(on):
     if on == "mininet":

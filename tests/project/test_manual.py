@@ -76,7 +76,7 @@ NEEDS = {
     r"--on bmv2|simple_switch_grpc": lambda: (need_unpackaged(bmv2.TOOLS), need(modules=["p4runtime_sh"])),
     TOFINO_COMPILER: lambda: need_unpackaged(compiler.TOOLS),
     r"^sudo |--peers|^python -m benchmarks.(against_peers|bfloat16|ddp|switch_cpu)": need_mininet,
-    r"benchmarks.gradients": lambda: need(modules=["transformers"]),
+    r"^python -m benchmarks.gradients": lambda: need(modules=["transformers"]),
     r"torch|--peers|benchmarks.(bfloat16|loss_curve)": lambda: need(modules=["torch"]),
     r"mpirun|mpicc|--peers": lambda: need(tools=["mpirun", "mpicc"]),
     r"^tshark": lambda: need(tools=["tshark"]),

@@ -7,11 +7,10 @@ import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import msgspec
-
 from epic.control.messages import Attempt, Verdict
 from epic.ir.host import Rule
 from epic.ir.plan import GroupPlan
+from epic.support.encoding import encode_json
 from epic.support.errors import InputError
 from epic.support.files import replacing
 from epic.support.stored import read_versioned
@@ -106,4 +105,4 @@ class StateFile:
 
     def save(self, state: State) -> None:
         with replacing(self._path) as scratch:
-            scratch.write_bytes(msgspec.json.encode(state))
+            scratch.write_bytes(encode_json(state))

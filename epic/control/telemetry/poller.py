@@ -13,14 +13,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from epic.control.agents.device import SwitchDevice
 from epic.control.telemetry import records
 from epic.control.telemetry.samples import SAMPLES_FILE, UNCOUNTED, CounterSamples, Hop, Sample, TreeCounts
 from epic.ir.entries import SwitchEntries
 from epic.ir.plan import Plan
 from epic.support.complaints import Complaint
+from epic.support.encoding import encode_json
 from epic.support.errors import EpicError
 from epic.support.files import replacing
 
@@ -102,9 +101,7 @@ class CounterPoller:
     def save(self) -> None:
         hops = [Hop(a, b, wire.rate, wire.delay, wire.loss) for (a, _), (b, _), wire in self._ends]
         with replacing(self._directory / SAMPLES_FILE) as scratch:
-            scratch.write_bytes(
-                msgspec.json.encode(CounterSamples(hosts=self._hosts, hops=hops, samples=[*self._samples]))
-            )
+            scratch.write_bytes(encode_json(CounterSamples(hosts=self._hosts, hops=hops, samples=[*self._samples])))
 
     @contextmanager
     def running(self) -> Iterator[None]:

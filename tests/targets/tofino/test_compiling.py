@@ -52,7 +52,7 @@ def events(switch, event):
 
 
 @TARGETS
-@pytest.mark.parametrize("spec", ["allreduce", "pod", "six", "mixed"])
+@pytest.mark.parametrize("spec", ["allreduce", "pod", "six", pytest.param("mixed", marks=pytest.mark.slow)])
 def test_the_examples_are_right_under_faults(spec, target):
     bundle = compile_text(example_on(target, spec), target=target)
     assert target in {switch.kind for switch in bundle.plan.fabric.switches}
