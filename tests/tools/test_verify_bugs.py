@@ -114,6 +114,7 @@ def test_a_bug_in_the_p4_is_found_and_shows_in_the_simulator(bug):
 
 
 @pytest.mark.parametrize("bug", CORE_BUGS)
+@pytest.mark.slow
 def test_a_bug_in_the_host_core_is_found(bug, tmp_path):
     layout, name, right, wrong, flaw = CORE_BUGS[bug]
     core = shutil.copytree(native.CORE, tmp_path / "core")
