@@ -129,6 +129,7 @@ def test_c(tmp_path):
     done, packets = launch(tmp_path, "--ranks", 4, "--", tmp_path / "a")
     assert (done.stdout, packets >= 4) == ("sum 10\n" * 4, True)
     environment = {"WORLD_SIZE": "1", "EPIC_JOIN": f"{PYTHON} -m epic join", "PYTHONPATH": str(ROOT)}
+    environment |= {name: os.environ[name] for name in ("HOME", "PATH", "EPICC_CACHE") if name in os.environ}
     assert (
         "EPIC_JOB is not set"
         in subprocess.run([tmp_path / "a"], env=environment, capture_output=True, text=True).stderr
