@@ -1,7 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+# One worker more than there are cores, since many tests mostly wait.
+PYTEST := $(BIN)/python -m pytest -n $$(($$(nproc) + 1)) --maxprocesses 4 --dist worksteal
+# The tests start hundreds of Python processes, and each would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 demo: $(VENV)/.core
 	$(BIN)/epicc compile examples/allreduce.epic --target bmv2 -o build/allreduce
@@ -12,13 +15,22 @@ test: $(VENV)/.test
 	$(PYTEST) -m 'not slow' $(ARGS)
 
 test-slow: $(VENV)/.test
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) -m 'slow and not soak' $(ARGS)
+
+test-all: $(VENV)/.test
+	$(PYTEST) -m 'not soak' $(ARGS)
+
+soak: $(VENV)/.test
+	$(PYTEST) -m soak $(ARGS)
 
 manual: $(VENV)/.test
 	MANUAL=whole $(BIN)/python -m pytest tests/project/test_manual.py $(ARGS)
 
 verbs: $(VENV)/.test
 	$(BIN)/python -m pytest -n 4 tests/outside/verbs $(ARGS)
+
+torch-suite: $(VENV)/.test
+	$(BIN)/epicc launch --ranks 3 --once -- $(BIN)/python -m tests.pytorch.upstream_suite $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -47,4 +59,4 @@ $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[$*]'
 	touch $@
 
-.PHONY: demo test test-slow manual verbs lint verify campaign fuzz
+.PHONY: demo test test-slow test-all soak manual verbs torch-suite lint verify campaign fuzz

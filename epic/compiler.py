@@ -29,10 +29,17 @@ def compile(
     fabric: PathLike | None = None,
     mode: str = "auto",
     rate: float | None = None,
+    addresses: bool = False,
 ) -> Bundle:
-    """Compiles a spec file in memory. `rate`, in bits per second, replaces that of every link."""
+    """Compiles a spec file in memory. `rate`, in bits per second, replaces that of every link.
+
+    With `addresses`, those in the `fabric` file are used.
+    """
     start_log()
-    return Bundle.from_plan(plan_source(Source.read(Path(spec)), target=target, fabric=fabric, mode=mode, rate=rate))
+    source = Source.read(Path(spec))
+    return Bundle.from_plan(
+        plan_source(source, target=target, fabric=fabric, mode=mode, rate=rate, addresses=addresses)
+    )
 
 
 def ranks_source(ranks: int) -> Source:
@@ -48,10 +55,13 @@ def plan_source(
     fabric: PathLike | None = None,
     mode: str = "auto",
     rate: float | None = None,
+    addresses: bool = False,
     edit: Callable[[Program], Program] = lambda program: program,
 ) -> Plan:
     find_target(target)  # Refuses an unknown one even if every switch names its own.
-    program = read_program(source, target, None if fabric is None else Path(fabric))
+    if addresses and fabric is None:
+        raise InputError("--addresses takes those of a --fabric file; a spec's own are always used")
+    program = read_program(source, target, None if fabric is None else Path(fabric), addresses)
     if rate is not None:
         program = replace(program, fabric=program.fabric.with_rate(rate))
     if mode not in list(Mode):

@@ -25,6 +25,7 @@ try:
             row.match[key] = str(value)
         for name, value in entry["parameters"].items():
             row.action[name] = str(value)
+        row.priority = entry.get("priority", 0)
         row.insert()
     for group in entries["multicast"]:
         row = p4.MulticastGroupEntry(group["id"])

@@ -134,8 +134,9 @@ def _scene(bundle: Bundle, programs: dict[str, Translation], functions: list[str
     links = []
     for name, wires in ports.items():
         for port, peer, peer_port, wire in wires:
-            ends = numbers[name], port, numbers[peer], peer_port, wire.mtu, is_internal(name, peer)
-            links.append("{" + ", ".join(map(initializer, (*ends, float(wire.rate), wire.delay, 0.0))) + "}")
+            link = {"node": numbers[name], "port": port, "peer": numbers[peer], "peer_port": peer_port, "mtu": wire.mtu}
+            fields = {**link, "internal": is_internal(name, peer), "rate": float(wire.rate), "delay": wire.delay}
+            links.append("{" + ", ".join(f".{field} = {initializer(value)}" for field, value in fields.items()) + "}")
     group = group_config(plan, plan.groups[0], topology)
     # Small rings fill their windows with short calls, and are quick to allocate.
     small = {name: replace(getattr(group, name), mtu=64, window=4) for name in ("everyone", "leaders")}

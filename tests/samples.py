@@ -43,7 +43,24 @@ collective shards = reduce_scatter(sum) of bfloat16[3000] over everyone {{ toler
 collective weights = allgather of bfloat16[500] over everyone {{ overlaps = shards }}
 collective tokens = alltoall of int32[30] over rack
 """
+SERVERS = """fabric servers {
+    switch rail[2] : plain
+    host h[3]
+    host spare : reducer
+    link h[*] -- rail[0] { address = "192.0.2.10/24", gateway = "192.0.2.1", vlan = 7, mac = "02:00:5e:10:00:01" }
+    link h[*] -- rail[1]
+    link spare -- rail[0] { rate = 400Gbps }
+    link rail[0] -- rail[1] { cables = 2 }
+}
+group job = h[*] { ranks_per_host = 2, mesh = (across = 3, inside = 2) }
+group nodes = h[*]
+collective total = allreduce(sum) of int32[9000] over job
+collective mean = allreduce(avg) of bfloat16[70] over job.inside
+collective peak = reduce(max) of int32[*] over nodes to 1
+collective step = barrier over job.across
+"""
 BUNDLES = {
+    "servers": (SERVERS, "auto"),
     "translated": (RACKS.format("bmv2", "tofino", "bmv2", ""), "translated"),
     "augmented": (RACKS.format("bmv2", "bmv2", "bmv2", ""), "augmented"),
     "mixed": (RACKS.format("plain", "engine", "plain", ", multipath = cells"), "auto"),

@@ -22,7 +22,7 @@ PAPER = {
 
 def main() -> None:
     preset, results = PRESETS["monkeytree"], []
-    setup = Setup(preset.fabric(), Server(8, 8))
+    setup = Setup(preset.fabric(), Server(8, 8, stripes=False))
     jobs = generated(setup, "monkeytree", preset.job_count, preset.load).jobs
     for scenario, paper in PAPER.items():
         start = time.process_time()

@@ -20,8 +20,8 @@ from epic.tools.simulate.presets import fabric_of
 from epic.tools.simulate.scenario import Scenario, Setup
 from epic.tools.simulate.workload import generated, traced
 
-SMALL = Setup(fabric_of("= clos(leaves = 4, hosts = 8, spines = 8) { rate = 400Gbps }"), Server(8, 8))
-NARROW = Setup(fabric_of("= clos(leaves = 8, hosts = 3, spines = 8) { rate = 400Gbps }"), Server(8, 8))
+SMALL = Setup(fabric_of("= clos(leaves = 4, hosts = 8, spines = 8) { rate = 400Gbps }"), Server(8, 8, stripes=False))
+NARROW = Setup(fabric_of("= clos(leaves = 8, hosts = 3, spines = 8) { rate = 400Gbps }"), Server(8, 8, stripes=False))
 
 
 def seconds(setup: Setup, jobs: Sequence[Job], scenario: Scenario) -> float:

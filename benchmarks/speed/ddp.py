@@ -15,7 +15,7 @@ from epic.labs.mininet.isolation import isolated
 from epic.labs.mininet.lab import hosts_of
 from epic.labs.settings import Settings
 from epic.support import native
-from epic.tools.bench.peers import bridged_network
+from epic.tools.bench.peers import peer_network
 from epic.tools.launch.commands import run_together
 from epic.tools.launch.job import Launch, rank_commands
 
@@ -26,7 +26,7 @@ TRAINING = (sys.executable, str(SCRIPT), "--width", "2048", "--steps", "9")  # 1
 
 def on_gloo(plan: Plan, program: tuple[str, ...]) -> str:
     job = Launch((*program, "--backend", "gloo"), RANKS)
-    commands = rank_commands(job, hosts_of(bridged_network(plan, Settings()), plan.fabric.hosts))
+    commands = rank_commands(job, hosts_of(peer_network(plan, Settings()), plan.fabric.hosts))
     with tempfile.TemporaryFile("w+") as output:
         run_together(commands, dict(os.environ), (output.fileno(), output.fileno()), job.grace)
         output.seek(0)

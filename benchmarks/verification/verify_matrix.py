@@ -22,6 +22,7 @@ from tests.support.scenarios.verify_matrix import (
     EXCHANGE,
     FLOATS,
     HYBRIDS,
+    MANY_LOSSES,
     MODES,
     ON_HOSTS,
     ONE_LOSS,
@@ -52,11 +53,19 @@ def rows() -> Iterator[Row]:
         yield Row(layout, ALLREDUCE, Size(3, 1, 2), ANY_TWO)
     for layout in ON_HOSTS:
         yield Row(layout, ALLREDUCE, Size(3, 2), ANY_TWO)
+        # A sender has four credits at first.
+        yield Row(layout, ALLREDUCE, Size(2, 2, 6), ANY_ONE, has_credits=True)
+        yield Row(layout, BROADCAST, Size(2, 2, 6), ANY_TWO, has_credits=True)
     for mode in MODES:
         yield Row(str(mode), ALLREDUCE, Size(2, 1), ALL_FOUR)
         yield Row(str(mode), ALLREDUCE, Size(2, 2), ANY_TWO)
         yield Row(str(mode), ALLREDUCE, Size(4, 1), ANY_TWO)
         yield Row(str(mode), ALLREDUCE, Size(2, 2), ONE_OF_EACH)
+    for layout in (*TREES, *ON_HOSTS):
+        yield Row(layout, PAIR, Size(2, 1 if layout in TREES else 2), ONE_OF_EACH, probes=True)
+        yield Row(layout, ALLREDUCE, Size(2, 1 if layout in TREES else 2), MANY_LOSSES, probes=True)
+    for mode in MODES:
+        yield Row(str(mode), ALLREDUCE, Size(2, 2), ANY_TWO, probes=True)
     yield Row("ring", ALLTOALL, Size(3, 2), ANY_ONE)
     yield Row("augmented", ALLREDUCE, Size(2, 4), ANY_ONE)
 

@@ -56,7 +56,9 @@ def command(spec: Path | None, ranks: int | None, on: str | None, dtype: str, as
     on = on or ("mininet" if options["peers"] else "sim")
     sweep, lab = Sweep(sizes, options["peers"], options["repeats"]), lab_named(on)
     with progress("Timing"):
-        bundle = sweep_bundle(spec or ranks or 8, DType(dtype), **take(options, "target", "fabric", "mode", "rate"))
+        bundle = sweep_bundle(
+            spec or ranks or 8, DType(dtype), **take(options, "target", "fabric", "addresses", "mode", "rate")
+        )
         timings = bench(bundle, sweep, lab, lab_settings(options, lab))
     ok, ratios = not any(timing.wrong for timing in timings), speedups(timings)
     if as_json:

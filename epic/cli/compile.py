@@ -30,7 +30,7 @@ def command(spec: Path, output: Path | None, emit: str, check: bool, as_json: bo
     """Compile SPEC to P4, table entries and a host library."""
     if check and emit == "ir":
         raise click.UsageError("--check needs a bundle, so it cannot go with --emit ir")
-    bundle = epic.compile(spec, **take(options, "target", "fabric", "mode"))
+    bundle = epic.compile(spec, **take(options, "target", "fabric", "addresses", "mode"))
     report_assumptions(bundle.plan.fabric)
     if emit == "ir":
         click.echo(bundle.files["plan.json"] if as_json else format_plan(bundle.plan), nl=False)

@@ -10,8 +10,10 @@ import click
 
 from epic.cli.options import PATH, json_option, load_bundle, spec_options
 from epic.cli.output import print_json, print_table
-from epic.emit.explanation import Explanation, explain
-from epic.emit.page import explanation_page, switch_rows
+from epic.emit.account import Explanation
+from epic.emit.explanation import explain, memory_use
+from epic.emit.page import explanation_page, memory_rows, switch_rows
+from epic.emit.unused_links import unused_links
 from epic.ir.units import format_duration, format_size
 from epic.support.files import write_text
 
@@ -29,11 +31,20 @@ def command(spec: Path, html: Path | None, as_json: bool, **options: Any) -> Non
         write_text(html, explanation_page(plan, explanations))
     if as_json:
         print_json(
-            {"collectives": list(map(asdict, explanations)), "assumptions": list(map(str, plan.fabric.assumptions))}
+            {
+                "collectives": list(map(asdict, explanations)),
+                "memory": {name: asdict(use) for name, use in memory_use(plan).items()},
+                "unused_links": unused_links(plan),
+                "assumptions": list(map(str, plan.fabric.assumptions)),
+            }
         )
         return
     for explanation in explanations:
         _print(explanation)
+    if rows := memory_rows(plan):
+        print_table(("in total", ">trees", ">memory", ">of"), rows)
+    for sentence in unused_links(plan):
+        click.echo(sentence)
 
 
 def _print(each: Explanation) -> None:
@@ -45,17 +56,20 @@ def _print(each: Explanation) -> None:
     if len(each.by_length) > 1:
         ranges = (f"{c.algorithm} " + ("beyond" if c.up_to is None else f"up to {c.up_to}") for c in each.by_length)
         click.echo(f"By length: {', '.join(ranges)}.")
-    click.echo(f"Traffic: {each.transport}.")
+    if each.switches:
+        click.echo(f"Traffic: {each.transport}.")
     click.echo(f"Precision: {each.precision}.\n")
     switches = (
         (names, role.realization, format_size(role.memory) if role.memory else "", role.reason)
         for names, role in switch_rows(each)
     )
-    print_table(("switch", "realization", ">memory", "why"), switches)
-    click.echo()
+    if each.switches:
+        print_table(("switch", "realization", ">memory", "why"), switches)
+        click.echo()
     alternatives = (
         (other.name, "" if other.seconds is None else format_duration(other.seconds), other.reason)
         for other in each.alternatives
     )
-    print_table(("alternative", ">time", "why not"), alternatives)
-    click.echo()
+    if each.alternatives:
+        print_table(("alternative", ">time", "why not"), alternatives)
+        click.echo()

@@ -12,9 +12,10 @@ import click
 from epic.cli.labs import lab_settings
 from epic.cli.managing import fabric_options, load_managed, serve_until_stopped, spec_argument
 from epic.cli.options import PATH, link_options
-from epic.control.rpc import unix_address
+from epic.control.rpc import Security, is_local, unix_address
 from epic.control.telemetry.samples import fresh_directory
 from epic.labs.local.fabric import LocalFabric, LocalLab
+from epic.support.errors import InputError
 
 
 @click.command("fabric")
@@ -22,17 +23,20 @@ from epic.labs.local.fabric import LocalFabric, LocalLab
 @click.option(
     "--records", type=PATH, metavar="DIR", help="Receives the switches' counters. Give the job EPIC_RECORDS=DIR too."
 )
+@click.option("--listen", metavar="ADDRESS", help="For the agents: on loopback, or unix:PATH.  [default: a new socket]")
 @link_options
 @fabric_options
-def command(spec: Path | None, records: Path | None, **options: Any) -> None:
+def command(spec: Path | None, records: Path | None, listen: str | None, **options: Any) -> None:
     """Emulate a fabric on this machine until stopped, with agents for `epicc manager --agents`."""
+    if listen and not is_local(listen):
+        raise InputError(f"{listen} is not a loopback address, and an emulated fabric serves only this machine")
     managed = load_managed(spec, options)
     with (
         tempfile.TemporaryDirectory(prefix="epicc-") as scratch,
         closing(LocalFabric(managed, lab_settings(options, LocalLab()), Path(scratch) / "fabric")) as fabric,
         fabric.agents.confirmed(fresh_directory(records)) if records else nullcontext(),
     ):
-        server = fabric.agents.serve(address := unix_address(f"{scratch}/agents"))
+        server, address = fabric.agents.serve(listen or unix_address(f"{scratch}/agents"), Security())
         try:
             serve_until_stopped(f"Agents at {address}")
         finally:

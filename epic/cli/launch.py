@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,9 @@ def command(words: tuple[str, ...], on: str, once: bool, grace: float, report: P
     if tolerance is None and managed.as_ring and not options["tolerance"]:
         tolerance = RING
     with recording(options["records"]) as records:
-        job = Launch(program, managed.ranks, once, grace, records.directory, tolerance)
+        # Naming the default differs from naming nothing to the NCCL plugin, whose own default is ring.
+        named = options["tolerance"] or os.environ.get("EPIC_TOLERANCE") or None
+        job = Launch(program, managed.ranks, once, grace, records.directory, named if tolerance is None else tolerance)
         try:
             statuses, status = launch(managed, job, lab, lab_settings(options, lab))
         except (SystemExit, KeyboardInterrupt):  # A job that hangs is most often ended by hand.

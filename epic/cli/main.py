@@ -12,11 +12,11 @@ from importlib import import_module
 import click
 
 from epic.support.errors import EpicError, SourceError
-from epic.support.log import start_log
+from epic.support.log import PROGRESS, start_log
 
 COMMANDS = (
-    *("compile", "explain", "run", "bench", "verify"),
-    *("launch", "manager", "fabric", "flags", "join"),
+    *("compile", "merge", "explain", "run", "bench", "verify"),
+    *("launch", "manager", "agent", "doctor", "fabric", "flags", "join"),
     *("trace", "diagnose", "simulate", "defrag"),
 )
 
@@ -71,6 +71,9 @@ def main() -> None:
             signal.signal(number, lambda received, _: sys.exit(128 + received))
     logging.addLevelName(logging.WARNING, "warning")
     logging.basicConfig(format="%(levelname)s: %(message)s")
+    if sys.stderr.isatty():
+        PROGRESS.addHandler(logging.StreamHandler())
+        PROGRESS.setLevel(logging.INFO)
     try:
         start_log()
         epicc(prog_name="epicc")

@@ -13,18 +13,23 @@ from epic.cli.managing import (
     load_managed,
     policy_option,
     print_status,
+    read_token,
+    security_of,
+    security_options,
     serve_until_stopped,
     spec_argument,
 )
-from epic.cli.options import DURATION, PATH, json_option
+from epic.cli.options import DURATION, PATH, SIZE, json_option
 from epic.cli.output import print_json
-from epic.control.agents.service import RemoteAgents
-from epic.control.client.session import DEFAULT_ADDRESS, manager_client
+from epic.control.agents.pool import AgentPool, reach_agents
+from epic.control.agents.service import fingerprint
+from epic.control.client.lease import manager_client
+from epic.control.client.session import DEFAULT_ADDRESS
+from epic.control.manager.metrics import serve_metrics
 from epic.control.manager.service import Manager
 from epic.control.messages import Status
-from epic.control.rpc import Security, require_protection
-from epic.support.errors import InputError, suggest
-from epic.support.files import read_text
+from epic.control.rpc import Security
+from epic.support.errors import suggest
 
 _STATUS_SECONDS = 10
 
@@ -47,29 +52,29 @@ def command() -> None:
 @command.command()
 @spec_argument
 @click.option(
-    "--agents", required=True, metavar="ADDRESS", help="Of the switches' agents, as `epicc fabric` prints it."
+    "--agents", required=True, metavar="ADDRESS", help="As `epicc agent` or `fabric` prints it; several with commas."
 )
+@click.option("--agents-token-file", type=PATH, metavar="FILE", help="Holds the secret that the agents ask for.")
+@click.option("--agents-ca", type=PATH, metavar="FILE", help="The agents' certificate, or its issuer's.")
+@click.option("--metrics", metavar="HOST:PORT", help="Serves /metrics and /healthz there, to anybody.")
 @click.option("--listen", default=DEFAULT_ADDRESS, metavar="HOST:PORT", help="Anything but loopback needs a token.")
 @click.option("--state", type=PATH, default="epicc-manager.json", metavar="FILE", help="Lets jobs outlive a restart.")
 @click.option("--lease", type=DURATION, default="30s", help="How long a silent process keeps its groups.")
-@click.option("--token-file", type=PATH, metavar="FILE", help="Holds the secret that clients give as EPIC_TOKEN.")
-@click.option(
-    "--tls-cert", type=PATH, metavar="FILE", help="In PEM; clients name it, or its issuer, in EPIC_MANAGER_CA."
-)
-@click.option("--tls-key", type=PATH, metavar="FILE", help="That certificate's key.")
+@click.option("--quota", type=SIZE, help="The most memory that one job may hold on each switch.")
+@security_options
 @policy_option
 @fabric_options
 def serve(spec: Path | None, agents: str, listen: str, state: Path, lease: float, **options: Any) -> None:
     """Serve until stopped, for the fabric of SPEC."""
-    token = read_text(options["token_file"]).strip() if options["token_file"] else ""
-    if options["token_file"] and not token:
-        raise InputError(f"{options['token_file']} is empty")
-    if bool(options["tls_cert"]) != bool(options["tls_key"]):
-        raise InputError("give both --tls-cert and --tls-key")
-    security = Security(token, options["tls_cert"], options["tls_key"])
-    require_protection(listen, security)
-    managed = load_managed(spec, options)
-    manager = Manager(managed.bundle.plan, managed.hosts, managed.terms, RemoteAgents(agents), state, lease)
+    security, managed = security_of(listen, options), load_managed(spec, options)
+    toward_agents = Security(read_token(options["agents_token_file"]), options["agents_ca"], source="--agents-ca")
+    addresses = [each.strip() for each in agents.split(",") if each.strip()]
+    service = reach_agents(addresses, toward_agents, fingerprint(managed.bundle.plan))
+    manager = Manager(managed.bundle.plan, managed.hosts, managed.terms, service, state, lease)
+    if isinstance(service, AgentPool):
+        service.start()
+    if options["metrics"]:
+        click.echo(f"Metrics at {serve_metrics(options['metrics'], manager, service.faults)}", err=True)
     server, address = manager.serve(listen, security)
     try:
         serve_until_stopped(f"Listening at {address}")

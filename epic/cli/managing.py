@@ -14,12 +14,13 @@ from epic.compiler import plan_source, ranks_source
 from epic.control.manager.ledger import Terms
 from epic.control.manager.policies import Policy
 from epic.control.messages import Status
+from epic.control.rpc import Security, require_protection
 from epic.emit.bundle import Bundle
 from epic.ir.units import format_size
 from epic.ir.wire import MAX_RANKS
 from epic.labs.managed import Managed
 from epic.support.errors import InputError
-from epic.support.files import allow_all_open_files
+from epic.support.files import allow_all_open_files, read_text
 
 fabric_options = combined(
     click.option("--ranks", type=click.IntRange(1, MAX_RANKS), metavar="N", help="Instead of SPEC: so many hosts."),
@@ -27,6 +28,27 @@ fabric_options = combined(
 )
 policy_option = click.option("--policy", type=word_choice(Policy), default="spatial", help="How groups share memory.")
 spec_argument = click.argument("spec", type=PATH, required=False)
+security_options = combined(
+    click.option("--token-file", type=PATH, metavar="FILE", help="Holds the secret that clients must give."),
+    click.option("--tls-cert", type=PATH, metavar="FILE", help="In PEM; clients must trust it, or its issuer."),
+    click.option("--tls-key", type=PATH, metavar="FILE", help="That certificate's key."),
+)
+
+
+def read_token(path: Path | None) -> str:
+    token = read_text(path).strip() if path else ""
+    if path and not token:
+        raise InputError(f"{path} is empty")
+    return token
+
+
+def security_of(listen: str, options: dict[str, Any], *, needs_tls: bool = False) -> Security:
+    token = read_token(options["token_file"])
+    if bool(options["tls_cert"]) != bool(options["tls_key"]):
+        raise InputError("give both --tls-cert and --tls-key")
+    security = Security(token, options["tls_cert"], options["tls_key"])
+    require_protection(listen, security, needs_tls=needs_tls)
+    return security
 
 
 def load_managed(spec: Path | None, options: dict[str, Any]) -> Managed:
@@ -35,9 +57,9 @@ def load_managed(spec: Path | None, options: dict[str, Any]) -> Managed:
     if spec:
         bundle = load_bundle(spec, options)
     else:
-        choices = take(options, "target", "fabric", "mode", "rate")
+        choices = take(options, "target", "fabric", "addresses", "mode", "rate")
         bundle = Bundle.from_plan(plan_source(ranks_source(options["ranks"]), **choices))
-    return Managed.of(bundle, Terms(Policy(options.get("policy", "spatial"))))
+    return Managed.of(bundle, Terms(Policy(options.get("policy", "spatial")), quota=options.get("quota")))
 
 
 def serve_until_stopped(announcement: str) -> None:

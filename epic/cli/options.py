@@ -63,6 +63,9 @@ def word_choice(vocabulary: Any) -> click.Choice[str]:
     return click.Choice([str(word) for word in vocabulary], case_sensitive=False)
 
 
+addresses_option = click.option(
+    "--addresses", is_flag=True, default=None, help="Use the addresses, gateways, MACs and VLANs in the --fabric file."
+)
 spec_options = combined(
     click.option(
         "--target",
@@ -75,6 +78,7 @@ spec_options = combined(
         metavar="FILE",
         help="Supplies or replaces the spec's fabric: .epic, containerlab, topology.json, topology.conf or CSV.",
     ),
+    addresses_option,
     click.option("--mode", type=word_choice(Mode), help="How collectives are carried out.  [default: auto]"),
 )
 link_options = combined(
@@ -103,8 +107,8 @@ def take(options: dict[str, Any], *names: str) -> dict[str, Any]:
 def load_bundle(spec: Path, options: dict[str, Any]) -> Bundle:
     """Compiles a spec, or opens a compiled directory, and says what was assumed of its fabric."""
     if not spec.is_dir():
-        bundle = epic.compile(spec, **take(options, "target", "fabric", "mode", "rate"))
-    elif given := list(take(options, "target", "fabric", "mode")):
+        bundle = epic.compile(spec, **take(options, "target", "fabric", "addresses", "mode", "rate"))
+    elif given := list(take(options, "target", "fabric", "addresses", "mode")):
         raise epic.InputError(f"{spec} is already compiled: give --{given[0]} to 'epicc compile' instead")
     else:
         bundle = Bundle.read(spec)

@@ -6,14 +6,17 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import zip_longest
 from typing import Any
 
 import click
 
 from epic.ir.fabric import Fabric
 from epic.support.phrases import printable
+from epic.support.tables import Table, rows_in_a_terminal
 
 _UNLIMITED_WIDTH = 10_000
+_LONG_TABLE_ROWS = 200
 
 
 def print_json(document: Any) -> None:
@@ -23,9 +26,13 @@ def print_json(document: Any) -> None:
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A heading that starts with '>' is of a column of numbers."""
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Table as Grid
 
-    table = Table(box=None, pad_edge=False)
+    rows = list(rows)
+    if len(rows) > _LONG_TABLE_ROWS:
+        _print_long_table(headings, rows)
+        return
+    table = Grid(box=None, pad_edge=False)
     for heading in headings:
         table.add_column(heading.lstrip(">"), justify="right" if heading.startswith(">") else "left")
     for row in rows:
@@ -36,6 +43,30 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     with console.capture() as capture:
         console.print(table)
     click.echo("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+def print_tables(tables: Sequence[Table], shows_all: bool) -> None:
+    most = None if shows_all else rows_in_a_terminal(tables)
+    for table in tables:
+        click.secho(table.title, bold=True)
+        print_table(table.headings, table.rows[:most])
+        if most and len(table.rows) > most:
+            click.echo(f"... and {len(table.rows) - most} more, which --all shows")
+        click.echo()
+
+
+def _print_long_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Rich takes a millisecond for each row. This looks the same, but wraps nothing."""
+    from rich.cells import cell_len
+
+    columns = []
+    for heading, *values in zip_longest(headings, *rows, fillvalue=""):
+        texts = [str(heading).lstrip(">"), *map(str, values)]
+        width = max(map(cell_len, texts))
+        gaps = (" " * (width - cell_len(text)) for text in texts)
+        is_of_numbers = str(heading).startswith(">")
+        columns.append([gap + text if is_of_numbers else text + gap for text, gap in zip(texts, gaps, strict=True)])
+    click.echo("\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True)))
 
 
 def report_assumptions(fabric: Fabric) -> None:

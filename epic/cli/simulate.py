@@ -8,8 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from epic.cli.options import PATH, SECONDS, Parsed, bound_option, json_option, parse_memory, target_option
+from epic.cli.options import (
+    PATH,
+    SECONDS,
+    Parsed,
+    addresses_option,
+    bound_option,
+    json_option,
+    parse_memory,
+    target_option,
+)
 from epic.cli.output import print_json, print_table, progress_bar, report_assumptions
 from epic.control.manager.policies import Policy
 from epic.ir import units
@@ -21,6 +31,7 @@ from epic.tools.simulate import workload
 from epic.tools.simulate.cluster import simulate
 from epic.tools.simulate.jobs import Server
 from epic.tools.simulate.mixes import MIXES
+from epic.tools.simulate.network import nics_in
 from epic.tools.simulate.plots import plot, require_plottable
 from epic.tools.simulate.presets import PRESETS, Preset
 from epic.tools.simulate.results import RESULTS_VERSION, Result, summaries, write_csv
@@ -63,6 +74,7 @@ _PRESETS, _MIXES = (click.Choice(list(each), case_sensitive=False) for each in (
 @click.command("simulate")
 @click.argument("trace", type=PATH, required=False)
 @click.option("--fabric", type=PATH, metavar="FILE", help="Any fabric that `compile --fabric` takes.")
+@addresses_option
 @click.option("--preset", type=_PRESETS, is_eager=True, callback=_apply_preset, help="A paper's fabric and options.")
 @click.option("--policy", type=_POLICIES, default="none,disjoint,spatial,temporal", help="How groups share memory.")
 @click.option("--memory", type=_list_of(parse_memory), help="Of each switch: 1MiB,4MiB.  [default: the fabric's]")
@@ -73,13 +85,17 @@ _PRESETS, _MIXES = (click.Choice(list(each), case_sensitive=False) for each in (
 @click.option("--mix", type=_MIXES, default="monkeytree", help="For generated jobs, and traffic that TRACE lacks.")
 @click.option("--seed", type=click.IntRange(0, 2**64 - 1), metavar="N", default=0, help="For jobs and ECMP.")
 @click.option("--gpus-per-host", type=click.IntRange(1, 128), metavar="N", default=8)
-@click.option("--nics-per-host", type=click.IntRange(1, 128), metavar="N", default=1, help="Each as fast as its link.")
+@click.option(
+    "--nics-per-host", type=click.IntRange(1, 128), metavar="N", default=1, help="Unless given, the fabric's."
+)
 @click.option("--rate", type=Parsed("rate", units.parse_rate), help="The rate of every link, such as 400Gbps.")
 @target_option
 @bound_option
 @click.option("--move-time", type=SECONDS, default="9s", help="How long a job stands still for each worker moved.")
 @click.option("--time-limit", type=SECONDS, default="10s", help="For the solver, at each defragmentation.")
-@click.option("--assume", type=click.Choice(("epicc", "artifact")), default="epicc", help="Whose trees and rings.")
+@click.option(
+    "--assume", type=click.Choice(("epicc", "artifact", "monkeytree")), default="epicc", help="Whose trees and rings."
+)
 @click.option("--exact", is_flag=True, help="Simulate every iteration. Slow for long jobs.")
 @click.option("--csv", type=PATH, metavar="FILE", help="Write a row for each scenario.")
 @click.option("--jobs-csv", type=PATH, metavar="FILE", help="Write a row for each job in each scenario.")
@@ -124,16 +140,19 @@ def command(trace: Path | None, as_json: bool, **options: Any) -> None:
 
 
 def _setup(options: dict[str, Any]) -> Setup:
-    target, server = options["target"], Server(options["gpus_per_host"], options["nics_per_host"])
+    target, gpus, nics = options["target"], options["gpus_per_host"], options["nics_per_host"]
     if not options["fabric"] and not options["preset"]:
         raise InputError(f"give --fabric FILE, or a --preset: {', '.join(PRESETS)}")
-    if server.nics > server.gpus:
-        raise InputError(f"--nics-per-host is {server.nics}, more than the {server.gpus} of --gpus-per-host")
+    if nics > gpus:
+        raise InputError(f"--nics-per-host is {nics}, more than the {gpus} of --gpus-per-host")
     path = options["fabric"]
-    fabric = read_fabric_file(path, target) if path else PRESETS[options["preset"]].fabric(target)
+    if options["addresses"] and not path:
+        raise InputError("--addresses takes those of a --fabric file")
+    fabric = read_fabric_file(path, target, options["addresses"]) if path else PRESETS[options["preset"]].fabric(target)
+    is_unsaid = click.get_current_context().get_parameter_source("nics_per_host") is ParameterSource.DEFAULT
     return Setup(
         fabric.with_rate(options["rate"]) if options["rate"] else fabric,
-        server,
+        Server(gpus, nics_in(fabric) if is_unsaid else nics, options["assume"] == "epicc"),
         options["seed"],
         options["assume"] == "artifact",
         options["exact"],

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from epic.cli.options import DURATION, PATH, SIZE, json_option, load_bundle, spec_options, take
-from epic.cli.output import print_json, print_table, progress, report_assumptions
+from epic.cli.output import print_json, print_tables, progress, report_assumptions
 from epic.compiler import plan_source, ranks_source
 from epic.emit.bundle import Bundle
 from epic.support.files import require_writable, write_text
@@ -19,8 +19,6 @@ from epic.tools.trace.page import trace_page
 from epic.tools.trace.report import as_json, findings, summary
 from epic.tools.trace.shell import parse_prefix
 from epic.tools.trace.study import PIN_METHODS, Request, Study, save_bundle, save_table, study, study_in_mininet
-
-_ROWS_SHOWN = 20
 
 
 @click.command("trace")
@@ -36,7 +34,7 @@ _ROWS_SHOWN = 20
 @click.option("--by", type=click.Choice(PIN_METHODS), help="Pin by source ports or static routes.  [default: ports]")
 @click.option("-o", "--output", type=PATH, help="Receives the flows as a CSV; with --by routes, the routes.")
 @click.option("--html", type=PATH, metavar="FILE", help="Also write a page that draws the load on the fabric.")
-@click.option("--all", "in_full", is_flag=True, help=f"Print every row of each table, not the first {_ROWS_SHOWN}.")
+@click.option("--all", "in_full", is_flag=True, help="Print every row of long tables.")
 @spec_options
 @json_option
 def command(spec: Path | None, output: Path | None, html: Path | None, **options: Any) -> None:
@@ -63,7 +61,7 @@ def command(spec: Path | None, output: Path | None, html: Path | None, **options
     if options["as_json"]:
         print_json(as_json(result))
     else:
-        _print(result, None if options["in_full"] else _ROWS_SHOWN)
+        _print(result, options["in_full"])
     sys.exit(1 if result.before.lost else 0)
 
 
@@ -83,7 +81,7 @@ def _load(spec: Path | None, options: dict[str, Any], on_linux: bool) -> Bundle:
         options = options | {"mode": options["mode"] or "host"}  # A Linux router does not aggregate.
     if spec:
         return load_bundle(spec, options)
-    plan = plan_source(ranks_source(1), **take(options, "target", "fabric"))
+    plan = plan_source(ranks_source(1), **take(options, "target", "fabric", "addresses"))
     report_assumptions(plan.fabric)
     return Bundle.from_plan(plan)
 
@@ -97,12 +95,7 @@ def _study(bundle: Bundle, request: Request, options: dict[str, Any]) -> Study:
     return study(bundle.plan, routers, request)
 
 
-def _print(result: Study, most: int | None) -> None:
-    for table in findings(result):
-        click.secho(table.title, bold=True)
-        print_table(table.headings, table.rows[:most])
-        if most and len(table.rows) > most:
-            click.echo(f"... and {len(table.rows) - most} more, which --all shows")
-        click.echo()
+def _print(result: Study, shows_all: bool) -> None:
+    print_tables(findings(result), shows_all)
     for line in summary(result):
         click.echo(line)

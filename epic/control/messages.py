@@ -48,6 +48,24 @@ def job_of(key: str) -> str:
     return key.partition("/")[0].partition("@")[0]
 
 
+@dataclass(frozen=True)
+class StripeTerms:
+    """What makes a group a stripe of another."""
+
+    link_share: float = 1.0
+    reducer: str = ""
+
+
+@dataclass(frozen=True)
+class StripeOffer:
+    """A stripe, which its drivers are to join as a group of its own."""
+
+    nics: tuple[str, ...]
+    drivers: tuple[int, ...]
+    share: int
+    terms: StripeTerms
+
+
 class Join(_Message, frozen=True):
     member: MemberId
     ranks: int
@@ -64,6 +82,25 @@ class Join(_Message, frozen=True):
     revision: int = 1
     tolerance: float | None = None
     """In place of the manager's."""
+    local_rank: int = 0
+    """Among the ranks of a host that it names."""
+    stripe: StripeTerms | None = None
+    """If it is set, `host` names a NIC."""
+    addresses: tuple[str, ...] = ()
+    """Those of its machine. On a real fabric they say more than a `host` that is a number."""
+    roce_addresses: tuple[str, ...] = ()
+    """Those at which it would use verbs. It is told which one to make its `queue_pairs` on."""
+    owner: str = ""
+    """The job that it counts for in quotas and metrics, if its group's key does not say."""
+    reproducible: bool = False
+
+
+@dataclass(frozen=True)
+class PairsWanted:
+    """A rank is to make queue pairs, and join again with their numbers."""
+
+    address: str
+    paths: int
 
 
 @dataclass(frozen=True)
@@ -80,11 +117,50 @@ class Welcome:
     """Ranks that did join, but have given up waiting or fallen silent."""
     fallback: str = ""
     """Why the group was refused switches that would have served it."""
+    stripes: tuple[StripeOffer, ...] = ()
+    """The config lacks their groups."""
+    pairs_wanted: PairsWanted | None = None
+    generation: int = 0
+    """How often the group has been given a new tree."""
+    may_take_turns: bool = False
+    """Whether a later generation might."""
 
 
 class Turn(_Message, frozen=True):
     member: MemberId
     number: int
+    generation: int = 0
+
+
+class Setback(_Message, frozen=True):
+    """A generation of a group runs on its hosts."""
+
+    member: MemberId
+    generation: int
+    queue_pairs: dict[int, int] = msgspec.field(default_factory=dict)
+    """For the next, if the rank uses verbs."""
+
+
+@dataclass(frozen=True)
+class Calls:
+    collective: str
+    type: str
+    path: str
+    """`switches` or `hosts`."""
+    count: int
+    bytes: int
+    """Of one rank's inputs."""
+    why: str = ""
+    """Why they stayed on the hosts."""
+
+
+class Usage(_Message, frozen=True):
+    """Of one rank, since it joined."""
+
+    member: MemberId
+    retransmissions: int
+    calls: tuple[Calls, ...] = ()
+    """Only rank 0 gives them."""
 
 
 class Part(_Message, frozen=True):
@@ -180,6 +256,7 @@ class GroupStatus:
     turns_granted: int
     turns_refused: int
     reason: str
+    job: str = ""
 
 
 @dataclass(frozen=True)
@@ -206,6 +283,8 @@ class Status:
     """The latest groups that were refused the switches or gave them up, ended ones too."""
     evictions: list[Fallback] = field(default_factory=list)
     """The latest groups that were ended because another run took their job's name."""
+    calls: list[Calls] = field(default_factory=list)
+    """Of all groups, as far as their ranks have reported them."""
 
 
 @dataclass(frozen=True)
@@ -229,3 +308,13 @@ class Inventory:
     min_retransmit_ns: int
     fingerprint: int
     """Of the fabric, so that a manager does not program another one."""
+
+
+@dataclass(frozen=True)
+class Health:
+    """Of an agent."""
+
+    is_settled: bool
+    """Whether a manager has told it all that it is to hold, since it started."""
+    fault: str = ""
+    """What is wrong with its switch."""

@@ -28,6 +28,7 @@ from epic.support.files import read_text
 
 _OPTIONS = [("grpc.max_receive_message_length", 64 << 20), ("grpc.enable_http_proxy", 0), ("grpc.so_reuseport", 0)]
 _RECONNECT = [("grpc.initial_reconnect_backoff_ms", 100), ("grpc.max_reconnect_backoff_ms", 500)]
+_RECONNECT += [("grpc.client_idle_timeout_ms", 10_000)]  # Or it would dial a server that has gone for half an hour.
 _THREADS = 64
 _CLAIM = "claim"
 _HANDOVER_SECONDS = 1.0
@@ -41,14 +42,18 @@ class Security:
     certificate: Path | None = None
     """A server's own; for a client, the one to trust."""
     key: Path | None = None
+    source: str = "EPIC_MANAGER_CA"
+    """Where a client's user names that certificate."""
 
 
-def require_protection(address: str, security: Security) -> None:
-    if not _is_local(address) and not security.token:
+def require_protection(address: str, security: Security, *, needs_tls: bool = False) -> None:
+    if not is_local(address) and not security.token:
         raise InputError(f"{address} is not a loopback address, so it needs a token: give --token-file")
+    if needs_tls and not is_local(address) and not security.certificate:
+        raise InputError(f"{address} is not a loopback address, so it needs TLS: give --tls-cert and --tls-key")
 
 
-def _is_local(address: str) -> bool:
+def is_local(address: str) -> bool:
     host = address.rpartition(":")[0].strip("[]")
     try:
         return address.startswith("unix:") or host == "localhost" or ipaddress.ip_address(host).is_loopback
@@ -76,7 +81,7 @@ def serve(
     require_protection(address, security)
     handlers = {each.__name__: grpc.unary_unary_rpc_method_handler(_handler(each, security.token)) for each in methods}
     if rival:
-        handlers[_CLAIM] = grpc.unary_stream_rpc_method_handler(_claim_handler(rival))
+        handlers[_CLAIM] = grpc.unary_stream_rpc_method_handler(_claim_handler(rival, security.token))
     server = grpc.server(
         ThreadPoolExecutor(_THREADS), [grpc.method_handlers_generic_handler(service, handlers)], options=_OPTIONS
     )
@@ -114,11 +119,18 @@ def _why_not_listening(address: str, security: Security) -> str:
     return "gRPC refused, and the cause is unknown"
 
 
-def _claim_handler(rival: str) -> Callable[[bytes, Any], Iterator[bytes]]:
+def _require_token(context: Any, token: str) -> None:
+    offered = dict(context.invocation_metadata()).get("token-bin", b"")
+    if token and not hmac.compare_digest(offered, token.encode()):
+        context.abort(grpc.StatusCode.UNAUTHENTICATED, "the token is missing or wrong: set EPIC_TOKEN")
+
+
+def _claim_handler(rival: str, token: str) -> Callable[[bytes, Any], Iterator[bytes]]:
     """A claim is a call that stays open, so it ends with its client, however that ends."""
     claimed = threading.Lock()
 
     def handle(_: bytes, context: Any) -> Iterator[bytes]:
+        _require_token(context, token)
         if not claimed.acquire(timeout=_HANDOVER_SECONDS):
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, rival)
         try:
@@ -136,9 +148,7 @@ def _handler(method: Callable[[Any], Any], token: str) -> Callable[[bytes, Any],
     (shape,) = (hint for name, hint in get_type_hints(method).items() if name != "return")
 
     def handle(body: bytes, context: Any) -> bytes:
-        offered = dict(context.invocation_metadata()).get("token-bin", b"")
-        if token and not hmac.compare_digest(offered, token.encode()):
-            context.abort(grpc.StatusCode.UNAUTHENTICATED, "the token is missing or wrong: set EPIC_TOKEN")
+        _require_token(context, token)
         try:
             answer = method(msgspec.json.decode(body, type=shape))
         except (msgspec.DecodeError, InputError) as error:
@@ -158,14 +168,14 @@ class Unable(ToolError):
     """The server took the request and failed at it, as when its own servers are down. A later try may succeed."""
 
 
-def _trusted(path: Path) -> Any:
+def _trusted(path: Path, source: str) -> Any:
     try:
         text = read_text(path)
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
     except InputError as error:
-        raise InputError(f"EPIC_MANAGER_CA must name a certificate: {error}") from None
+        raise InputError(f"{source} must name a certificate: {error}") from None
     except ssl.SSLError:
-        raise InputError(f"EPIC_MANAGER_CA must name a certificate: {path} holds none in PEM") from None
+        raise InputError(f"{source} must name a certificate: {path} holds none in PEM") from None
     return grpc.ssl_channel_credentials(text.encode())
 
 
@@ -174,7 +184,9 @@ class Client:
         self._service, self._security, self._metadata = service, security, (("token-bin", security.token.encode()),)
         self._name = f"the {service.rpartition('.')[2].lower()} at {address}"
         if security.certificate:
-            self._channel = grpc.secure_channel(_target(address), _trusted(security.certificate), _OPTIONS + _RECONNECT)
+            self._channel = grpc.secure_channel(
+                _target(address), _trusted(security.certificate, security.source), _OPTIONS + _RECONNECT
+            )
         else:
             self._channel = grpc.insecure_channel(_target(address), _OPTIONS + _RECONNECT)
 
@@ -226,8 +238,9 @@ class Client:
             kinds = {grpc.StatusCode.INVALID_ARGUMENT: InputError, grpc.StatusCode.FAILED_PRECONDITION: Unable}
             return kinds.get(code, ToolError)(f"{self._name} refused: {details}")
         cause, trusted = details.rpartition("last error: ")[2], self._security.certificate
+        source = self._security.source
         if trusted and _UNTRUSTED.search(cause):
-            return InputError(f"{trusted} (EPIC_MANAGER_CA) does not vouch for {self._name}: {cause}")
+            return InputError(f"{trusted} ({source}) does not vouch for {self._name}: {cause}")
         if re.search("handshake|socket closed|connection reset", cause, re.I):
-            cause += "; if it has no TLS, unset EPIC_MANAGER_CA" if trusted else "; if it has TLS, set EPIC_MANAGER_CA"
+            cause += f"; if it has no TLS, unset {source}" if trusted else f"; if it has TLS, set {source}"
         return Unreachable(f"no answer from {self._name}: {cause}")

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
-from epic.emit.entries import switch_entries
+from epic.emit.entries import include_entries, switch_entries
 from epic.emit.host import host_files
+from epic.formats.p4_includes import LIBRARY, find_includes
 from epic.ir.entries import ENTRIES_VERSION, SwitchEntries, check_entries
 from epic.ir.plan import PLAN_VERSION, Plan
 from epic.lower.check import InvalidPlan, check_complete
@@ -24,6 +25,8 @@ from epic.support.stored import MAX_FILE_BYTES, parse_versioned, to_json
 from epic.targets.registry import target_names, target_of
 
 _OWN_NAMES = ("plan.json", "switch", "host")
+INCLUDE_FILE = f"{LIBRARY}/epic.p4"
+"""Under switch/."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Bundle:
             files[f"switch/{switch.name}.entries.json"] = to_json(entries[switch.name])
         for target in dict.fromkeys(map(target_of, plan.fabric.switches)):
             files |= {f"switch/{name}": text for name, text in target.support_files().items()}
+        files |= _include_files(plan)
         files |= {f"host/{name}": text for name, text in host_files(plan).items()}
         return cls(plan, files)
 
@@ -66,8 +70,12 @@ class Bundle:
         )
         targets = dict.fromkeys(map(target_of, plan.fabric.switches))
         scripts = (path for each in targets for name in each.support_files() for path in root.glob(f"switch/{name}"))
-        names += (path.relative_to(root).as_posix() for path in (*sources, *scripts))
+        library = (path for kind in ("p4", "entries.json") for path in sorted(root.glob(f"switch/{LIBRARY}/*.{kind}")))
+        names += (path.relative_to(root).as_posix() for path in (*sources, *scripts, *library))
         files |= {name: read_text(root / name, MAX_FILE_BYTES) for name in names}
+        for program in {files[f"switch/{switch.name}.p4"] for switch in plan.fabric.switches}:
+            included = find_includes(program, lambda path: read_if_present(root / "switch" / path))
+            files |= {f"switch/{path}": text for path, text in included.items()}
         for name in (name for name in names if name.endswith(".entries.json")):
             entries = parse_versioned(files[name], SwitchEntries, ENTRIES_VERSION, str(root / name))
             try:
@@ -78,6 +86,10 @@ class Bundle:
 
     def program(self, switch: str) -> str:
         return self.files[f"switch/{switch}.p4"]
+
+    def includes(self, switch: str) -> dict[str, str]:
+        """The files that a switch's program includes, by their paths under switch/."""
+        return find_includes(self.program(switch), lambda path: self.files.get(f"switch/{path}"))
 
     def entries(self, switch: str) -> SwitchEntries:
         name = f"switch/{switch}.entries.json"
@@ -106,9 +118,23 @@ class Bundle:
             raise InputError(f"cannot write {root}: {error.strerror}") from None
 
 
+def read_if_present(path: Path) -> str | None:
+    return read_text(path, MAX_FILE_BYTES) if os.path.isfile(path) else None
+
+
+def _include_files(plan: Plan) -> dict[str, str]:
+    """One include file serves all switches, with the registers of the largest."""
+    entries = include_entries(plan)
+    files = {f"switch/{LIBRARY}/{name}.entries.json": to_json(each) for name, each in entries.items()}
+    if entries:
+        largest = max((each for each in plan.fabric.switches if each.name in entries), key=lambda each: each.memory)
+        files[f"switch/{INCLUDE_FILE}"] = target_of(largest).include_file(largest)
+    return files
+
+
 def _check_references(plan: Plan) -> None:
     """What no pass gets wrong, but a stored plan lacks if a part of it was deleted or renamed."""
-    if not plan.groups:
+    if not plan.groups and not plan.subgroups:
         raise InvalidPlan("it has no groups")
     for switch in plan.fabric.switches:
         if switch.name not in plan.routes:

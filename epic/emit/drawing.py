@@ -59,7 +59,7 @@ def draw(topology: Topology) -> Drawing:
 def find_tiers(topology: Topology) -> list[list[str]]:
     """By distance from the nearest host."""
     order = {name: index for index, name in enumerate(topology.switches)}
-    tiers = [sorted(topology.fabric.hosts, key=lambda host: order[topology.home(host)])]
+    tiers = [sorted(topology.fabric.endpoints, key=lambda host: order[topology.home(host)])]
     left = dict(order)
     while left:
         reached = {port.peer for node in tiers[-1] for port in topology.ports[node]}

@@ -1,186 +1,123 @@
-"""What runs where, and why: a plan as `epicc explain` tells it."""
+"""The explanations of a whole plan: each of the spec's collectives once, and the memory that all take together."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, replace
 
-from epic.ir import memory, wire
-from epic.ir.capabilities import short_sum_bound
-from epic.ir.fabric import Switch
-from epic.ir.plan import Alternative, Choice, CollectivePlan, GroupPlan, Plan, Traffic, Tree
+from epic.emit.account import FORWARD, UNCROSSED, Alike, Explanation, SwitchRole, explain_one, precision
+from epic.ir import memory
+from epic.ir.plan import CollectivePlan, Plan
 from epic.ir.printer import format_signature
-from epic.ir.reasons import SLOWER, why_not_in_switches
+from epic.ir.servers import Subgroup
 from epic.ir.topology import Topology
-from epic.ir.types import Algorithm, Congestion, DType, Operator
 from epic.ir.units import format_duration
-from epic.lower.cost.ring import ideal_ring_seconds
-from epic.lower.timing import Path
-from epic.targets.interface import tree_nodes
-from epic.targets.registry import target_of
+from epic.lower.composites import Composition
 
-FORWARD = "forward"
-_WORTH_SAYING = 1.05
-_METHODS = {
-    Algorithm.TREE: "in the switches",
-    Algorithm.RING: "on the hosts, in a ring",
-    Algorithm.DOUBLING: "on the hosts, by recursive doubling",
-    Algorithm.HYBRID_RING: "in each rack's switch, then in a ring of leaders",
-    Algorithm.HYBRID_DOUBLING: "in each rack's switch, then by recursive doubling among leaders",
-}
+_INSIDE = "inside each server"
 
 
 @dataclass(frozen=True)
-class SwitchRole:
-    realization: str
-    reason: str
-    memory: int = 0
-    """Bytes, which the group's collectives share."""
+class MemoryUse:
+    """Of one switch or reducer, in bytes."""
+
+    used: int
+    total: int
+    trees: int
 
 
-@dataclass(frozen=True)
-class Explanation:
-    name: str
-    signature: str
-    group: str
-    length: int
-    """The one that the rest is about, if the spec leaves it open."""
-    algorithm: Algorithm
-    method: str
-    predicted_seconds: float
-    error_bound: float | None
-    """For float sums: before the last rounding, as a fraction of the largest magnitude in a packet."""
-    precision: str
-    by_length: tuple[Choice, ...]
-    switches: dict[str, SwitchRole]
-    alternatives: tuple[Alternative, ...]
-    traffic: Traffic = field(default_factory=Traffic)
-    overlaps: str = ""
-    shares_steps: bool = False
-    """With the collective that it overlaps. The times are then those of both."""
-    ring_seconds: float | None = None
-    """Of a ring that has the type's own size on the wire, and keeps the ranks' links busy."""
-    seconds_as_ring: float | None = None
-
-    @property
-    def remarks(self) -> list[str]:
-        remarks = []
-        if self.overlaps:
-            how = "in the same steps, and the times are for both" if self.shares_steps else "and has steps of its own"
-            remarks.append(f"It starts together with {self.overlaps}, {how}.")
-        if self.ring_seconds and self.predicted_seconds:
-            speed = f"this is {self.ring_seconds / self.predicted_seconds:.2f} times as fast"
-            remarks.append(f"A ring at the wire's limit takes {format_duration(self.ring_seconds)}, so {speed}.")
-        if self.seconds_as_ring and self.seconds_as_ring * _WORTH_SAYING < self.predicted_seconds:
-            remarks.append(f"With {{ tolerance = ring }} it would take {format_duration(self.seconds_as_ring)}.")
-        return remarks
-
-    @property
-    def transport(self) -> str:
-        traffic = self.traffic
-        reaction = "DCQCN" if traffic.congestion is Congestion.DCQCN else "no congestion control"
-        flowcells = f"flowcells of {traffic.cell} packets over {traffic.paths} queue pairs between racks"
-        paths = flowcells if traffic.cell and self.algorithm is not Algorithm.TREE else "one path for each connection"
-        return f"DSCP {traffic.dscp}, {reaction}, {paths}"
+def memory_use(plan: Plan) -> dict[str, MemoryUse]:
+    """Of those that have a tree."""
+    used, trees = Counter[str](), Counter[str]()
+    for tree in (tree for group in plan.groups for tree in group.trees):
+        used.update({name: need.size for name, need in memory.footprints(tree).items()})
+        trees.update(tree.modes.keys())
+    devices = *plan.fabric.switches, *plan.fabric.reducers
+    return {
+        each.name: MemoryUse(used[each.name], each.memory, trees[each.name]) for each in devices if trees[each.name]
+    }
 
 
 def explain(plan: Plan) -> list[Explanation]:
     topology = Topology(plan.fabric)
-    return [_explain(plan, topology, collective) for collective in plan.collectives]
+    composition = Composition(plan, topology)
+
+    def explained(part: CollectivePlan) -> Explanation:
+        return explain_one(plan, topology, part, composition.groups[part.spec.group])
+
+    explanations = []
+    for collective in composition.collectives():
+        subgroups = composition.subgroups(collective.spec.group)
+        parts = [list(map(explained, composition.parts(collective.spec, each))) for each in subgroups]
+        is_composite = collective.spec.name in composition.composites
+        explanations.append(_together(collective, subgroups, parts) if is_composite else parts[0][0])
+    return explanations
 
 
-def flows(group: GroupPlan, algorithm: Algorithm) -> tuple[list[Path], list[Path]]:
-    """The paths of the tree edges that an algorithm uses, and those of its ring."""
-    edges: list[Path] = [edge.path for tree in group.trees for edge in tree.edges if algorithm.uses_switches]
-    ring = () if algorithm is Algorithm.TREE else (group.leaders if algorithm.is_hybrid else group.everyone).paths
-    return edges, list(ring)
-
-
-def _explain(plan: Plan, topology: Topology, collective: CollectivePlan) -> Explanation:
-    spec, group = collective.spec, plan.group(collective.spec.group)
-    length = spec.nominal_length(len(group.hosts))
-    choice, exchange = collective.choice(length), collective.exchange
-    together, alternatives = [collective], collective.alternatives
-    if exchange:
-        choice, together = exchange.choice, [collective, plan.collective(spec.overlaps)]
-        apart = Alternative("one after the other", sum(each.predicted_seconds for each in together), SLOWER, False)
-        alternatives = (apart,)
-    roles = {
-        name: role
-        for tree in group.trees
-        if choice.algorithm.uses_switches
-        for name, role in _aggregating(tree, topology).items()
-    }
-    crossed = {node for paths in flows(group, choice.algorithm) for path in paths for node in path}
-    unused = why_not_in_switches(plan.mode, collective) if not choice.algorithm.uses_switches else ""
-    switches = {
-        switch.name: roles.get(switch.name)
-        or SwitchRole(FORWARD, unused if _is_capable(switch) and unused else _why_forward(switch, crossed))
-        for switch in plan.fabric.switches
-    }
-    return Explanation(
+def _together(whole: CollectivePlan, subgroups: tuple[Subgroup, ...], parts: list[list[Explanation]]) -> Explanation:
+    spec, ranks, every = whole.spec, len(subgroups[0].rows), [part for each in parts for part in each]
+    length, choice = spec.nominal_length(ranks), (whole.exchange.choice if whole.exchange else whole.choices[0])
+    slowest = max(every, key=lambda part: part.predicted_seconds, default=None)
+    methods = list(dict.fromkeys(part.method for part in every))
+    method = ", or ".join(methods) if all(len(each) == 1 for each in parts) else ", and ".join(methods)
+    if any(subgroup.places > 1 for subgroup in subgroups):
+        method = f"{_INSIDE}, then {method}" if method else _INSIDE
+    alone = Explanation(
         spec.name,
         format_signature(spec),
-        group.name,
+        spec.group,
         length,
         choice.algorithm,
-        "on the hosts, over the links of their ring" if spec.kind.transposes else _METHODS[choice.algorithm],
-        (exchange or collective).predicted_seconds,
-        *_precision(collective, choice, len(group.hosts), length),
-        (choice,) if exchange else collective.choices,
-        switches,
-        alternatives,
-        group.traffic,
-        spec.overlaps,
-        exchange is not None,
-        sum(ideal_ring_seconds(each.spec, group, topology) for each in together if not spec.kind.transposes) or None,
-        None if exchange else collective.seconds_as_ring,
+        method,
+        0.0,
+        *precision(whole, choice, ranks, length),
+        (),
+        _roles(every),
+        (),
+        overlaps=spec.overlaps,
+        shares_steps=whole.exchange is not None,
+        subgroups=_alike(subgroups, parts),
+        groups=tuple((part.group, part.algorithm) for part in every),
+    )
+    if not slowest:
+        return alone
+    # A stripe's other ways cannot be weighed apart from the other stripes'.
+    is_comparable = all(len(each) <= 1 for each in parts)
+    return replace(
+        alone,
+        algorithm=slowest.algorithm,
+        predicted_seconds=slowest.predicted_seconds,
+        traffic=slowest.traffic,
+        unmarked=tuple(dict.fromkeys(name for part in every for name in part.unmarked)),
+        alternatives=slowest.alternatives if is_comparable else (),
+        seconds_as_ring=slowest.seconds_as_ring,
     )
 
 
-def _aggregating(tree: Tree, topology: Topology) -> dict[str, SwitchRole]:
-    positions, needs, roles = tree.positions(), memory.footprints(tree), {}
-    for node in tree_nodes(tree):
-        place = f"for {node.up.parent}" if node.up else "as the root"
-        reason = f"combines {len(positions[node.switch])} ranks from {len(node.children)} children, {place}"
-        if detail := target_of(topology.switches[node.switch]).describe(topology, node):
-            reason += f"; {detail}"
-        roles[node.switch] = SwitchRole(str(node.aggregator.mode), reason, needs[node.switch].size)
-    return roles
+def _alike(subgroups: tuple[Subgroup, ...], parts: list[list[Explanation]]) -> tuple[Alike, ...]:
+    found: dict[object, Alike] = {}
+    for subgroup, explained in zip(subgroups, parts, strict=True):
+        total = sum(stripe.share for stripe in subgroup.stripes)
+        shares = (f"{100 * stripe.share / total:.3g}%" if len(explained) > 1 else "all" for stripe in subgroup.stripes)
+        stripes = tuple(f"{share} {part.method}" for share, part in zip(shares, explained, strict=True))
+        seconds = max((part.predicted_seconds for part in explained), default=0.0)
+        key = subgroup.server_count, stripes, format_duration(seconds)
+        first = found.get(key, Alike(0, len(subgroup.rows), subgroup.server_count, stripes, seconds))
+        found[key] = replace(first, count=first.count + 1)
+    return tuple(found.values())
 
 
-def _is_capable(switch: Switch) -> bool:
-    return bool(target_of(switch).capabilities.modes and switch.memory)
+def _roles(parts: list[Explanation]) -> dict[str, SwitchRole]:
+    found: dict[str, list[SwitchRole]] = {}
+    for part in parts:
+        for name, role in part.switches.items():
+            found.setdefault(name, []).append(role)
+    return {name: _merged(roles) for name, roles in found.items()}
 
 
-def _why_forward(switch: Switch, crossed: set[str]) -> str:
-    if not _is_capable(switch):
-        return "it has no memory" if target_of(switch).capabilities.modes else f"a {switch.kind} switch only routes"
-    return (
-        "the fastest tree only passes through it" if switch.name in crossed else "no path of this collective needs it"
-    )
-
-
-def _precision(collective: CollectivePlan, choice: Choice, ranks: int, length: int) -> tuple[float | None, str]:
-    spec = collective.spec
-    if not spec.rounds_floats:
-        return None, "exact"
-    if choice.scales_each_element(spec, length):
-        bound, how = short_sum_bound(spec.dtype, ranks), "fixed point with a scale for each element"
-        if choice.algorithm.is_hybrid:
-            bound, how = bound + ranks**2 * 2.0**-24, f"{how} in racks, then float32 in a fixed order"
-        return bound, f"{how}: within {bound:.2g} of each sum's largest term, plus half an ulp"
-    if choice.as_ring and choice.lane_bits:
-        how = f"16-bit fixed point with a scale for each {wire.SHORT_RUN} elements, and more digits beside an outlier"
-        return choice.error_bound, f"{how}: about as accurate as a ring that rounds to {spec.dtype} at each hop"
-    if choice.lane_bits and not choice.algorithm.is_hybrid:
-        bound, how = choice.error_bound, f"{choice.lane_bits}-bit fixed point"
-    else:
-        accumulator = spec.dtype if choice.as_ring or spec.dtype is DType.FLOAT64 else DType.FLOAT32
-        rounding, how = 2.0 ** -(accumulator.fraction_bits + 1), f"{accumulator} in a fixed order"
-        if choice.lane_bits:
-            how = f"{choice.lane_bits}-bit fixed point in racks, then {how}"
-        if spec.operator is Operator.PROD:
-            return None, f"{how}: within {ranks * rounding:.2g} of the product"
-        bound = choice.error_bound + ranks**2 * rounding
-    kept = ", and more digits for small sums" if choice.lane_bits == 32 else ""
-    return bound, f"{how}: within {bound:.2g} of the largest magnitude in a packet, plus half an ulp{kept}"
+def _merged(roles: list[SwitchRole]) -> SwitchRole:
+    trees = [role for role in roles if role.realization != FORWARD]
+    if not trees:
+        return next((role for role in roles if role.reason != UNCROSSED), roles[0])
+    reason = trees[0].reason if len(trees) == 1 else f"has {len(trees)} trees; the first {trees[0].reason}"
+    return SwitchRole(trees[0].realization, reason, sum(role.memory for role in trees))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from typing import NamedTuple
 
 from epic.support.errors import SourceError, Span
@@ -21,6 +22,13 @@ _TIERS = (
 _LEVELS = {word: level for level, words in enumerate(_TIERS) for word in words.split()}
 _PLACES = {"rack": 0, "pod": 1}
 """These stand for a switch only where no column names one."""
+_SETTINGS = {
+    "address": "ip address hostip ipaddress ipv4 ipv4address cidr",
+    "prefix": "prefix prefixlength prefixlen netmask mask subnetmask",
+    "gateway": "gateway gw defaultgateway",
+    "mac": "mac macaddress hwaddr",
+    "vlan": "vlan",
+}
 _NUMBERED = re.compile(r"(?:tier|level|layer|switch|sw|l|t)([0-9]{1,3})")
 
 
@@ -58,9 +66,22 @@ def heading_score(row: list[Field]) -> int:
     return sum((has_host, has_tier)) if len(keys) > 1 else 0
 
 
-def choose_columns(headings: list[Field], rows: list[list[Field]]) -> Columns:
+def setting_columns(headings: list[Field]) -> dict[str, int]:
+    """Those that give a host's address, prefix, gateway, MAC or VLAN."""
+    found: dict[str, int] = {}
+    for index, heading in enumerate(headings):
+        for name, words in _SETTINGS.items():
+            if _key(heading.text) in words.split() and found.setdefault(name, index) != index:
+                notes = ((headings[found[name]].span, "the other is here"),)
+                raise SourceError(heading.span, f"two columns give the {name}", "keep one", notes)
+    return found
+
+
+def choose_columns(headings: list[Field], rows: list[list[Field]], settings: Container[int] = ()) -> Columns:
+    """The columns of `settings` are no tiers, though one of addresses may name the hosts."""
     distinct = [len({row[index].text for row in rows} - {""}) for index in range(len(headings))]
     keys = {index: _key(field.text) for index, field in enumerate(headings) if field.text and distinct[index]}
+    keys = {index: key for index, key in keys.items() if index not in settings or key in _HOSTS}
     named = _named_tiers(headings, keys)
     numbered = {index: int(match[1]) for index, key in keys.items() if (match := _NUMBERED.fullmatch(key))}
     others = [index for index in keys if index not in named and index not in numbered]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from epic.formats.columns import Field
 from epic.support.errors import SourceError, Span
 
 T = TypeVar("T")
@@ -30,6 +31,11 @@ class Item:
         if not isinstance(self.value, str):
             raise SourceError(self.span, f"expected {what}")
         return self.value.strip()
+
+    def fields(self, **keys: str) -> dict[str, Field]:
+        """The text under those of these keys that it has, each by the name of its argument."""
+        items = {name: self.get(key) for name, key in keys.items()}
+        return {name: Field(item.text(f"the {name}"), item.span) for name, item in items.items() if item}
 
     def read(self, what: str, parse: Callable[[str], T]) -> T:
         try:

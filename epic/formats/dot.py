@@ -31,7 +31,7 @@ class Graph:
     name: str
     nodes: dict[str, Attributes] = field(default_factory=dict)
     """In the order in which they first appear. Attributes have lower-case names."""
-    edges: list[tuple[Endpoint, Endpoint]] = field(default_factory=list)
+    edges: list[tuple[Endpoint, Endpoint, Attributes]] = field(default_factory=list)
 
 
 def parse_dot(source: Source) -> Graph:
@@ -50,7 +50,7 @@ def parse_dot(source: Source) -> Graph:
     if others:
         raise InputError(f"{source.name} has {len(others) + 1} graphs: keep one in a file")
     graph = Graph(_unquoted(first.get_name()))
-    _read_statements(first.obj_dict, {}, graph)
+    _read_statements(first.obj_dict, {"node": {}, "edge": {}}, graph)
     return graph
 
 
@@ -71,14 +71,14 @@ def _statements(scope: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
     return iter(sorted(listed, key=lambda each: each["sequence"]))
 
 
-def _read_statements(scope: Mapping[str, Any], defaults: Attributes, graph: Graph) -> list[Endpoint]:
+def _read_statements(scope: Mapping[str, Any], defaults: dict[str, Attributes], graph: Graph) -> list[Endpoint]:
     """Returns the nodes that it names, for an edge that has the whole subgraph as one end."""
     named: list[Endpoint] = []
 
     def ends(point: Any) -> list[Endpoint]:
         found = [_endpoint(point)] if isinstance(point, str) else _read_statements(point, defaults, graph)
         for end in found:
-            graph.nodes.setdefault(end.node, dict(defaults))
+            graph.nodes.setdefault(end.node, dict(defaults["node"]))
         named.extend(found)
         return found
 
@@ -86,11 +86,11 @@ def _read_statements(scope: Mapping[str, Any], defaults: Attributes, graph: Grap
         given = {_unquoted(key).lower(): _unquoted(value or "") for key, value in statement["attributes"].items()}
         if "points" in statement:
             tail, head = statement["points"]
-            graph.edges += product(ends(tail), ends(head))
+            graph.edges += product(ends(tail), ends(head), [defaults["edge"] | given])
         elif "nodes" in statement:
             ends(statement)
-        elif statement["name"].lower() == "node":
-            defaults = defaults | given
-        elif statement["name"].lower() not in ("edge", "graph"):
+        elif (kind := statement["name"].lower()) in defaults:
+            defaults = defaults | {kind: defaults[kind] | given}
+        elif kind != "graph":
             graph.nodes[ends(statement["name"])[0].node] |= given
     return named

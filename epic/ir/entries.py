@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
+from msgspec import UNSET, UnsetType
+
 from epic.support.errors import InputError
 
 ENTRIES_VERSION = 1
 
 Value = int | str
-"""A number, an IPv4 address, a MAC address, or in a match an IPv4 prefix."""
+"""A number, an IPv4 address, a MAC address, or in a match an IPv4 prefix or `VALUE&&&MASK`."""
+_MASKED = "&&&"
 _WIDEST, _ADDRESS_BITS = 4096, 32
 
 
@@ -22,6 +25,26 @@ class TableEntry:
     match: dict[str, Value]
     action: str
     parameters: dict[str, Value]
+    priority: int | UnsetType = UNSET
+    """In a table with a ternary key, the highest wins."""
+
+    def matched(self, key: str, kind: str, width: int) -> tuple[int, int]:
+        """The value and the mask of a key that is exact, lpm or ternary."""
+        written, ones = self.match[key], (1 << width) - 1
+        if kind == "ternary" and isinstance(written, str) and _MASKED in written:
+            return _masked(key, written, width)
+        value, prefix = fitted(written, width, key)
+        if kind not in ("exact", "lpm", "ternary") or (kind == "exact" and prefix not in (None, width)):
+            raise InputError(f"the {kind} key '{key}' of '{self.table}' cannot match {written}")
+        return value, ones if prefix is None else ones ^ ones >> prefix
+
+    def checked_priority(self, is_ternary: bool) -> int:
+        priority = self.priority or 0
+        if is_ternary and not 0 < priority < 1 << 31:
+            raise InputError(f"'{self.table}' has a ternary key, so each of its entries needs a priority from 1")
+        if priority and not is_ternary:
+            raise InputError(f"'{self.table}' has no ternary key, so its entries take no priority")
+        return priority
 
     def number(self, name: str) -> int:
         """A key or a parameter, or 0 if it has none of that name."""
@@ -119,8 +142,18 @@ def _numeric(value: Value) -> tuple[int, int | None]:
         return value, None
     if ":" in value:
         return int(value.replace(":", ""), 16), None
+    if "." not in value:
+        return int(value, 0), None
     address, _, length = value.partition("/")
     return int(IPv4Address(address)), int(length) if length else None
+
+
+def _masked(key: str, written: str, width: int) -> tuple[int, int]:
+    halves = (half.strip() for half in written.split(_MASKED, 1))
+    (value, prefix), (mask, mask_prefix) = (fitted(half, width, key) for half in halves)
+    if value & ~mask or (prefix, mask_prefix) != (None, None):
+        raise InputError(f"{written} is not a value and a mask: the value may have no bits beyond the mask")
+    return value, mask
 
 
 def check_entries(entries: SwitchEntries) -> None:
@@ -145,9 +178,12 @@ def check_entries(entries: SwitchEntries) -> None:
 
 
 def _matched(key: str, value: Value) -> tuple[int, int]:
-    """The number, and how many of its low bits do not count."""
+    """The number, and which of its bits do not count."""
+    if isinstance(value, str) and _MASKED in value:
+        number, mask = _masked(key, value, _WIDEST)
+        return number, ~mask
     number, prefix = fitted(value, _WIDEST, key)
     free = 0 if prefix is None else _ADDRESS_BITS - prefix
     if free < 0 or number % (1 << free):
         raise InputError(f"{value} is not a prefix: its length must be at most 32, and the bits beyond it 0")
-    return number, free
+    return number, (1 << free) - 1

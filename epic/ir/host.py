@@ -38,6 +38,8 @@ class Member:
     qpns: tuple[int, ...] = ()
     tree_takes_headers: int = 0
     tree_exchanges: int = 0
+    gateway: int = 0
+    subnet_mask: int = 0
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Rule:
     up_to: int
     only_as_ring: int = 0
     only_with_gather: int = 0
+    collective: int = 0
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,13 @@ class TrafficConfig:
     paths: int = 0
     cell: int = 0
     link_rate: int = 0
+
+
+@dataclass(frozen=True)
+class StripeConfig:
+    group: tuple[GroupConfig] | None
+    drivers: tuple[int, ...]
+    share: int
 
 
 @dataclass(frozen=True)
@@ -88,13 +98,25 @@ class GroupConfig:
     rules: tuple[Rule, ...] = ()
     local_fabric: str | None = None
     traffic: TrafficConfig = TrafficConfig()
+    servers: tuple[int, ...] | None = None
+    meeting: str | None = None
+    stripes: tuple[StripeConfig, ...] | None = None
+    stripe_count: int = 0
+    unused: int = 0
+
+    @classmethod
+    def striped(cls, servers: tuple[int, ...], meeting: str, stripes: tuple[StripeConfig, ...]) -> GroupConfig:
+        empty = cls(len(servers), 0, 0, RingConfig(), RingConfig(), ())
+        return replace(empty, servers=servers, meeting=meeting, stripes=stripes or None, stripe_count=len(stripes))
 
     def for_first_release(self) -> GroupConfig:
         """Without what its libraries would refuse, or take for something else."""
         known = (rule for rule in self.rules if rule.type.code <= DType.FLOAT64.code)
         plain = (rule for rule in known if not rule.only_as_ring and not rule.only_with_gather)
         rules = tuple(replace(rule, lane_bits=rule.lane_bits & ~NARROW_SCALES) for rule in plain)
-        members = tuple(replace(member, tree_takes_headers=0, tree_exchanges=0) for member in self.members)
+        members = tuple(
+            replace(member, tree_takes_headers=0, tree_exchanges=0, gateway=0, subnet_mask=0) for member in self.members
+        )
         return replace(self, members=members, rule_count=len(rules), rules=rules)
 
 
@@ -115,6 +137,8 @@ class Call:
     """Both are addresses."""
     input_counts: tuple[int, ...] | None = None
     output_counts: tuple[int, ...] | None = None
+    collective: int = 0
+    tag: int = 0
 
 
 @dataclass(frozen=True)
@@ -125,7 +149,7 @@ class Options:
     takes_turns: int = 0
     fallback_ns: int = 0
     tolerance: CallTolerance = CallTolerance.TOLERANCE_INHERITED
-    unused: int = 0
+    reproducible: int = 0
 
 
 @dataclass(frozen=True)

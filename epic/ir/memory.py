@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from epic.ir import wire
@@ -9,6 +10,7 @@ from epic.ir.plan import Tree
 from epic.ir.types import Mode
 
 MAX_MEMORY = 1 << 30
+REDUCER_MEMORY = 256 << 20
 
 
 class Footprint(NamedTuple):
@@ -27,6 +29,9 @@ class Footprint(NamedTuple):
     def plus(self, other: Footprint) -> Footprint:
         return Footprint(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
 
+    def times(self, count: int) -> Footprint:
+        return Footprint(*(count * mine for mine in self))
+
     def fits(self, room: Footprint) -> bool:
         return all(mine <= theirs for mine, theirs in zip(self, room, strict=True))
 
@@ -35,6 +40,7 @@ _ENTRY_BYTES = Footprint(slots=16, words=wire.WORD_BYTES, arrivals=8, edges=16, 
 _SIXTY_FOURTHS = Footprint(slots=1, words=53, arrivals=8, edges=1, trees=1)
 
 
+@lru_cache(maxsize=256)
 def fixed_split(memory: int) -> Footprint:
     """Divides so many bytes among the arrays, such that the P4 does not depend on the groups that use it."""
     room = Footprint(*(memory * share // 64 // size for share, size in zip(_SIXTY_FOURTHS, _ENTRY_BYTES, strict=True)))

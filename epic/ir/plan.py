@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from socket import inet_aton
 
 from epic.ir import wire
 from epic.ir.fabric import Fabric
 from epic.ir.program import Collective
+from epic.ir.servers import Composite, Subgroup
+from epic.ir.topology import Cables, Hop, hops_of
 from epic.ir.types import Algorithm, Congestion, Mode
+from epic.support.errors import InputError, suggest
 
-PLAN_VERSION = 2
+PLAN_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,18 @@ class Route:
     prefix: str
     ports: tuple[int, ...]
     """Equal-cost next hops."""
+
+
+@dataclass(frozen=True)
+class Interface:
+    """How an endpoint is set up beside its address, if its link has an `Attachment`."""
+
+    prefix_length: int = 32
+    gateway: str = ""
+    """The address at which it reaches its switch; empty for the switch's own."""
+    vlan: int = 0
+    learns_macs: bool = False
+    """Whether the plan's MAC for it is only a guess, so that the host and its switch must find out each other's."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +47,13 @@ class Edge:
     child_source_port: int = 0
     parent_source_port: int = 0
     """Each end's UDP source port, with which ECMP follows the path."""
+    cables: Cables = ()
+
+    @property
+    def hops(self) -> list[Hop]:
+        """Those that it takes upward, then those downward."""
+        upward = list(hops_of(self.path, self.cables))
+        return upward + [(b, a, cable) for a, b, cable in reversed(upward)]
 
     @property
     def child(self) -> str:
@@ -65,6 +88,8 @@ class Tree:
     """Tags this tree's slots, so that it never reads what their last owner left."""
     exchanges: bool = False
     """Whether a reduce-scatter and an allgather can share its steps."""
+    acks_every_step: bool = False
+    """A NIC may stop after any packet until that is acknowledged."""
 
     @property
     def root(self) -> str:
@@ -116,6 +141,16 @@ class Ring:
     source_ports: tuple[int, ...] = ()
     """With which ECMP follows those paths."""
     first_qpn: int = 0
+    cables: tuple[Cables, ...] = ()
+    """For each path; empty if all take the first of any parallel links."""
+
+    @property
+    def cabled_paths(self) -> list[tuple[tuple[str, ...], Cables]]:
+        return list(zip(self.paths, self.cables or [()] * len(self.paths), strict=True))
+
+    @property
+    def hops(self) -> list[Hop]:
+        return [hop for path, cables in self.cabled_paths for hop in hops_of(path, cables)]
 
     @property
     def hosts(self) -> list[str]:
@@ -156,6 +191,8 @@ class GroupPlan:
     leaders: Ring = Ring()
     """For hybrids: each tree's leader, and every host that has no tree."""
     traffic: Traffic = Traffic()
+    link_share: float = 1.0
+    """Of its NICs' rate, if other stripes or subgroups use them at the same time."""
 
     @property
     def modes(self) -> dict[str, Mode]:
@@ -238,6 +275,20 @@ class Plan:
     routes: dict[str, tuple[Route, ...]] = field(default_factory=dict)
     groups: tuple[GroupPlan, ...] = ()
     collectives: tuple[CollectivePlan, ...] = ()
+    macs: dict[str, str] = field(default_factory=dict)
+    """Those that do not follow from the node's address."""
+    interfaces: dict[str, Interface] = field(default_factory=dict)
+    subgroups: dict[str, tuple[Subgroup, ...]] = field(default_factory=dict)
+    """By what `over` names, unless that is an ordinary group. Their stripes are among `groups`."""
+    composites: tuple[Composite, ...] = ()
+    """The collectives over those. Their parts are among `collectives`."""
+    job_hosts: tuple[str, ...] = ()
+    """The host of each rank of the spec's first group, unless that is the first of `groups`."""
+
+    @property
+    def has_early_programs(self) -> bool:
+        """Whether its P4 was emitted without the tables for VLANs, ARP and marking, and so takes no such entries."""
+        return self.version < 3
 
     def group(self, name: str) -> GroupPlan:
         return next(group for group in self.groups if group.name == name)
@@ -245,5 +296,22 @@ class Plan:
     def collective(self, name: str) -> CollectivePlan:
         return next(each for each in self.collectives if each.spec.name == name)
 
+    def collectives_named(self, names: Sequence[str]) -> list[CollectivePlan]:
+        """All, if there are no names. That of a composite stands for its parts."""
+        found = {each.spec.name: list[CollectivePlan]() for each in self.composites}
+        for each in self.collectives:
+            found[each.spec.name] = [each]
+            if (whole := each.spec.name.partition(".")[0]) != each.spec.name:
+                found.setdefault(whole, []).append(each)
+        if unknown := [name for name in names if name not in found]:
+            raise InputError(f"there is no collective '{unknown[0]}': {suggest(unknown[0], found)}")
+        return [each for name in names for each in found[name]] if names else list(self.collectives)
+
     def address(self, node: str) -> int:
         return int.from_bytes(inet_aton(self.addresses[node]), "big")
+
+    def mac(self, node: str) -> int:
+        return int(self.macs[node].replace(":", ""), 16) if node in self.macs else wire.mac_of(self.address(node))
+
+    def interface(self, endpoint: str) -> Interface:
+        return self.interfaces.get(endpoint, Interface())

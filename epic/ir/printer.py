@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from epic.ir.plan import CollectivePlan, GroupPlan, Plan, Traffic
 from epic.ir.program import Collective
+from epic.ir.topology import Cables, hops_of
 from epic.ir.units import format_duration, format_rate, format_size
 
 
@@ -15,6 +16,10 @@ def format_plan(plan: Plan) -> str:
         lines += _group(group)
     for collective in plan.collectives:
         lines += _collective(collective)
+    for subgroup in (each for subgroups in plan.subgroups.values() for each in subgroups):
+        lines.append(f"subgroup {subgroup.name} = ranks {' '.join(map(str, subgroup.rows))}")
+        lines += (f"  stripe {each.group}, share {each.share}" for each in subgroup.stripes)
+    lines += (f"composite {each.spec.name} = {format_signature(each.spec)}" for each in plan.composites)
     return "\n".join(lines) + "\n"
 
 
@@ -38,6 +43,17 @@ def _fabric(plan: Plan) -> Iterator[str]:
             yield f"    route {route.prefix} via {' '.join(map(str, route.ports))}"
     for host in plan.fabric.hosts:
         yield f"  host {host} at {plan.addresses.get(host, '?')}"
+    for nic in plan.fabric.nics:
+        yield f"  nic {nic.name} of {nic.host} at {plan.addresses.get(nic.name, '?')}"
+    for reducer in plan.fabric.reducers:
+        address = plan.addresses.get(reducer.name, "?")
+        yield f"  reducer {reducer.name} at {address}, memory {format_size(reducer.memory)}"
+    for node, interface in plan.interfaces.items():
+        gateway = f", gateway {interface.gateway}" if interface.gateway else ""
+        vlan = f", vlan {interface.vlan}" if interface.vlan else ""
+        yield f"  interface {node} in a /{interface.prefix_length}{gateway}{vlan}"
+    for node, mac in plan.macs.items():
+        yield f"  mac {node} {mac}"
     for link in plan.fabric.links:
         wire = link.wire
         yield (
@@ -54,14 +70,18 @@ def _group(group: GroupPlan) -> Iterator[str]:
     for name, ring in (("everyone", group.everyone), ("leaders", group.leaders)):
         if ring.paths:
             yield f"  ring of {name}, payload {ring.payload}, window {ring.window}"
-            yield from (f"    {' > '.join(path)}" for path in ring.paths)
+            yield from (f"    {_path(*each)}" for each in ring.cabled_paths)
     for tree in group.trees:
         yield f"  tree payload {tree.payload}, window {tree.window}, epoch {tree.epoch}"
         children = tree.children()
         for node in tree.aggregators:
             yield f"    {node.mode} on {node.switch}, from slot {node.first_slot}, word {node.first_cell}"
             for edge in children[node.switch]:
-                yield f"      {' > '.join(edge.path)}, qp {edge.child_qpn:#x} > {edge.parent_qpn:#x}"
+                yield f"      {_path(edge.path, edge.cables)}, qp {edge.child_qpn:#x} > {edge.parent_qpn:#x}"
+
+
+def _path(path: tuple[str, ...], cables: Cables) -> str:
+    return path[0] + "".join(f" > {node}" + (f" by cable {n}" if n else "") for _, node, n in hops_of(path, cables))
 
 
 def _collective(collective: CollectivePlan) -> Iterator[str]:

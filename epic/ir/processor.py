@@ -24,6 +24,7 @@ class EngineConfig:
     edges: tuple[EngineEdge, ...]
     traffic_class: int = 0
     parent_takes_headers: int = 0
+    gateway_mac: int = 0
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,27 @@ class ProcessorConfig:
     def longest_timeout_ns(self) -> int:
         timeouts = (edge.connection.retransmit_ns for engine in self.engines for edge in engine.edges)
         return max(self.generator.period_ns, max(timeouts, default=0))
+
+
+@dataclass(frozen=True)
+class EndpointConfig:
+    """A `roce_endpoint` of libepic/io/. Only a reducer has an address."""
+
+    owner: str
+    mtu_needed: int
+    slots: int
+    address: int = 0
+    gateway: int = 0
+    mac: int = 0
+    gateway_mac: int = 0
+    timeout_ns: int = 0
+    subnet_mask: int = 0
+
+
+@dataclass(frozen=True)
+class NodeConfig:
+    endpoint: EndpointConfig
+    processor: ProcessorConfig
 
 
 IDLE = ProcessorConfig(GeneratorConfig(0, 0, 0, 0, 0, ()), 0, ())

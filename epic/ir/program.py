@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Final, Literal
+from typing import Final, Literal, NamedTuple
 
 from epic.ir import units, wire
 from epic.ir.fabric import Fabric
@@ -26,6 +26,11 @@ def parse_tolerance(text: str) -> Tolerance:
     return units.parse_fraction(text)
 
 
+class Axis(NamedTuple):
+    name: str
+    size: int
+
+
 @dataclass(frozen=True)
 class Group:
     name: str
@@ -39,6 +44,19 @@ class Group:
     multipath: Multipath = Multipath.PINNED
     paths: int = wire.MAX_PATHS
     """For flowcells."""
+    ranks_per_host: int = 1
+    mesh: tuple[Axis, ...] = ()
+    link_share: float = 1.0
+    reducer: str = ""
+    """These two are for a stripe's group: how much of its NICs' rate it has, and the only place for its tree."""
+
+    @property
+    def ranks(self) -> int:
+        return len(self.hosts) * self.ranks_per_host
+
+    @property
+    def rank_hosts(self) -> tuple[str, ...]:
+        return tuple(host for host in self.hosts for _ in range(self.ranks_per_host))
 
 
 @dataclass(frozen=True)
@@ -46,6 +64,7 @@ class Collective:
     name: str
     kind: Kind
     group: str
+    """Such as `job`, or `job.dp` for an axis of its mesh."""
     dtype: DType = DType.UINT8
     operator: Operator = Operator.SUM
     length: int | None = 0
@@ -54,11 +73,15 @@ class Collective:
     tolerance: Tolerance = None
     overlaps: str = ""
     """The collective that runs at the same time. Both name each other."""
+    typical_length: int = 0
+    """Of a stripe's part whose length is open: its share of the whole collective's nominal length."""
 
     def nominal_length(self, ranks: int) -> int:
         """The length to plan for: its own, or if that is open, about 100,000 elements in all."""
         if self.length is not None:
             return self.length
+        if self.typical_length:
+            return self.typical_length
         part = -(-NOMINAL_LENGTH // ranks)
         return self.kind.input_length(part, ranks) if self.kind.splits_input or self.kind.gathers else NOMINAL_LENGTH
 

@@ -67,6 +67,9 @@ EVERYONE_QPN, LEADERS_QPN, GROUP_QPNS = 32, 64, 160
 
 STEP_FIELDS = {"operation": 3, "lane": 2, "size": 5, "last": 1, "rooted": 1, "receiver": 12, "check": 8}
 """The bits of a step's immediate, from the highest."""
+MAX_RANKS_PER_HOST = 128
+WHOLE_SHARE = 1 << 16
+"""The shares of a group's stripes add up to about this."""
 MAX_RANKS = 1 << STEP_FIELDS["receiver"]
 
 

@@ -14,10 +14,12 @@ NATIVE = Path(__file__).parent / "native"
 
 
 def lab_includes() -> list[Path]:
-    return [NATIVE, SWITCH_NATIVE, *runtime_includes(), native.PROCESSOR]
+    return [NATIVE, SWITCH_NATIVE, *runtime_includes(), native.PROCESSOR, native.NODES]
 
 
 @cache
 def library() -> Library:
-    path = native.shared_library("lab", [*native.c_sources([NATIVE, native.PROCESSOR]), library_path()], lab_includes())
-    return Library(path, ["sim.h", "ports.h", "probe_file.h"], lab_includes())
+    path = native.shared_library(
+        "lab", [*native.c_sources([NATIVE, native.PROCESSOR, native.NODES]), library_path()], lab_includes()
+    )
+    return Library(path, ["sim.h", "ports.h", "probe_file.h", "striping.h", "node.h"], lab_includes())

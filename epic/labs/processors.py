@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from epic.ir.processor import ProcessorConfig
+from epic.ir.processor import IDLE, NodeConfig, ProcessorConfig
 from epic.labs.library import library
 from epic.support.errors import ToolError
 from epic.support.headers import CData
@@ -30,3 +30,21 @@ class Processors:
 
     def packets(self, key: int) -> int:
         return int(library().c.processor_packets(self._attached[key][0]))
+
+
+class ProcessorNode(Processors):
+    """On an interface: the one that is named, or for a reducer the one that has its address."""
+
+    def __init__(self, config: NodeConfig, interface: str, min_timeout_ns: int, gso_batches: bool = True) -> None:
+        lab = library()
+        self._idle = lab.new("processor_config", IDLE)
+        super().__init__(lab.c.processor_create(self._idle, 0), min_timeout_ns)
+        self.attach(0, config.processor)
+        self._port, error = lab.ffi.new("roce_port *"), lab.ffi.new("char[512]")
+        endpoint = lab.new("roce_endpoint", config.endpoint)
+        if not lab.c.node_open(self._port, endpoint, interface.encode(), error, len(error)):
+            raise ToolError(lab.text(error))
+        self._port.frames.sends_gso_batches &= gso_batches
+
+    def work_until(self, control: int) -> None:
+        library().c.node_serve(self._port, self.first, control)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from epic.formats.pcap import write_packets
+from epic.ir.marking import Marking as Marking
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,14 @@ class Faults:
 
 
 @dataclass(frozen=True)
-class Marking:
-    """The chance of an ECN mark grows from 0 to `chance` between two lengths of a switch's queue; beyond, it is 1."""
+class Nic:
+    """A RoCE NIC in the simulator. It gives up after seven timeouts, and is then connected again."""
 
-    from_bytes: int = 100 << 10
-    to_bytes: int = 400 << 10
-    chance: float = 0.2
-    """0 turns marking off."""
+    pauses_after: int = 0
+    """It stops after so many packets until they are acknowledged; 0 for never."""
+    timeout: float = 0.268
+    """Its shortest, in seconds."""
+    completes_by_msn: bool = True
 
 
 @dataclass(frozen=True)
@@ -49,13 +52,20 @@ class Settings:
     buffer: int = 2 << 20
     """Bytes that may wait at each switch port."""
     fallback: float = 0.0
-    """In the simulator, seconds after which ranks do without a silent switch; 0 for never."""
-    marking: Marking = Marking()
+    """In the simulator, seconds after which ranks do without a silent switch.
+
+    With 0 they never do, and go round no dead link either.
+    """
+    marking: Marking = field(default_factory=Marking)
     """In the simulator."""
     pfc: int = 0
     """In the simulator, the bytes from one port at which a switch pauses that neighbour; 0 for never."""
     min_retransmit: float = 0.0
     """In the simulator, a floor under the compiler's timeouts, in seconds."""
+    reproducible: bool = False
+    """In the simulator, whether ranks keep the switches' arithmetic after a failover."""
+    nics: Mapping[str, Nic] = field(default_factory=dict)
+    """In the simulator, the hosts that do not use the software transport. See `with_nics` for their plan."""
 
     def start_capture(self) -> bytes | None:
         """Empties the pcap file, if there is one, and returns its path for the C code that appends the frames."""

@@ -13,8 +13,8 @@ def build_programs(bundle: Bundle, skipped: Container[str] = ()) -> dict[str, Pr
     switches = [each for each in bundle.plan.fabric.switches if each.name not in skipped]
     built: dict[str, Program] = {}
     for switch in switches:
-        if bundle.program(switch.name) not in built:
-            built[bundle.program(switch.name)] = load_program(f"switch/{switch.name}.p4", bundle.program(switch.name))
+        if (text := bundle.program(switch.name)) not in built:
+            built[text] = load_program(f"switch/{switch.name}.p4", text, bundle.includes(switch.name))
     return {switch.name: built[bundle.program(switch.name)] for switch in switches}
 
 

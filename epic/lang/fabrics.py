@@ -3,36 +3,25 @@
 from __future__ import annotations
 
 from itertools import product
+from typing import Any
 
-from epic.ir import units
-from epic.ir.fabric import MAX_HOSTS, MAX_PORTS, Fabric, Wire
-from epic.ir.memory import MAX_MEMORY
+from epic.ir.fabric import MAX_PORTS, REDUCER, Fabric, Wire
 from epic.lang import values
+from epic.lang.addressing import ATTACHMENT_READERS, OWN_READERS, Addressing
 from epic.lang.builder import FabricBuilder
+from epic.lang.generators import read_generator
 from epic.lang.names import NodeNames
+from epic.lang.properties import SWITCH_READERS, WIRE_READERS
 from epic.lang.syntax import Node
 from epic.lang.values import between, tokens
 from epic.support.errors import SourceError, Span, suggest
 from epic.support.source import Source
 from epic.targets.registry import target_names
 
-WIRE_READERS: values.Readers = {
-    "rate": units.parse_rate,
-    "delay": between(0, 10, units.parse_duration),
-    "mtu": between(576, 9216, units.parse_size),
-    "loss": units.parse_fraction,
-}
-_SWITCH_READERS: values.Readers = {
-    "memory": between(0, MAX_MEMORY, units.parse_size),
-    "pipes": between(1, 4),
-    "breakout": between(1, 8),
-    "loopback": between(0, 16),
-}
 _PORT_READERS: values.Readers = dict.fromkeys(("left_port", "right_port"), between(1, MAX_PORTS))
-_CLOS_READERS: values.Readers = {
-    **{name: between(1, MAX_HOSTS) for name in ("pods", "leaves", "hosts", "spines")},
-    "cores": between(0, MAX_HOSTS),
-}
+_LINK_READERS: values.Readers = {**WIRE_READERS, **_PORT_READERS, **ATTACHMENT_READERS, "cables": between(1, MAX_PORTS)}
+_SWITCH_READERS: values.Readers = {**SWITCH_READERS, **OWN_READERS}
+_REDUCER_READERS: values.Readers = {"memory": SWITCH_READERS["memory"]}
 
 
 def own_fabric(source: Source, tree: Node, target: str) -> tuple[Fabric, NodeNames] | None:
@@ -46,7 +35,7 @@ def own_fabric(source: Source, tree: Node, target: str) -> tuple[Fabric, NodeNam
 def read_fabric(source: Source, statement: Node, target: str) -> tuple[Fabric, NodeNames]:
     name, definition = tokens(statement)
     builder, names = FabricBuilder(values.declare(source, name, {}), target), NodeNames()
-    (_read_body if definition.data == "body" else _read_clos)(source, definition, builder, names)
+    (_read_body if definition.data == "body" else read_generator)(source, definition, builder, names)
     return builder.build(), names
 
 
@@ -67,29 +56,44 @@ def _read_body(source: Source, body: Node, builder: FabricBuilder, names: NodeNa
             _read_nodes(source, statement, builder, names, declared)
     for statement in tokens(body):
         if statement.data == "link":
-            left, right, attributes = tokens(statement)
-            settings = values.attributes(source, tokens(attributes), {**WIRE_READERS, **_PORT_READERS})
-            first_ports = [settings.pop(name, 0) for name in _PORT_READERS]
-            wire = Wire(**settings)
-            sides = names.resolve(source, left), names.resolve(source, right)
-            span = source.span(sides[0][0][1])
-            builder.reserve(span, links=len(sides[0]) * len(sides[1]))
-            for side, port in zip(sides, first_ports, strict=True):
-                for node, token in side if port else ():
-                    builder.continue_at(node, port, source.span(token))
-            for (a, _), (b, _) in product(*sides):
-                builder.add_link(a, b, wire, span)
+            _read_links(source, statement, builder, names)
+
+
+def _read_links(source: Source, statement: Node, builder: FabricBuilder, names: NodeNames) -> None:
+    left, right, attributes = tokens(statement)
+    settings = values.attributes(source, tokens(attributes), _LINK_READERS)
+    given = _take_addressing(source, attributes, settings)
+    first_ports, cables = [settings.pop(name, 0) for name in _PORT_READERS], settings.pop("cables", 1)
+    wire = Wire(**settings)
+    sides = names.resolve(source, left), names.resolve(source, right)
+    span = source.span(sides[0][0][1])
+    builder.reserve(span, links=len(sides[0]) * len(sides[1]) * cables)
+    for side, port in zip(sides, first_ports, strict=True):
+        for node, token in side if port else ():
+            builder.continue_at(node, port, source.span(token))
+    for index, ((a, _), (b, _), _) in enumerate(product(sides[0], sides[1], range(cables))):
+        builder.add_link(a, b, wire, span, given=given.counted_up(index, a if a in builder.hosts else b))
+
+
+def _take_addressing(source: Source, attributes: Node | None, settings: dict[str, Any]) -> Addressing:
+    pairs = map(tokens, tokens(attributes))
+    spans = {key.lower(): source.span(text) for key, text in pairs if key.lower() in ATTACHMENT_READERS}
+    return Addressing(spans, **{name: settings.pop(name) for name in spans})
 
 
 def _read_nodes(
     source: Source, statement: Node, builder: FabricBuilder, names: NodeNames, declared: dict[str, Span]
 ) -> None:
     is_host = statement.data == "host"
-    declarations, kind_token, attributes = (*tokens(statement), None, None)[:3]
-    kind = kind_token.lower() if kind_token else None
-    if kind_token and kind not in target_names():
-        raise source.error(kind_token, f"unknown kind of switch '{kind_token}'", suggest(kind_token, target_names()))
-    settings = values.attributes(source, tokens(attributes), _SWITCH_READERS)
+    declarations, kind_token, attributes = tokens(statement)
+    kind, kinds = kind_token.lower() if kind_token else None, [REDUCER] if is_host else target_names()
+    if kind_token and kind not in kinds:
+        raise source.error(kind_token, f"unknown kind of {statement.data} '{kind_token}'", suggest(kind_token, kinds))
+    if is_host and not kind and tokens(attributes):
+        key = tokens(tokens(attributes)[0])[0]
+        raise source.error(key, f"a host has no attribute '{key}'", "put it on the host's link")
+    settings = values.attributes(source, tokens(attributes), _REDUCER_READERS if is_host else _SWITCH_READERS)
+    given, earlier = _take_addressing(source, attributes, settings), len(builder.switches)
     for token, count_token in map(tokens, tokens(declarations)):
         name, span = values.declare(source, token, declared), source.span(token)
         if count_token is None:
@@ -102,37 +106,10 @@ def _read_nodes(
             builder.reserve(source.span(count_token), **{"hosts" if is_host else "switches": count})
             nodes = names.add_array(name, count)
         for node in nodes:
-            if is_host:
+            if kind == REDUCER:
+                builder.add_reducer(node, span, **settings)
+            elif is_host:
                 builder.add_host(node, span)
             else:
                 builder.add_switch(node, span, kind, **settings)
-
-
-def _read_clos(source: Source, generator: Node, builder: FabricBuilder, names: NodeNames) -> None:
-    name, *arguments, attributes = tokens(generator)
-    if name.lower() != "clos":
-        raise source.error(name, f"unknown fabric generator '{name}'", suggest(name, ["clos"]))
-    span = source.span(name)
-    shape = {"pods": 1, "cores": 0} | values.attributes(source, arguments, _CLOS_READERS)
-    if missing := _CLOS_READERS.keys() - shape.keys():
-        raise SourceError(span, f"clos needs '{min(missing)}'", "as in clos(leaves = 4, hosts = 8, spines = 2)")
-    pods, leaves, hosts, spines, cores = (shape[key] for key in _CLOS_READERS)
-    if cores % spines or (pods > 1 and not cores):
-        hint = f"make cores a positive multiple of {spines}"
-        raise SourceError(span, f"{cores} cores cannot be split evenly among a pod's {spines} spines", hint)
-    settings = values.attributes(source, tokens(attributes), {**WIRE_READERS, **_SWITCH_READERS})
-    switch_settings = {name: settings.pop(name) for name in _SWITCH_READERS if name in settings}
-    wire = Wire(**settings)
-    links = pods * (leaves * (hosts + spines) + cores)
-    builder.reserve(span, pods * leaves * hosts, pods * (leaves + spines) + cores, links)
-
-    for tier, count in (("leaf", pods * leaves), ("spine", pods * spines), ("core", cores)):
-        for switch in names.add_array(tier, count):
-            builder.add_switch(switch, span, **switch_settings)
-    for index, host in enumerate(names.add_array("host", pods * leaves * hosts)):
-        builder.add_host(host, span)
-        builder.add_link(host, f"leaf{index // hosts}", wire, span)
-    for pod, leaf, spine in product(range(pods), range(leaves), range(spines)):
-        builder.add_link(f"leaf{pod * leaves + leaf}", f"spine{pod * spines + spine}", wire, span)
-    for pod, core in product(range(pods), range(cores)):
-        builder.add_link(f"spine{pod * spines + core // (cores // spines)}", f"core{core}", wire, span)
+                builder.address_switch(node, given.counted_up(len(builder.switches) - earlier - 1, node))

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+from lark import Token
 
 from epic.ir import units, wire
 from epic.ir.fabric import Fabric
-from epic.ir.program import MAX_GROUPS, MAX_LENGTH, Collective, Group, Program, parse_tolerance
+from epic.ir.program import MAX_GROUPS, MAX_LENGTH, Axis, Collective, Group, Program, parse_tolerance
 from epic.ir.types import Congestion, DType, Kind, Multipath, Operator
 from epic.ir.wire import MAX_RANKS
 from epic.lang import values
@@ -42,14 +46,16 @@ _GROUP_READERS: values.Readers = {
     "congestion": values.one_of(Congestion),
     "multipath": values.one_of(Multipath),
     "paths": between(2, wire.MAX_PATHS),
+    "ranks_per_host": between(1, wire.MAX_RANKS_PER_HOST),
+    "mesh": between(1, MAX_RANKS),
 }
 _COLLECTIVE_READERS: values.Readers = {"tolerance": parse_tolerance, "overlaps": str}
 
 
-def read_program(source: Source, target: str, fabric_file: Path | None = None) -> Program:
+def read_program(source: Source, target: str, fabric_file: Path | None = None, addresses: bool = False) -> Program:
     tree = parse(source)
     group_statements = _statements(tree, "group")
-    fabric, names = _choose_fabric(source, tree, target, fabric_file)
+    fabric, names = _choose_fabric(source, tree, target, fabric_file, addresses)
 
     group_spans: dict[str, Span] = {}
     if len(group_statements) > MAX_GROUPS:
@@ -58,8 +64,10 @@ def read_program(source: Source, target: str, fabric_file: Path | None = None) -
     groups = [_read_group(source, statement, fabric, names, group_spans) for statement in group_statements]
 
     collective_spans: dict[str, Span] = {}
-    sizes = {group.name: len(group.hosts) for group in groups}
-    collectives = [_read_collective(source, each, sizes, collective_spans) for each in _statements(tree, "collective")]
+    by_name = {group.name: group for group in groups}
+    collectives = [
+        _read_collective(source, each, by_name, collective_spans) for each in _statements(tree, "collective")
+    ]
     if not collectives:
         hint = "add a line such as: collective total = allreduce(sum) of float32[1Mi] over workers"
         raise SourceError(source.at(1, 1), "this spec has no collective", hint)
@@ -88,59 +96,86 @@ def _statements(tree: Node, kind: str) -> list[Node]:
     return [statement for statement in tokens(tree) if statement.data == kind]
 
 
-def _choose_fabric(source: Source, tree: Node, target: str, file: Path | None) -> tuple[Fabric, NodeNames]:
+def _choose_fabric(
+    source: Source, tree: Node, target: str, file: Path | None, addresses: bool
+) -> tuple[Fabric, NodeNames]:
     if file is not None:
-        return read_named_fabric(file, target)
+        return read_named_fabric(file, target, addresses)
     own = own_fabric(source, tree, target)
     if own:
         return own
-    counts = [(_rank_count(source, node), source.span(tokens(node)[0])) for node in tree.find_data("ranks")]
+    counts = []
+    for _, members, attributes in map(tokens, _statements(tree, "group")):
+        if members.data == "ranks":
+            hosts = _host_count(source, members, _group_settings(source, attributes))
+            counts.append((hosts, source.span(tokens(members)[0])))
     count, span = max(counts, key=lambda each: each[0], default=(0, source.at(1, 1)))
     return star(count, target, span)
 
 
-def _rank_count(source: Source, ranks: Node) -> int:
-    count: int = values.value(source, tokens(ranks)[0], between(1, MAX_RANKS), "number of ranks")
-    return count
+def _group_settings(source: Source, attributes: Node | None) -> dict[str, Any]:
+    settings = values.attributes(source, tokens(attributes), _GROUP_READERS, lists={"mesh"})
+    return settings | {"mesh": tuple(map(Axis._make, settings.get("mesh", {}).items()))}
+
+
+def _host_count(source: Source, members: Node, settings: dict[str, Any]) -> int:
+    """For `N ranks`."""
+    token, per_host = tokens(members)[0], settings.get("ranks_per_host", 1)
+    ranks: int = values.value(source, token, between(1, MAX_RANKS), "number of ranks")
+    if ranks % per_host:
+        hint = "make it a multiple of ranks_per_host"
+        raise source.error(token, f"{ranks} ranks do not fill hosts of {per_host} ranks each", hint)
+    return int(ranks // per_host)
 
 
 def _read_group(source: Source, statement: Node, fabric: Fabric, names: NodeNames, spans: dict[str, Span]) -> Group:
     token, members, attributes = tokens(statement)
-    name = values.declare(source, token, spans)
+    name, settings = values.declare(source, token, spans), _group_settings(source, attributes)
     if members.data == "ranks":
-        count = _rank_count(source, members)
+        count = _host_count(source, members, settings)
         if count > len(fabric.hosts):
-            message = f"{count} ranks need more hosts than the {len(fabric.hosts)} of fabric '{fabric.name}'"
+            ranks = count * settings.get("ranks_per_host", 1)
+            message = f"{ranks} ranks need more hosts than the {len(fabric.hosts)} of fabric '{fabric.name}'"
             raise source.error(tokens(members)[0], message, "use fewer ranks, or a larger fabric")
         hosts = fabric.hosts[:count]
     else:
         hosts = _listed_hosts(source, members, fabric, names)
-    settings = values.attributes(source, tokens(attributes), _GROUP_READERS)
     if "paths" in settings and settings.get("multipath") is not Multipath.CELLS:
         raise source.error(token, "'paths' counts the queue pairs of flowcells", "add: multipath = cells")
-    return Group(name, hosts, **settings)
+    group, keys = Group(name, hosts, **settings), {key.lower(): key for key, _ in map(tokens, tokens(attributes))}
+    if group.ranks > MAX_RANKS:
+        raise source.error(keys["ranks_per_host"], f"this group has more than {MAX_RANKS} ranks", "split it")
+    if "mesh" in keys and (size := math.prod(axis.size for axis in group.mesh)) != group.ranks:
+        hint = f"make the product of its axes {group.ranks}, or change the group's hosts or ranks_per_host"
+        raise source.error(keys["mesh"], f"this mesh has {size} ranks, but '{name}' has {group.ranks}", hint)
+    return group
 
 
 def _listed_hosts(source: Source, members: Node, fabric: Fabric, names: NodeNames) -> tuple[str, ...]:
     known = set(fabric.hosts)
     hosts: dict[str, None] = {}
     for node, token in names.resolve(source, members):
+        if any(node == reducer.name for reducer in fabric.reducers):
+            raise source.error(
+                token, f"'{node}' is a reducer, which holds no rank", "leave it out: groups use it by themselves"
+            )
         if node not in known:
             raise source.error(token, f"'{node}' is a switch", "a group holds hosts only")
         if node in hosts:
-            raise source.error(token, f"'{node}' is in this group twice", "a host holds one rank of a group")
+            raise source.error(token, f"'{node}' is in this group twice", "name it once, and set ranks_per_host")
         if len(hosts) == MAX_RANKS:
             raise source.error(token, f"this group has more than {MAX_RANKS} ranks", "split it")
         hosts[node] = None
     return tuple(hosts)
 
 
-def _read_collective(source: Source, statement: Node, sizes: dict[str, int], spans: dict[str, Span]) -> Collective:
-    name_token, kind_token, operator_token, data, group, root, attributes = tokens(statement)
+def _read_collective(source: Source, statement: Node, groups: dict[str, Group], spans: dict[str, Span]) -> Collective:
+    name_token, kind_token, operator_token, data, group, axis, root, attributes = tokens(statement)
     name = values.declare(source, name_token, spans)
     kind = values.word(source, kind_token, Kind, "collective")
-    if group not in sizes:
-        raise source.error(group, f"unknown group '{group}'", suggest(group, sizes))
+    if group not in groups:
+        raise source.error(group, f"unknown group '{group}'", suggest(group, groups))
+    ranks = _axis_size(source, groups[group], axis) if axis else groups[group].ranks
     if kind.reduces and not operator_token:
         raise source.error(kind_token, f"{kind} needs an operator", f"write {kind}(sum)")
     if operator_token and not kind.reduces:
@@ -152,12 +187,23 @@ def _read_collective(source: Source, statement: Node, sizes: dict[str, int], spa
         raise source.error(
             kind_token, f"{kind} needs a type and a length", "add, say, 'of float32[1024]' before 'over'"
         )
-    dtype, length = _read_data(source, data, kind, sizes[group]) if data else (DType.UINT8, 0)
+    dtype, length = _read_data(source, data, kind, ranks) if data else (DType.UINT8, 0)
     if operator.is_bitwise and dtype.is_float:
         raise source.error(operator_token, f"'{operator}' is not defined on {dtype}", "use an integer type")
     settings = values.attributes(source, tokens(attributes), _COLLECTIVE_READERS)
-    rank = _read_root(source, root, kind, sizes[group]) if root else 0
-    return Collective(name, kind, str(group), dtype, operator, length, rank, **settings)
+    rank = _read_root(source, root, kind, ranks) if root else 0
+    return Collective(name, kind, f"{group}.{axis}" if axis else str(group), dtype, operator, length, rank, **settings)
+
+
+def _axis_size(source: Source, group: Group, axis: Token) -> int:
+    sizes = dict(group.mesh)
+    if not sizes:
+        raise source.error(
+            axis, f"'{group.name}' has no mesh", f"give it one, such as {{ mesh = ({axis} = {group.ranks}) }}"
+        )
+    if axis not in sizes:
+        raise source.error(axis, f"the mesh of '{group.name}' has no axis '{axis}'", suggest(axis, sizes))
+    return sizes[axis]
 
 
 def _read_data(source: Source, data: Node, kind: Kind, ranks: int) -> tuple[DType, int | None]:

@@ -16,7 +16,13 @@ from epic.support.source import Source
 
 Node = Tree[Any]
 
-_PHRASES = {"NAME": "a name", "INT": "a whole number", "QUANTITY": "a number", "$END": "the end of the file"}
+_PHRASES = {
+    "NAME": "a name",
+    "INT": "a whole number",
+    "QUANTITY": "a number",
+    "TEXT": "text in quotes",
+    "$END": "the end of the file",
+}
 _WORD = re.compile(r"\w+|\S")
 _PUNCTUATED = re.compile(r"\w{1,64}(?:[-.](?:\w{1,64}|\[[-,0-9]{1,64}\]\w{0,64})){1,16}", re.A)
 _STATEMENTS = ("_FABRIC", "_SWITCH", "_HOST", "_LINK", "_GROUP", "_COLLECTIVE")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, TypeVar
 
 from lark import Token
@@ -40,7 +40,7 @@ def word(source: Source, token: Token, vocabulary: type[W], what: str) -> W:
 
 def value(source: Source, token: Token, read: Callable[[str], T], what: str) -> T:
     try:
-        return read(str(token))
+        return read(token[1:-1] if token.type == "TEXT" else str(token))
     except ValueError as error:
         raise source.error(token, f"bad {what}", str(error)) from None
 
@@ -71,7 +71,8 @@ def one_of(vocabulary: type[W]) -> Callable[[str], W]:
     return read
 
 
-def attributes(source: Source, pairs: list[Node], readers: Readers) -> dict[str, Any]:
+def attributes(source: Source, pairs: list[Node], readers: Readers, lists: Container[str] = ()) -> dict[str, Any]:
+    """The value of one of the `lists` is a dict, in the form `(a = 1, b = 2)`. Its reader reads each member."""
     values: dict[str, Any] = {}
     seen: dict[str, Span] = {}
     for pair in pairs:
@@ -80,8 +81,23 @@ def attributes(source: Source, pairs: list[Node], readers: Readers) -> dict[str,
         if name not in readers:
             raise source.error(key, f"unknown attribute '{key}'", suggest(name, readers))
         declare(source, key.update(value=name), seen)
-        values[name] = value(source, text, readers[name], name)
+        if isinstance(text, Token) == (name in lists):
+            hint = f"write {name} = (a = 2, b = 4)" if name in lists else "remove the parentheses, and give one value"
+            raise source.error(key, f"bad {name}", hint)
+        values[name] = (
+            _members(source, text, readers[name], name) if name in lists else value(source, text, readers[name], name)
+        )
     return values
+
+
+def _members(source: Source, node: Node, read: Callable[[str], T], what: str) -> dict[str, T]:
+    members: dict[str, T] = {}
+    seen: dict[str, Span] = {}
+    for key, text in map(tokens, tokens(node)):
+        if not isinstance(text, Token):
+            raise source.error(key, f"bad {what}", "remove the inner parentheses")
+        members[declare(source, key, seen)] = value(source, text, read, what)
+    return members
 
 
 def tokens(node: Node | None) -> list[Any]:

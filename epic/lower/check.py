@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network
 from itertools import pairwise
 
 from epic.ir import memory, wire
 from epic.ir.capabilities import can_nest
-from epic.ir.fabric import MAX_PORTS
+from epic.ir.fabric import MAX_PORTS, MAX_VLAN
 from epic.ir.plan import CollectivePlan, GroupPlan, Plan, Route, Tree
 from epic.ir.program import MAX_LENGTH
-from epic.ir.topology import Topology
+from epic.ir.topology import Cables, Topology, hops_of
 from epic.ir.types import Algorithm, Kind
-from epic.ir.units import NAME
 from epic.ir.wire import MAX_RANKS
 from epic.lower.contributions import delivers_once
+from epic.lower.stripes import part_of
 from epic.targets.interface import tree_nodes
 from epic.targets.registry import capacity_of, target_of
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,127}")  # Those of NICs and stripes are longer than a spec's.
 
 
 class InvalidPlan(ValueError):
@@ -32,11 +36,17 @@ def _require(condition: object, fault: str) -> None:
 
 def check_structure(plan: Plan, topology: Topology) -> None:
     """Holds of every plan, however few passes have run."""
+    endpoints = set(plan.fabric.endpoints)
     for group in plan.groups:
+        _require(0 < group.link_share <= 1, f"group {group.name} has a bad share of its links")
         _require(0 < len(set(group.hosts)) == len(group.hosts) <= MAX_RANKS, f"group {group.name} has bad ranks")
-        _require(set(group.hosts) <= set(plan.fabric.hosts), f"group {group.name} has a host outside the fabric")
+        _require(endpoints.issuperset(group.hosts), f"group {group.name} has a host outside the fabric")
         for tree in group.trees:
             _check_shape(group, tree, topology)
+        for ring in (ring for ring in (group.everyone, group.leaders) if ring.cables):
+            is_sound = len(ring.cables) == len(ring.paths)
+            is_sound = is_sound and all(_has_cables(*each, topology) for each in ring.cabled_paths)
+            _require(is_sound, f"group {group.name} has a ring on a missing cable")
     sizes = {group.name: len(group.hosts) for group in plan.groups}
     for collective in plan.collectives:
         spec = collective.spec
@@ -48,12 +58,20 @@ def _check_shape(group: GroupPlan, tree: Tree, topology: Topology) -> None:
     _require(tree.aggregators and tree.hosts, f"group {group.name} has an empty tree")
     modes = tree.modes
     for node in tree.aggregators:
-        offered = target_of(topology.switches[node.switch]).capabilities.modes
+        offered = target_of(topology.devices[node.switch]).capabilities.modes
         _require(node.mode in offered, f"{node.switch} has no {node.mode} mode")
     for edge in tree.edges:
         nests = edge.child not in modes or can_nest(modes[edge.child], modes[edge.parent])
         _require(nests, f"the mode of {edge.child} cannot be below that of {edge.parent}")
         _require(list(topology.wires(edge.path)), f"group {group.name} has an edge without links")
+        _require(_has_cables(edge.path, edge.cables, topology), f"group {group.name} has an edge on a missing cable")
+
+
+def _has_cables(path: Sequence[str], cables: Cables, topology: Topology) -> bool:
+    if not cables:
+        return True
+    exist = (0 <= cable < len(topology.parallel(a, b)) for a, b, cable in hops_of(path, cables))
+    return len(cables) == len(path) - 1 and all(exist)
 
 
 def _check_traffic(group: GroupPlan) -> None:
@@ -76,7 +94,7 @@ def _check_overlap(collective: CollectivePlan, other: CollectivePlan | None, gro
 
 def _check_collectives(plan: Plan) -> None:
     groups = {group.name: group for group in plan.groups}
-    by_name = {each.spec.name: each for each in plan.collectives}
+    by_name = {each.spec.name: each for each in (*plan.collectives, *(CollectivePlan(c.spec) for c in plan.composites))}
     for collective in plan.collectives:
         choices = collective.choices
         _require(choices and choices[-1].up_to is None, f"collective {collective.spec.name} lacks an algorithm")
@@ -95,6 +113,33 @@ def _check_collectives(plan: Plan) -> None:
         _require(delivers_once(groups[name], algorithm), f"the {algorithm} of group {name} does not add each rank once")
 
 
+def _check_composites(plan: Plan, topology: Topology) -> None:
+    groups, parts = (
+        {each.name: each.hosts for each in plan.groups},
+        {each.spec.name: each.spec for each in plan.collectives},
+    )
+    _require(topology.nics.keys() >= set(plan.job_hosts), "its first group has a host outside the fabric")
+    for over, subgroups in plan.subgroups.items():
+        rows = sorted(row for subgroup in subgroups for row in subgroup.rows)
+        is_whole = rows == list(range(len(rows))) and len({len(each.rows) for each in subgroups}) == 1
+        _require(is_whole and 0 < len(rows) <= MAX_RANKS, f"the subgroups of {over} do not have each rank once")
+        for subgroup in subgroups:
+            fault, servers = f"a subgroup of {over} has bad hosts or stripes", list(dict.fromkeys(subgroup.hosts))
+            _require(_NAME.fullmatch(subgroup.name) and topology.nics.keys() >= set(servers), fault)
+            _require(len(subgroup.hosts) == len(subgroup.rows) and subgroup.places <= wire.MAX_RANKS_PER_HOST, fault)
+            _require(subgroup.is_ordinary or bool(subgroup.stripes) == (len(servers) > 1), fault)
+            for stripe in subgroup.stripes:
+                drivers = [subgroup.hosts[rank] for rank in stripe.drivers if rank >= 0]
+                _require(drivers == servers == list(map(topology.host_of, groups[stripe.group])), fault)
+                _require(0 < stripe.share <= wire.WHOLE_SHARE, fault)
+    for spec in (each.spec for each in plan.composites):
+        for subgroup in plan.subgroups[spec.group]:
+            fault = f"collective {spec.name} does not fit its subgroups or its parts"
+            _require(0 <= spec.root < len(subgroup.rows) and 0 <= (spec.length or 0) <= MAX_LENGTH, fault)
+            for stripe in subgroup.stripes:
+                _require(replace(parts[stripe.part(spec.name)], overlaps="") == part_of(spec, subgroup, stripe), fault)
+
+
 def check_complete(plan: Plan) -> None:
     """Holds of a plan that is ready to emit or to run."""
     try:
@@ -102,6 +147,7 @@ def check_complete(plan: Plan) -> None:
         _check_fabric(plan, topology)
         check_structure(plan, topology)
         _check_collectives(plan)
+        _check_composites(plan, topology)
         _check_memory(plan, topology)
     except LookupError as error:
         raise InvalidPlan(f"it refers to {error}, which it does not define") from None
@@ -109,14 +155,21 @@ def check_complete(plan: Plan) -> None:
 
 def _check_fabric(plan: Plan, topology: Topology) -> None:
     names = [*topology.ports, *(group.name for group in plan.groups), *(each.spec.name for each in plan.collectives)]
+    names += (*plan.subgroups, *(each.spec.name for each in plan.composites))
     for name in names:
-        _require(NAME.fullmatch(name), f"{name!r} is not a name")
+        _require(_NAME.fullmatch(name), f"{name!r} is not a name")
     for node in topology.ports:
         try:
             IPv4Address(plan.addresses[node])
         except ValueError as error:
             raise InvalidPlan(f"the address of {node} is bad: {error}") from None
-    for host in plan.fabric.hosts:
+    for node, mac in plan.macs.items():
+        _require(re.fullmatch(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}", mac), f"the MAC of {node!a} is bad")
+    for node, interface in plan.interfaces.items():
+        has_gateway = not interface.gateway or _is_prefix(f"{interface.gateway}/32")
+        is_sound = has_gateway and 0 < interface.prefix_length <= 32 and 0 <= interface.vlan <= MAX_VLAN
+        _require(is_sound, f"{node!a} has a bad gateway, prefix length or VLAN")
+    for host in plan.fabric.endpoints:
         _require(topology.ports[host], f"host {host} has no link")
     for link in {link.wire for link in plan.fabric.links}:
         is_possible = 1e3 <= link.rate <= 1e18 and 0 <= link.delay <= 10 and 0 <= link.loss < 1
@@ -168,19 +221,19 @@ def _check_memory(plan: Plan, topology: Topology) -> None:
     for group in plan.groups:
         for tree in group.trees:
             _require(tree.payload in wire.PAYLOAD_SIZES[1:], f"group {group.name} has a bad payload size")
-            able = all(target_of(topology.switches[name]).capabilities.exchanges for name in tree.modes)
+            able = all(target_of(topology.devices[name]).capabilities.exchanges for name in tree.modes)
             can_exchange = able and tree.payload % wire.EXCHANGE_UNIT == 0
             _require(can_exchange or not tree.exchanges, f"the tree of group {group.name} cannot exchange")
             _require(tree.window.bit_count() == 1 and 0 < tree.window <= wire.MAX_WINDOW, f"bad window in {group.name}")
             for part in (each for each in tree_nodes(tree) if each.aggregator.pipe_children):
-                counts = target_of(topology.switches[part.switch]).pipe_children(topology, part)
+                counts = target_of(topology.devices[part.switch]).pipe_children(topology, part)
                 _require(part.aggregator.pipe_children == counts, f"{part.switch} has other children in its pipes")
             needs = memory.footprints(tree)
             for node in tree.aggregators:
                 start = memory.Footprint(node.first_slot, node.first_cell, node.first_arrival)
                 _require(min(start) >= 0, f"a tree has a negative place in the memory of {node.switch}")
                 end = start.plus(needs[node.switch])
-                _require(end.fits(capacity_of(topology.switches[node.switch])), f"{node.switch} is out of memory")
+                _require(end.fits(capacity_of(topology.devices[node.switch])), f"{node.switch} is out of memory")
                 for array, extent in enumerate(zip(start[:3], end[:3], strict=True)):
                     taken.setdefault((node.switch, array), []).append(extent)
     for (switch, _), extents in taken.items():

@@ -1,12 +1,11 @@
-"""Gives each group the layout, and each collective the algorithm, that is predicted to be fastest."""
+"""Gives a group the layout, and each of its collectives the algorithm, that is predicted to be fastest."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from epic.ir import memory
 from epic.ir.capabilities import native_lane_bits
 from epic.ir.memory import Footprint
 from epic.ir.plan import Alternative, Choice, CollectivePlan, Exchange, GroupPlan, Plan
@@ -42,36 +41,23 @@ class _Option:
         return (self.layout.name if self.layout.trees else "") + _LABELS.get(self.choice.algorithm, "")
 
 
-def choose_algorithms(plan: Plan, context: Context) -> Plan:
-    """Groups get memory in the order of the spec."""
-    used = dict.fromkeys(context.topology.switches, Footprint())
-    groups = []
-    collectives: dict[str, CollectivePlan] = {}
-    for group, wishes in zip(plan.groups, context.program.groups, strict=True):
-        chooser = GroupChooser(plan, group, wishes, context, used)
-        groups.append(replace(group, trees=chooser.layout.trees, leaders=chooser.layout.leaders))
-        planned = [chooser.plan(spec) for spec in chooser.specs]
-        if any(footprint.trees for footprint in used.values()) and not all(map(chooser.is_in_switches, planned)):
-            alone = GroupChooser(plan, group, wishes, context, dict.fromkeys(used, Footprint()))
-            planned = [chooser.with_lost_chance(each, alone) for each in planned]
-        collectives |= {each.spec.name: each for each in planned}
-        for tree in chooser.layout.trees:
-            used |= {switch: used[switch].plus(need) for switch, need in memory.footprints(tree).items()}
-    return replace(
-        plan, groups=tuple(groups), collectives=tuple(collectives[each.spec.name] for each in plan.collectives)
-    )
-
-
 class GroupChooser:
     def __init__(
-        self, plan: Plan, group: GroupPlan, wishes: Group, context: Context, used: dict[str, Footprint]
+        self,
+        plan: Plan,
+        group: GroupPlan,
+        specs: Sequence[Collective],
+        wishes: Group,
+        context: Context,
+        used: dict[str, Footprint],
     ) -> None:
-        self.specs = [each.spec for each in plan.collectives if each.spec.group == group.name]
+        self.specs = list(specs)
         scatters = {spec.name: spec for spec in self.specs if spec.kind.scatters}
         self._pairs = [
             (scatters[each.overlaps], each) for each in self.specs if each.kind.gathers and each.overlaps in scatters
         ]
-        context = replace(context, offers_exchanges=context.offers_exchanges or bool(self._pairs))
+        topology = context.topology.with_share(group.hosts, group.link_share)
+        context = replace(context, topology=topology, offers_exchanges=context.offers_exchanges or bool(self._pairs))
         self._context, self._ranks, self._cost = context, len(group.hosts), CostModel(plan, group, context.topology)
         self._used, self._wishes = dict(used), wishes
         self._known: dict[object, tuple[Choice, ...]] = {}
@@ -174,7 +160,7 @@ class GroupChooser:
         return self._known[shape]
 
     def _unmet(self, spec: Collective, refusal: Infeasible) -> SourceError:
-        message = f"'{spec.name}' cannot run in {self._context.mode} mode: {refusal.reason}"
+        message = f"'{spec.name.partition('.')[0]}' cannot run in {self._context.mode} mode: {refusal.reason}"
         return SourceError(self._context.program.collective_spans[spec.name], message, refusal.hint)
 
     def _own_options(self, spec: Collective, layout: Layout) -> list[_Option]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from ipaddress import IPv4Address
 
 from epic.ir import wire
 from epic.ir.host import Call, Connection, GroupConfig, Member, RingConfig, RingPosition, TrafficConfig
 from epic.ir.plan import Choice, CollectivePlan, Edge, GroupPlan, Plan, Ring, Tree
-from epic.ir.processor import EngineConfig, EngineEdge, GeneratorConfig, ProcessorConfig
+from epic.ir.processor import EndpointConfig, EngineConfig, EngineEdge, GeneratorConfig, NodeConfig, ProcessorConfig
 from epic.ir.program import Collective
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
@@ -15,6 +16,8 @@ from epic.lower.timing import RingTiming, TreeTiming
 from epic.targets.registry import target_of
 
 BLANKS_PER_BATCH = 32
+_LEAST_RING_SLOTS = 1024
+_ARP_NS = 10**10
 
 
 def child_end(plan: Plan, tree: Tree, edge: Edge, timing: TreeTiming) -> Connection:
@@ -22,12 +25,40 @@ def child_end(plan: Plan, tree: Tree, edge: Edge, timing: TreeTiming) -> Connect
     return Connection(*ends, tree.payload, tree.window, timing.timeout_ns(edge))
 
 
+def gateway_to_resolve(plan: Plan, endpoint: str, topology: Topology) -> int:
+    """The address whose MAC the endpoint must ask its kernel for, or 0 if the plan has the MACs of both ends."""
+    switch, interface = topology.home(endpoint), plan.interface(endpoint)
+    if endpoint not in plan.interfaces or (topology.switches[switch].mac and not interface.learns_macs):
+        return 0
+    if not interface.gateway and not topology.switches[switch].address and bridged_subnet(plan, endpoint, topology):
+        return 0  # Nothing says that the switch has an address.
+    return int(IPv4Address(interface.gateway or plan.addresses[switch]))
+
+
+def bridged_subnet(plan: Plan, endpoint: str, topology: Topology) -> int:
+    """The mask of the subnet within which its switch may only bridge, or 0 if that routes everything."""
+    length = plan.interface(endpoint).prefix_length
+    is_ours = target_of(topology.switches[topology.home(endpoint)]).runs_our_program
+    return 0 if is_ours or length == 32 else (1 << 32) - (1 << 32 - length)
+
+
 def group_config(plan: Plan, group: GroupPlan, topology: Topology) -> GroupConfig:
+    rate = max(1, round(min(topology.uplink(host).wire.rate for host in group.hosts)))
+    topology = topology.with_share(group.hosts, group.link_share)
     ranks = {host: rank for rank, host in enumerate(group.hosts)}
     members = {}
     for host, rank in ranks.items():
-        address, gateway = plan.address(host), plan.address(topology.home(host))
-        members[host] = Member(wire.mac_of(address), wire.mac_of(gateway), address, 0, 0, rank, Connection())
+        macs = plan.mac(host), plan.mac(topology.home(host))
+        members[host] = Member(
+            *macs,
+            plan.address(host),
+            0,
+            0,
+            rank,
+            Connection(),
+            gateway=gateway_to_resolve(plan, host, topology),
+            subnet_mask=bridged_subnet(plan, host, topology),
+        )
     for tree in group.trees:
         hosts, positions, timing = tree.hosts, tree.positions(), TreeTiming(tree, topology)
         modes = tree.modes
@@ -50,7 +81,6 @@ def group_config(plan: Plan, group: GroupPlan, topology: Topology) -> GroupConfi
         return RingConfig(len(order), ring.first_qpn, ring.payload, ring.window, timeout, order)
 
     rings = config(group.everyone), config(group.leaders)
-    rate = max(1, round(min(topology.uplink(host).wire.rate for host in ranks)))
     traffic = TrafficConfig(group.traffic.traffic_class, group.traffic.paths, group.traffic.cell, rate)
     return GroupConfig(len(ranks), group.side_qpn, group.first_psn, *rings, tuple(members.values()), traffic=traffic)
 
@@ -71,27 +101,44 @@ def _call(spec: Collective, choice: Choice, length: int) -> Call:
 
 
 def processor_configs(plan: Plan, topology: Topology) -> dict[str, ProcessorConfig]:
-    """For each switch that has an augmented or a terminated tree."""
+    """For each switch or reducer that has an augmented or a terminated tree."""
     engines: dict[str, list[EngineConfig]] = {}
     timeouts: dict[str, dict[int, int]] = {}
     for group in plan.groups:
         for tree in group.trees:
-            for switch, engine in _as_engines(plan, group, tree, topology).items():
+            for switch, engine in _as_engines(
+                plan, group, tree, topology.with_share(group.hosts, group.link_share)
+            ).items():
                 if tree.modes[switch] is Mode.TERMINATED:
                     engines.setdefault(switch, []).append(engine)
                 else:
                     ends = (edge.connection for edge in engine.edges)
                     timeouts.setdefault(switch, {}).update({end.qpn: end.retransmit_ns for end in ends})
     configs = {}
-    for switch in (name for name in topology.switches if name in engines or name in timeouts):
+    for switch in (name for name in topology.devices if name in engines or name in timeouts):
         address, ticked, own = plan.address(switch), timeouts.get(switch, {}), tuple(engines.get(switch, ()))
         period = max(ticked.values(), default=0)
-        numbered = target_of(topology.switches[switch]).numbered_blank_bytes
+        numbered = target_of(topology.devices[switch]).numbered_blank_bytes
         generator = GeneratorConfig(
-            wire.mac_of(address), period, address, BLANKS_PER_BATCH, len(ticked), tuple(ticked), numbered
+            plan.mac(switch), period, address, BLANKS_PER_BATCH, len(ticked), tuple(ticked), numbered
         )
         configs[switch] = ProcessorConfig(generator, len(own), own)
     return configs
+
+
+def node_config(plan: Plan, topology: Topology, device: str, processor: ProcessorConfig) -> NodeConfig:
+    """With what it takes to run the processor on an interface."""
+    connections = [edge.connection for engine in processor.engines for edge in engine.edges]
+    mtu = wire.STEP_OVERHEAD + max((each.mtu for each in connections), default=0)
+    slots = max(_LEAST_RING_SLOTS, 2 * sum(each.window for each in connections))
+    endpoint = EndpointConfig(device, mtu, slots)
+    if device not in topology.switches:
+        addresses = plan.address(device), gateway_to_resolve(plan, device, topology)
+        macs = plan.mac(device), plan.mac(topology.home(device))
+        endpoint = EndpointConfig(
+            device, mtu, slots, *addresses, *macs, _ARP_NS, bridged_subnet(plan, device, topology)
+        )
+    return NodeConfig(endpoint, processor)
 
 
 def _as_engines(plan: Plan, group: GroupPlan, tree: Tree, topology: Topology) -> dict[str, EngineConfig]:
@@ -109,12 +156,13 @@ def _as_engines(plan: Plan, group: GroupPlan, tree: Tree, topology: Topology) ->
         address, counts = plan.address(switch), (len(children[switch]), int(switch in upward))
         is_below_engine = switch in upward and tree.modes[upward[switch].parent] is Mode.TERMINATED
         configs[switch] = EngineConfig(
-            wire.mac_of(address),
+            plan.mac(switch),
             address,
             group.first_psn,
             *counts,
             tuple(edges),
             group.traffic.traffic_class,
             int(is_below_engine),
+            0 if switch in topology.switches else plan.mac(topology.home(switch)),
         )
     return configs

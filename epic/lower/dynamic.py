@@ -12,12 +12,15 @@ from epic.ir.host import Rule
 from epic.ir.plan import Choice, CollectivePlan, GroupPlan, Plan
 from epic.ir.program import MAX_LENGTH, RING, Collective, Group, Program, Tolerance
 from epic.ir.reasons import why_not_in_switches
+from epic.ir.servers import Subgroup
 from epic.ir.topology import Topology
 from epic.ir.types import DType, Kind, Mode, Operator
 from epic.lower.choice import GroupChooser
 from epic.lower.context import Context
 from epic.lower.rings import order_rings
 from epic.lower.source_ports import pin_edges
+from epic.lower.stripes import Rail
+from epic.lower.subgroups import choose_rails
 from epic.lower.traffic import shape_traffic
 from epic.support.errors import SourceError, Span
 from epic.targets.registry import capacity_of
@@ -57,11 +60,9 @@ def plan_group(
     plan, context = _with_rings(base, topology, wishes, mode, _typical(wishes, tolerance))
     # The programs of a plan of version 1 have no exchanges.
     context = replace(context, crowding=crowding, offers_exchanges=base.version > 1)
-    used = {
-        name: capacity_of(each) if name in avoid else memory.Footprint() for name, each in topology.switches.items()
-    }
+    used = {name: capacity_of(each) if name in avoid else memory.Footprint() for name, each in topology.devices.items()}
     try:
-        chooser = GroupChooser(plan, plan.groups[0], wishes, context, used)
+        chooser = GroupChooser(plan, plan.groups[0], context.program.collectives, wishes, context, used)
     except SourceError as error:
         return DynamicGroup(shape_traffic(plan, context).groups[0], (), error.message.partition(": ")[2], True)
     group = replace(plan.groups[0], trees=chooser.layout.trees, leaders=chooser.layout.leaders)
@@ -71,12 +72,21 @@ def plan_group(
     return DynamicGroup(shape_traffic(pinned, context).groups[0], rules, reason)
 
 
+def plan_rails(
+    base: Plan, topology: Topology, wishes: Group, subgroup: Subgroup, rails: list[Rail], mode: Mode
+) -> list[Rail]:
+    """Those, and such reducers, as speed up a large float32 allreduce."""
+    typical = _typical(wishes, None)
+    context = _context(base, topology, wishes, mode, typical)
+    return choose_rails(base, context, wishes, subgroup, rails, [typical], len(rails))
+
+
 def plan_collective(base: Plan, wishes: Group, spec: Collective) -> CollectivePlan:
     """As the group's only one, on switches that are otherwise idle."""
     topology = Topology(base.fabric)
     plan, context = _with_rings(base, topology, wishes, Mode.HOST if base.mode is Mode.HOST else Mode.AUTO, spec)
     return GroupChooser(
-        plan, plan.groups[0], wishes, context, dict.fromkeys(topology.switches, memory.Footprint())
+        plan, plan.groups[0], [spec], wishes, context, dict.fromkeys(topology.devices, memory.Footprint())
     ).plan(spec)
 
 
@@ -86,12 +96,19 @@ def _typical(wishes: Group, tolerance: Tolerance) -> Collective:
     )
 
 
-def _with_rings(base: Plan, topology: Topology, wishes: Group, mode: Mode, typical: Collective) -> tuple[Plan, Context]:
+def _context(base: Plan, topology: Topology, wishes: Group, mode: Mode, typical: Collective) -> Context:
     nowhere = Span(f"<group {wishes.name}>", 1, 1)
-    context = Context(
-        Program(base.fabric, (wishes,), (typical,), {wishes.name: nowhere}, {typical.name: nowhere}), topology, mode
+    program = Program(base.fabric, (wishes,), (typical,), {wishes.name: nowhere}, {typical.name: nowhere})
+    return Context(program, topology, mode)
+
+
+def _with_rings(base: Plan, topology: Topology, wishes: Group, mode: Mode, typical: Collective) -> tuple[Plan, Context]:
+    context = _context(base, topology, wishes, mode, typical)
+    plan = replace(
+        base,
+        groups=(GroupPlan(wishes.name, wishes.hosts, link_share=wishes.link_share),),
+        collectives=(CollectivePlan(typical),),
     )
-    plan = replace(base, groups=(GroupPlan(wishes.name, wishes.hosts),), collectives=(CollectivePlan(typical),))
     return order_rings(plan, context), context
 
 

@@ -11,7 +11,7 @@ from epic.ir.program import RING, Collective
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm, DType
 from epic.lower.sizing import Infeasible
-from epic.targets.registry import find_target
+from epic.targets.registry import target_of
 
 _ELSEWHERE = "use --mode auto, or engine switches"
 _MARGIN_BITS = 3.5
@@ -34,16 +34,17 @@ def keeps_up_with_ring(dtype: DType, ranks: int) -> bool:
 
 def choose_lanes(spec: Collective, trees: Sequence[Tree], topology: Topology, *, as_integers: bool = False) -> Choice:
     """The fixed point for a float sum, or the collective's native operation. An exchange adds only `as_integers`."""
-    kinds = {topology.switches[switch].kind: switch for tree in trees for switch in tree.modes}
+    kinds = {topology.devices[switch].kind: switch for tree in trees for switch in tree.modes}
     payload, ranks = min(tree.payload for tree in trees), max(len(tree.hosts) for tree in trees)
 
     def obstacle(operation: Operation, bits: int) -> str:
         if as_integers and operation is not Operation.ADD and operation is native_operation(spec):
             return f"an exchange cannot {operation.value}"
         for kind, switch in kinds.items():
-            if operation not in find_target(kind).capabilities.operations:
+            capabilities = target_of(topology.devices[switch]).capabilities
+            if operation not in capabilities.operations:
                 return f"{kind} switch '{switch}' cannot {operation.value}"
-            if bits not in find_target(kind).capabilities.lane_bits:
+            if bits not in capabilities.lane_bits:
                 return f"{kind} switch '{switch}' has no {bits}-bit lanes"
         return f"a payload of {payload} bytes cannot hold a {bits}-bit lane" if bits > 8 * payload else ""
 

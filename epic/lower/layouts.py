@@ -14,7 +14,7 @@ from epic.ir.types import Mode
 from epic.lower.context import Context
 from epic.lower.rings import order_ring
 from epic.lower.sizing import Infeasible, fit_tree
-from epic.lower.trees import rack_trees, spanning_trees
+from epic.lower.trees import rack_trees, reducer_tree, spanning_trees
 from epic.targets.registry import BUILT_IN, capacity_of, find_target, target_of
 
 # Each switch runs in the first of these modes that it has. Translated comes first: it wins ties, needing no processor.
@@ -51,7 +51,9 @@ def candidate_layouts(
     for layout in dict.fromkeys(_shapes(plan, group, context, used, refusals)):
         try:
             exchanges = context.offers_exchanges and not layout.leaders.paths
-            trees = tuple(fit_tree(tree, group, context.topology, used, exchanges) for tree in layout.trees)
+            trees = tuple(
+                fit_tree(tree, group, context.topology, used, exchanges, context.claimants) for tree in layout.trees
+            )
             layouts.append(Layout(trees, layout.leaders))
         except Infeasible as refusal:
             refusals[layout.name] = refusal
@@ -62,6 +64,9 @@ def _shapes(
     plan: Plan, group: Group, context: Context, used: Mapping[str, Footprint], refusals: dict[str, Infeasible]
 ) -> Iterator[Layout]:
     topology, forced = context.topology, context.mode is not Mode.AUTO
+    if group.reducer:
+        yield Layout((reducer_tree(topology, group.hosts, group.reducer),))
+        return
     trees_on = Counter({switch: footprint.trees for switch, footprint in used.items()}) + context.crowding
     tried, rings = [], {}
     for mix in ((context.mode,),) if forced else _MIXES:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, pairwise
+from itertools import islice
 
 from networkx.utils import UnionFind
 
-from epic.ir.topology import Topology
+from epic.ir.topology import Cables, Topology, hops_of, shortest_form
 from epic.targets.ecmp import Egress
 
 Way = tuple[Egress, ...]
@@ -22,9 +22,11 @@ class Links:
         self.slowness = {link: fastest / port.wire.rate for link, port in self.ports.items()}
         self._ways: dict[tuple[str, str], list[Way]] = {}
 
-    def along(self, path: Sequence[str]) -> Way:
-        """Over the first of any parallel links."""
-        return tuple((node, self.topology.port(node, peer).number) for node, peer in pairwise(path))
+    def along(self, path: Sequence[str], cables: Cables = ()) -> Way:
+        return tuple((hop[0], self.topology.port(*hop).number) for hop in hops_of(path, cables))
+
+    def cables(self, way: Way) -> Cables:
+        return shortest_form(self.topology.cable(link[0], self.ports[link]) for link in way)
 
     def path(self, way: Way) -> tuple[str, ...]:
         return (way[0][0], *(self.ports[link].peer for link in way))
@@ -33,7 +35,7 @@ class Links:
         return tuple((self.ports[link].peer, self.ports[link].peer_port) for link in reversed(way))
 
     def ways(self, start: str, goal: str) -> list[Way]:
-        """The shortest ones between two switches."""
+        """The shortest ones between two switches, but for those over a suspect link."""
         if (start, goal) not in self._ways:
             self._ways[start, goal] = list(islice(self._search(start, goal), _MOST_WAYS))
         return self._ways[start, goal]
@@ -46,7 +48,8 @@ class Links:
                 yield way
             else:
                 ports = reversed(self.topology.ports_toward(node, goal))
-                stack += ((port.peer, (*way, (node, port.number))) for port in ports)
+                sound = (port for port in ports if (node, port.number) not in self.topology.suspicion)
+                stack += ((port.peer, (*way, (node, port.number))) for port in sound)
 
     def pools(self, ends: Iterable[tuple[str, str]]) -> list[list[Egress]]:
         """The sets of links among which flows between these pairs of switches can choose.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from epic.ir import wire
 from epic.ir.host import GroupConfig, Member
-from epic.ir.plan import Edge, GroupPlan, Plan
+from epic.ir.plan import Edge, GroupPlan, Plan, Tree
 from epic.ir.topology import Topology
 from epic.lower.configs import group_config
 from epic.support.errors import InputError
@@ -43,8 +43,11 @@ def with_nic_numbers(
         qpns = tuple(table.get(index, 0) for index in range(max(table, default=-1) + 1))
         return replace(member, qpn_count=len(qpns), qpns=qpns)
 
-    trees = tuple(replace(tree, edges=tuple(map(renumber_edge, tree.edges))) for tree in group.trees)
-    renumbered = replace(group, trees=trees)
+    def renumber_tree(tree: Tree) -> Tree:
+        acks_every_step = tree.acks_every_step or any(host in tables for host in tree.hosts)
+        return replace(tree, edges=tuple(map(renumber_edge, tree.edges)), acks_every_step=acks_every_step)
+
+    renumbered = replace(group, trees=tuple(map(renumber_tree, group.trees)))
     plan = replace(plan, groups=tuple(renumbered if each.name == group.name else each for each in plan.groups))
     config = group_config(plan, renumbered, topology)
     members = tuple(map(renumber_member, group.hosts, config.members))

@@ -9,7 +9,7 @@ from zlib import crc32
 
 from epic.ir import wire
 from epic.ir.plan import Plan, Ring
-from epic.ir.topology import Topology
+from epic.ir.topology import Topology, hops_of
 from epic.lower import timing
 from epic.lower.context import Context
 from epic.lower.paths import LinkLoad
@@ -23,22 +23,29 @@ def order_rings(plan: Plan, context: Context) -> Plan:
         reachable = topology.distances(topology.home(group.hosts[0]))
         for host in (host for host in group.hosts if topology.home(host) not in reachable):
             span = context.program.group_spans[group.name]
-            raise SourceError(span, f"no path joins '{group.hosts[0]}' and '{host}'", "link their switches")
+            message = f"no path joins '{group.hosts[0]}' and '{host}'"
+            if plan.fabric.nics:
+                homes = topology.home(group.hosts[0]), topology.home(host)
+                message += f" by the NICs that their ranks have, which are on {homes[0]} and {homes[1]}"
+            raise SourceError(span, message, "link their switches")
     groups = (replace(group, everyone=order_ring(plan, topology, group.hosts)) for group in plan.groups)
     return replace(plan, groups=tuple(groups))
 
 
 def order_ring(plan: Plan, topology: Topology, hosts: Sequence[str]) -> Ring:
     order, load = _by_proximity(topology, hosts), LinkLoad(topology)
-    paths, ports = [], []
+    paths, cables, ports = [], [], []
     for host, following in zip(order, [*order[1:], order[0]], strict=True):
         ends = plan.address(host), plan.address(following)
-        wanted = load.lightest_path(host, following, partial(_turn, topology, host, following))[1]
-        ports.append(ecmp.pin(topology, wanted, *ends))
+        wanted = load.lightest_path(host, following, partial(_turn, topology, host, following))
+        ports.append(ecmp.pin(topology, wanted.path, *ends, wanted.cables))
         # The hash cannot reach every path, and the plan holds the one that is taken.
-        paths.append(ecmp.trace(topology, host, following, ecmp.flow_hash(*ends, ports[-1])))
-        load.add(paths[-1])
-    ring = Ring(tuple(paths), wire.payload_for_mtu(topology.smallest_mtu(hosts)), source_ports=tuple(ports))
+        path, taken = ecmp.trace_cables(topology, host, following, ecmp.flow_hash(*ends, ports[-1]))
+        paths.append(path)
+        cables.append(taken)
+        load.add(hops_of(path, taken))
+    payload = wire.payload_for_mtu(topology.smallest_mtu(hosts))
+    ring = Ring(tuple(paths), payload, source_ports=tuple(ports), cables=tuple(cables) if any(cables) else ())
     pace = timing.RingTiming(ring, topology)
     # A ring keeps half of its window in flight.
     return replace(ring, window=timing.window_for(2 * pace.round_trip, pace.step))

@@ -1,20 +1,22 @@
 """Shortest-path routes with every equal-cost next hop.
 
-Sets of destinations are the bits of an integer, so one breadth-first sweep serves all of them at once.
+Sets of destinations are the bits of an integer, so one breadth-first sweep serves all of them at once. A subnet that
+the fabric names gets one route if all that is in it is behind one switch, and host routes otherwise.
 """
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv4Network, collapse_addresses
 
 from epic.ir import wire
 from epic.ir.plan import Plan, Route
 from epic.ir.topology import Port, Topology
 from epic.ir.types import Mode
-from epic.lower.addresses import FIRST_ADDRESS, block_bits
+from epic.lower.addresses import FIRST_ADDRESS, block_bits, named_addresses
 from epic.lower.context import Context
 from epic.targets.registry import target_of
 
@@ -26,16 +28,48 @@ def compute_routes(plan: Plan, context: Context) -> Plan:
     }
     rings = _rings(trunks)
     bits = block_bits(topology)
+    with_block, others = _destinations(plan, topology, bits)
     routes = {}
     for switch, ports in trunks.items():
-        remote = sorted(
-            (block, hops) for destinations, hops in _next_hops(switch, ports, rings) for block in _blocks(destinations)
-        )
+        classes = _next_hops(switch, ports, rings)
+        remote = sorted((block, hops) for members, hops in classes for block in _blocks(members & with_block))
         routes[switch] = (
             *_host_routes(plan, topology, switch),
             *(Route(_prefix(first, size, bits), hops) for (first, size), hops in remote),
+            *(Route(prefix, hops) for bit, prefix in others for members, hops in classes if members & bit),
         )
     return replace(plan, routes=routes)
+
+
+def _destinations(plan: Plan, topology: Topology, bits: int) -> tuple[int, list[tuple[int, str]]]:
+    """The set of switches whose usual block is in use, and each other prefix with the switch that it leads to."""
+    named = named_addresses(plan.fabric)
+    if not named:
+        return (1 << len(topology.switches)) - 1, []
+    indexes = {switch: index for index, switch in enumerate(topology.switches)}
+    homes = sorted((plan.address(node), indexes[topology.home(node)]) for node in plan.addresses)
+
+    @cache
+    def is_behind_one_switch(subnet: IPv4Network) -> bool:
+        start = bisect_left(homes, (int(subnet.network_address), 0))
+        stop = bisect_left(homes, (int(subnet.broadcast_address) + 1, 0))
+        return len({home for _, home in homes[start:stop]}) == 1
+
+    with_block = 0
+    prefixes: list[set[IPv4Network]] = [set() for _ in indexes]
+    for node in plan.addresses:
+        index, address = indexes[topology.home(node)], plan.address(node)
+        if node in named:
+            subnet = named[node].network
+            prefixes[index].add(subnet if is_behind_one_switch(subnet) else IPv4Network(address))
+        elif (address - FIRST_ADDRESS) >> bits == index:
+            with_block |= 1 << index
+        else:
+            prefixes[index].add(IPv4Network((address, 32 - bits), strict=False))
+    # Collapsing joins neighbours and drops what another covers. It never adds an address.
+    return with_block, [
+        (1 << index, str(each)) for index, own in enumerate(prefixes) for each in collapse_addresses(own)
+    ]
 
 
 def _host_routes(plan: Plan, topology: Topology, switch: str) -> Iterator[Route]:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 
 from epic.ir import wire
 from epic.ir.latency import SWITCH_LATENCY, Latency
 from epic.ir.plan import Edge, Ring, Tree
-from epic.ir.topology import Topology
+from epic.ir.topology import Cables, Hop, Topology, hops_of
 from epic.ir.types import Mode
 from epic.targets.interface import tree_nodes
 from epic.targets.registry import target_of
@@ -23,45 +22,47 @@ _RESENDING_SHARE = 0.4
 """Of such a switch's children in augmented mode, those that are taken to resend at once. Fitted to the simulator."""
 
 Path = Sequence[str]
-Hop = tuple[str, str]
 
 
-def path_latency(path: Path, topology: Topology) -> Latency:
+def path_latency(path: Path, topology: Topology, cables: Cables = ()) -> Latency:
     """Counts the switches in between, but not the two ends."""
-    wires = list(topology.wires(path))
-    fixed = sum(each.delay for each in wires) + SWITCH_LATENCY * max(0, len(wires) - 1)
-    return Latency(fixed, sum(8 / each.rate for each in wires))
+    delay = per_byte = 0.0
+    for each in topology.wires(path, cables):
+        delay += each.delay
+        per_byte += 8 / each.rate
+    return Latency(delay + SWITCH_LATENCY * max(0, len(path) - 2), per_byte)
 
 
 def node_latency(switch: str, mode: Mode, topology: Topology) -> Latency:
     """Of passing through an aggregating switch once."""
-    return target_of(topology.switches[switch]).latency(topology, switch, mode)
+    return target_of(topology.devices[switch]).latency(topology, switch, mode)
 
 
-def link_seconds(paths: Iterable[Path], topology: Topology) -> dict[Hop, float]:
-    """How long each direction of a link is busy if every path carries one byte."""
-    sharing = Counter(hop for path in paths for hop in pairwise(path))
-    return {hop: flows * 8 / topology.port(*hop).wire.rate for hop, flows in sharing.items()}
+def link_seconds(hops: Iterable[Hop], topology: Topology) -> dict[Hop, float]:
+    """How long each direction of a cable is busy if it carries a byte for each time that it is listed."""
+    return {hop: flows * 8 / topology.port(*hop).wire.rate for hop, flows in Counter(hops).items()}
+
+
+def tree_hops(tree: Tree) -> list[Hop]:
+    return [hop for edge in tree.edges for hop in edge.hops]
 
 
 def both_ways(tree: Tree) -> list[Path]:
     return [path for edge in tree.edges for path in (edge.path, edge.path[::-1])]
 
 
-def window_for(round_trip: float, packet_seconds: float) -> int:
+def window_for(round_trip: float, packet_seconds: float, least: int = MIN_WINDOW) -> int:
     in_flight = math.ceil(round_trip / packet_seconds) + 1
-    return min(max(MIN_WINDOW, 1 << (in_flight - 1).bit_length()), wire.MAX_WINDOW)
+    return min(max(least, 1 << (in_flight - 1).bit_length()), wire.MAX_WINDOW)
 
 
 class TreeTiming:
     def __init__(self, tree: Tree, topology: Topology) -> None:
         self._tree, self._topology, self._modes = tree, topology, tree.modes
-        self.busy = link_seconds(both_ways(tree), topology)
+        self.busy = link_seconds(tree_hops(tree), topology)
         nodes = tree_nodes(tree)
-        self._detours = {
-            node.switch: target_of(topology.switches[node.switch]).detour(topology, node) for node in nodes
-        }
-        inside = [target_of(topology.switches[node.switch]).seconds_per_byte(topology, node) for node in nodes]
+        self._detours = {node.switch: target_of(topology.devices[node.switch]).detour(topology, node) for node in nodes}
+        inside = [target_of(topology.devices[node.switch]).seconds_per_byte(topology, node) for node in nodes]
         self.per_byte = max(*self.busy.values(), *inside)
         self.step = self.per_byte * wire.packet_bytes(tree.payload)
         """Seconds for which a full step occupies the busiest link."""
@@ -79,11 +80,12 @@ class TreeTiming:
         trips = {tree.root: node_latency(tree.root, self._modes[tree.root], self._topology)}
         for aggregator in tree.aggregators:
             for edge in children[aggregator.switch]:
-                one_way = path_latency(edge.path, self._topology)
+                one_way = path_latency(edge.path, self._topology, edge.cables)
                 if queueing:
-                    waits = (self.busy[hop] - 8 / self._topology.port(*hop).wire.rate for hop in pairwise(edge.path))
+                    upward = hops_of(edge.path, edge.cables)
+                    waits = (self.busy[hop] - 8 / self._topology.port(*hop).wire.rate for hop in upward)
                     one_way = one_way.plus(Latency(0.0, max(waits)))
-                if queueing and aggregator.mode is Mode.TERMINATED:
+                if queueing and aggregator.mode is Mode.TERMINATED and edge.parent in self._topology.switches:
                     others = len(children[edge.parent]) - 1
                     one_way = one_way.plus(Latency(0.0, others * 8 / self._topology.processor_wire(edge.parent).rate))
                 if edge.child in self._modes:
@@ -95,7 +97,7 @@ class TreeTiming:
         """From sending a packet on an edge until its ACK is back."""
         if self._modes[edge.parent] is Mode.TRANSLATED:
             return self.round_trip
-        latency = path_latency(edge.path, self._topology)
+        latency = path_latency(edge.path, self._topology, edge.cables)
         ends = (
             node_latency(end, self._modes[end], self._topology)
             for end in (edge.child, edge.parent)
@@ -113,8 +115,8 @@ class TreeTiming:
 class RingTiming:
     def __init__(self, ring: Ring, topology: Topology) -> None:
         self._ring = ring
-        self.hops = [path_latency(path, topology) for path in ring.paths]
-        self.busy = link_seconds(ring.paths, topology)
+        self.hops = [path_latency(path, topology, cables) for path, cables in ring.cabled_paths]
+        self.busy = link_seconds(ring.hops, topology)
         self.step = max(self.busy.values(), default=1e-10) * wire.packet_bytes(ring.payload)
         self.round_trip = max(hop.of(ring.payload) + hop.of(0) for hop in set(self.hops))
 

@@ -10,7 +10,7 @@ from epic.ir.plan import Aggregator, Edge, Tree
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
 from epic.lower.paths import LinkLoad
-from epic.lower.timing import both_ways, link_seconds
+from epic.lower.timing import link_seconds, tree_hops
 from epic.targets.registry import target_of
 
 Modes = Mapping[str, Mode]
@@ -33,7 +33,7 @@ def spanning_trees(topology: Topology, hosts: Sequence[str], modes: Modes, used:
     tree = _assemble(topology, root, _shortest_paths(topology, hosts, root, modes, used), modes)
     yield tree
     unavoidable = max(8 / topology.uplink(host).wire.rate for host in hosts)
-    if max(link_seconds(both_ways(tree), topology).values()) > unavoidable:
+    if max(link_seconds(tree_hops(tree), topology).values()) > unavoidable:
         yield _assemble(topology, root, _spread_out(topology, hosts, root, modes), modes)
 
 
@@ -44,6 +44,10 @@ def rack_trees(topology: Topology, hosts: Sequence[str], modes: Modes) -> list[T
         for rack, members in topology.racks(hosts).items()
         if rack in modes and len(members) > 1
     ]
+
+
+def reducer_tree(topology: Topology, hosts: Sequence[str], reducer: str) -> Tree:
+    return _assemble(topology, reducer, dict.fromkeys(hosts, reducer), {reducer: Mode.TERMINATED})
 
 
 def _shortest_paths(
@@ -97,8 +101,8 @@ def _spread_out(topology: Topology, hosts: Sequence[str], root: str, modes: Mode
         near = sorted(able, key=lambda name: depth[name] + hops[name])[:_PARENTS_TRIED]
         idle = sorted(able, key=lambda name: (children[name] - len(racks.get(name, ())), depth[name]))[:_PARENTS_TRIED]
         routes = {name: load.lightest_path(node, name) for name in dict.fromkeys(near + idle)}
-        parent = min(routes, key=lambda name: (max(routes[name][0], unavoidable), depth[name] + hops[name]))
-        load.add_both_ways(routes[parent][1])
+        parent = min(routes, key=lambda name: (max(routes[name].busiest, unavoidable), depth[name] + hops[name]))
+        load.add(Edge(routes[parent].path, cables=routes[parent].cables).hops)
         parents[node] = parent
         children[parent] += 1
         if node in modes:
@@ -118,7 +122,8 @@ def _assemble(topology: Topology, root: str, parents: dict[str, str], modes: Mod
     """`parents` lists each switch before its children."""
     load, edges = LinkLoad(topology), []
     for node, parent in parents.items():
-        edges.append(Edge(load.lightest_path(node, parent)[1]))
-        load.add_both_ways(edges[-1].path)
+        _, path, cables = load.lightest_path(node, parent)
+        edges.append(Edge(path, cables=cables))
+        load.add(edges[-1].hops)
     switches = [root, *(node for node in parents if node in modes)]
     return Tree(tuple(Aggregator(switch, modes[switch]) for switch in switches), tuple(edges))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -9,6 +10,9 @@ from epic.emit.c_tables import generated_headers
 from epic.support import native
 from epic.support.errors import CollectiveError, EpicError, InputError, ToolError
 from epic.support.headers import CData, Library
+
+# It calls the newest function that the transport needs.
+_VERBS_TRIAL = "#include <infiniband/verbs.h>\nint main(void) { return ibv_query_gid_ex(0, 0, 0, 0, 0); }\n"
 
 
 @cache
@@ -29,15 +33,43 @@ def runtime_includes(core: Path = native.CORE) -> list[Path]:
 
 
 @cache
+def why_no_verbs() -> str:
+    """Empty if the library has the verbs transport."""
+    header = native.find_header("infiniband/verbs.h")
+    if not header:
+        return "libibverbs' headers are not installed (apt install libibverbs-dev)"
+
+    def try_linking(directory: Path) -> None:
+        source = directory / "trial.c"
+        source.write_text(_VERBS_TRIAL)
+        native.run_tool([*native.compiler(), "-o", str(directory / "trial"), str(source), "-libverbs"])
+
+    try:
+        native.cached("ibverbs", [header, _VERBS_TRIAL, *native.compiler()], try_linking)
+    except ToolError as error:
+        return f"a program cannot be linked with libibverbs, of rdma-core 32 or later: {error}"
+    return ""
+
+
+@cache
 def library_path(*, is_public: bool = False) -> Path:
     """The labs and the checker link against its internals. The public build, for users' programs, hides those."""
-    flags = ["-fvisibility=hidden"] if is_public else []
-    return native.shared_library("epic", native.c_sources(native.RUNTIME), runtime_includes(), flags)
+    return library_with_runtime("epic", flags=["-fvisibility=hidden"] if is_public else [])
+
+
+def library_with_runtime(
+    name: str, directories: Sequence[Path] = (), flags: Sequence[str] = (), links: Sequence[str] = ()
+) -> Path:
+    """A shared library of the runtime and of the C in these directories."""
+    if not why_no_verbs():
+        directories, links = [native.VERBS, *directories], [*links, "-libverbs"]
+    sources = native.c_sources([*native.RUNTIME, *directories])
+    return native.shared_library(name, sources, [*runtime_includes(), *directories], flags, links)
 
 
 @cache
 def library() -> Library:
-    return Library(library_path(), ["image.h", "network.h", "probe_file.h"], runtime_includes())
+    return Library(library_path(), ["image.h", "managed.h", "network.h", "probe_file.h"], runtime_includes())
 
 
 def own_sizes() -> CData:

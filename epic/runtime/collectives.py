@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from epic.control.client.session import Membership
+from epic.control.messages import Calls
 from epic.ir.host import Call, Counters
 from epic.ir.types import Algorithm, DType, Kind, Operator
 from epic.runtime.arguments import checked_timeout, counts_of
@@ -31,10 +32,18 @@ _BARRIER = Call(Kind.BARRIER, DType.UINT8, Operator.SUM, 0, Algorithm.AUTO, 0, 0
 
 def open_comm(membership: Membership, record_flags: int) -> Comm:
     try:
-        return Comm(membership.config, membership.member.rank, membership.options, record_flags)
+        comm = Comm(membership.config, membership.member.rank, membership.options, record_flags)
     except BaseException:
         membership.leave()
         raise
+    membership.follow(comm)
+    return comm
+
+
+def close_comm(comm: Comm, membership: Membership) -> None:
+    membership.stop_following()
+    comm.close()
+    membership.leave()
 
 
 class Collectives:
@@ -48,7 +57,7 @@ class Collectives:
         self._membership, self._timeout = membership, membership.options.timeout_ns / 1e9
         self._comm = open_comm(membership, record_flags)
         self._worker = ThreadPoolExecutor(1, "epic", self._mark_worker)
-        self._worker_id = 0
+        self._worker_id = self._failed = 0
         self._latest: Future[Any] | None = None
         self._lock, self._is_closed, self._owner = threading.Lock(), False, os.getpid()
         atexit.register(self.close)
@@ -173,12 +182,23 @@ class Collectives:
             return self._comm.counters()
 
     @property
+    def calls(self) -> tuple[Calls, ...]:
+        """This rank's calls so far, added up by collective, type and path, with why any stayed on the hosts."""
+        self._require_owner()
+        return self._comm.calls()
+
+    @property
     def uses_switches(self) -> bool:
         """Whether a large float32 allreduce would now go through switches. Not if they refused the group, or failed."""
         call = Call(Kind.ALLREDUCE, DType.FLOAT32, Operator.SUM, 0, Algorithm.AUTO, 0, 1 << 20)
         self._require_owner()
         with self._lock:
             return not self._is_closed and self._comm.algorithm_for(call).uses_switches
+
+    @property
+    def transport(self) -> str:
+        """How its packets travel: by `verbs`, or in `software`."""
+        return "verbs" if self._membership.uses_verbs else "software"
 
     @property
     def _is_inherited(self) -> bool:
@@ -202,10 +222,7 @@ class Collectives:
             atexit.unregister(self.close)
             self._worker.shutdown(wait=threading.get_ident() != self._worker_id)
             with self._lock:
-                if self._comm.has_fallen_back:
-                    self._membership.fall_back()
-                self._comm.close()
-            self._membership.leave()
+                close_comm(self._comm, self._membership)
 
     def __enter__(self: C) -> C:
         return self
@@ -241,16 +258,14 @@ class Collectives:
         with self._lock:
             seconds = self._timeout if timeout is None else checked_timeout(timeout)
             self._comm.set_timeout(seconds)
-            if self._membership.takes_turns and self._comm.planned_algorithm(call).uses_switches:
+            if self._membership.may_take_turns:
                 with ExitStack() as turn:
-                    chosen = (
-                        call if self._begin_turn(turn, seconds) else replace(call, algorithm=Algorithm.AUTO_ON_HOSTS)
-                    )
-                    self._call(chosen, input_address, output_address)
+                    self._call(self._in_turn(turn, call, seconds), input_address, output_address)
             else:
                 self._call(call, input_address, output_address)
-            if self._comm.has_fallen_back:
-                self._membership.fall_back()
+            if self._comm.failed != self._failed:
+                self._failed = self._comm.failed
+                self._membership.follower.look()
 
     def _call(self, call: Call, input_address: int, output_address: int) -> None:
         try:
@@ -260,9 +275,14 @@ class Collectives:
                 raise CollectiveError(loss) from error
             raise
 
-    def _begin_turn(self, turn: ExitStack, seconds: float) -> bool:
+    def _in_turn(self, turn: ExitStack, call: Call, seconds: float) -> Call:
+        """The call as it may run, once the manager has been asked for any turn that it needs."""
+        generation = self._comm.next_generation()
+        if not (self._membership.follower.takes_turns(generation) and self._comm.planned_algorithm(call).uses_switches):
+            return call
         try:
-            return turn.enter_context(self._membership.turn(seconds))
+            is_granted = turn.enter_context(self._membership.turn(generation, seconds))
+            return call if is_granted else replace(call, algorithm=Algorithm.AUTO_ON_HOSTS)
         except BaseException as error:
             self.abort()  # This rank no longer knows what the others were told.
             raise CollectiveError(str(error)) if isinstance(error, EpicError) else error from None

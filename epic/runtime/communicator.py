@@ -8,10 +8,12 @@ from itertools import count
 from typing import Any
 from weakref import WeakSet
 
-from epic.control.client.session import DEFAULT_TIMEOUT, Membership, Site, setting
+from epic.control.client.environment import is_reproducible, setting
+from epic.control.client.session import DEFAULT_TIMEOUT, Membership, Site
 from epic.control.telemetry.records import REFORMED
 from epic.runtime.arguments import checked_timeout, group_tolerance, job_tolerance, whole_number
-from epic.runtime.collectives import Collectives, open_comm
+from epic.runtime.collectives import Collectives, close_comm, open_comm
+from epic.runtime.comm import OwnNics
 from epic.runtime.migration import Migration, checked_moves, hand_over, own_host, standing_in
 from epic.support.errors import InputError
 
@@ -61,6 +63,8 @@ class Communicator(Collectives):
         if self._is_closed or self._root:
             raise InputError("the communicator is closed" if self._is_closed else "a subgroup cannot migrate")
         moves, seconds = checked_moves(moves, self.size), checked_timeout(timeout)
+        if self._membership.site.reproducible:
+            raise InputError("a reproducible group cannot migrate, since other hosts may add in another order")
         self._await_submitted()
         has_subgroups = any(not each._is_closed for each in self._descendants)
         with self._lock:
@@ -78,8 +82,7 @@ class Communicator(Collectives):
     def _reform(self, successor: Membership) -> None:
         old, membership = self._comm, self._membership
         self._comm, self._membership, self._subgroups = open_comm(successor, REFORMED), successor, {}
-        old.close()
-        membership.leave()
+        close_comm(old, membership)
         if membership.is_aborted:
             self.abort()
 
@@ -100,17 +103,20 @@ def connect(
     manager: str | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     tolerance: float | str | None = None,
+    reproducible: bool | None = None,
 ) -> Communicator:
     """Joins all the ranks of this job. Every rank calls it, and it returns when all have.
 
     `epicc launch` sets what is left out: RANK, WORLD_SIZE, EPIC_MANAGER, and EPIC_JOB, from which the group's name
     is made. `timeout` is how many seconds joining, and later any call, may go without progress. `tolerance` is that
-    of its float sums: "ring", "default" or a number, in place of EPIC_TOLERANCE.
+    of its float sums: "ring", "default" or a number, in place of EPIC_TOLERANCE. With `reproducible`, in place of
+    EPIC_REPRODUCIBLE, the same inputs give the same bits whatever becomes of the switches.
     """
     rank, size = _number("RANK", rank), _number("WORLD_SIZE", size)
     key = str(group) if group else f"{setting('EPIC_JOB')}/{next(_connections)}"
     seconds, chosen = checked_timeout(timeout), job_tolerance(tolerance)
-    return Communicator(Membership(key, rank, size, manager=manager, timeout=seconds, tolerance=chosen))
+    wishes: dict[str, Any] = {"tolerance": chosen, "reproducible": is_reproducible(reproducible), "nics": OwnNics()}
+    return Communicator(Membership(key, rank, size, manager=manager, timeout=seconds, **wishes))
 
 
 def take_over(

@@ -24,6 +24,10 @@ def group_image(config: GroupConfig, min_retransmit_ns: int) -> bytes:
     return _with_header(body, version=version, min_retransmit_ns=min_retransmit_ns)
 
 
+def order_image(order: str) -> bytes:
+    return _with_header(order.encode(), version=library().c.IMAGE_OF_ORDER)
+
+
 def refusal_image(status: int, message: str) -> bytes:
     return _with_header(message.encode(), version=library().c.IMAGE_OF_FIRST_SIZES, status=status)
 

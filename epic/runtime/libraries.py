@@ -1,4 +1,4 @@
-"""The shared libraries that other programs use: the C library, and the PMPI library on top of it."""
+"""The shared libraries that other programs use: the C library, the PMPI library and the NCCL plugin."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from epic.runtime.binding import generated_directory, library_path
+from epic.runtime.binding import generated_directory, library_path, library_with_runtime
 from epic.support import native
 
 
@@ -30,6 +30,12 @@ def c_flags() -> list[str]:
         f"-Wl,-rpath,{directory}",
         "-lepic",
     ]
+
+
+def nccl_plugin_path() -> Path:
+    """It holds its own copy of the runtime, and stays loaded, since its threads outlive NCCL's dlclose()."""
+    links = ["-Wl,-z,nodelete", f"-Wl,--version-script={native.NCCL / 'exports.map'}"]
+    return library_with_runtime("nccl-net-epic", [native.NCCL], ["-fvisibility=hidden"], links)
 
 
 def preload_path() -> Path:

@@ -28,13 +28,16 @@ class Array:
 def declare_array(
     path: str, type: Type, size_node: Node, scope: Scope, *, pipes: int = 1, is_counter: bool = False
 ) -> Array:
-    unit, size = scope.unit, evaluate_constant(size_node, scope)
+    return make_array(path, type, evaluate_constant(size_node, scope), size_node, scope.unit, pipes, is_counter)
+
+
+def make_array(path: str, type: Type, size: int, at: Node, unit: Unit, pipes: int, is_counter: bool) -> Array:
     name, store = unit.fresh(f"r_{path}"), "counters" if is_counter else "registers"
     element = f"((struct {store} *)pkt->sw->{store})->{name}[pkt->pipe][index]"
     fields = list(flattened(Value(type, element)))
-    width = sum(bits_of(field, size_node).width for field in fields)
+    width = sum(bits_of(field, at).width for field in fields)
     if not 0 < size * max(width // 8, 1) <= MAX_ARRAY_BYTES:
-        raise Unsupported(size_node, "a register holds from 1 element to 1 GiB")
+        raise Unsupported(at, "a register holds from 1 element to 1 GiB")
     (unit.counters if is_counter else unit.registers).append(f"{type.c} {name}[{pipes}][{size}];")
     unit.array_readers.append(f"case {len(unit.arrays)}: {' '.join(map(put, fields))} break;")
     unit.arrays.append(ArrayInfo(path, size, pipes, width))

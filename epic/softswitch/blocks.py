@@ -9,9 +9,9 @@ from lark import Token
 
 from epic.softswitch.expressions import data_type, evaluate, matches
 from epic.softswitch.model import Constructor, Frame, Namespace, Scope, Value
-from epic.softswitch.routines import Routine, declare_parameters
+from epic.softswitch.routines import Routine, declare_parameters, packet_positions
 from epic.softswitch.statements import declare_constant, translate_statements
-from epic.softswitch.syntax import Node, Unsupported, parts
+from epic.softswitch.syntax import Node, Unsupported, parts, unwrapped
 from epic.softswitch.tables import Action, declare_table, declare_value_set, in_value_set
 
 _MAX_NESTING = 16
@@ -23,14 +23,15 @@ class Block(Namespace):
     routine: Routine
 
 
-def declare_block(node: Node, scope: Scope) -> None:
+def declare_block(node: Node, stage_name: str, scope: Scope) -> None:
     def instantiate(declaration: Node, path: str, _: Scope) -> Block:
         if path.count(".") > _MAX_NESTING or len(scope.unit.functions) > _MAX_FUNCTIONS:
             raise Unsupported(declaration, "controls are nested too deeply")
-        routine = _translate_block(node, path, scope.child())
+        is_stage = declaration.data == "constructor"
+        routine = _translate_block(node, stage_name if is_stage else path, is_stage, scope.child())
         return Block({"apply": routine.function()}, routine)
 
-    scope.define(parts(node)[0], Constructor(instantiate))
+    scope.define(parts(node)[0], Constructor(instantiate, is_block=True))
 
 
 def instantiate_stage(stage: Node, scope: Scope) -> Routine:
@@ -48,19 +49,22 @@ def declare_instance(node: Node, path: str, scope: Scope) -> None:
     constructor = scope.find(parts(type_node)[0])
     if not isinstance(constructor, Constructor):
         raise Unsupported(type_node, "this type cannot be instantiated")
-    scope.define(name, constructor.instantiate(node, f"{path}.{name}" if path else str(name), scope))
+    scope.define(name, constructor.instantiate(node, path, scope))
 
 
-def _translate_block(node: Node, path: str, scope: Scope) -> Routine:
+def _translate_block(node: Node, path: str, is_stage: bool, scope: Scope) -> Routine:
     _, parameter_list, local_list, *body = parts(node)
     unit = scope.unit
     function = unit.fresh(f"apply_{path}")
     frame = f"struct {function}_frame"
+    packets = packet_positions(parameter_list, scope)
     parameters = declare_parameters(parameter_list, scope, "s->")
     members = [parameter.declaration for parameter in parameters]
-    scope.frame = Frame(frame, members)
+    scope.frame = Frame(frame, members, path, node.data == "parser")
     start = [f"s->p_{parameter.name} = p_{parameter.name};" for parameter in parameters]
-    for local in parts(local_list):
+    if is_stage and unit.can_exit:
+        start.append("pkt->has_exited = false;")
+    for local, local_path in (unwrapped(each, path) for each in parts(local_list)):
         if local.data == "variable":
             type_node, name, initializer = parts(local)
             type = data_type(type_node, scope)
@@ -71,13 +75,15 @@ def _translate_block(node: Node, path: str, scope: Scope) -> Routine:
         elif local.data == "constant":
             declare_constant(local, scope)
         elif local.data == "instance":
-            declare_instance(local, path, scope)
+            declare_instance(local, local_path, scope)
         elif local.data == "value_set":
-            declare_value_set(local, path, scope)
+            declare_value_set(local, local_path, scope)
         elif local.data == "action":
-            _declare_action(local, frame, scope)
+            declare_action(local, local_path, scope)
+        elif local.data == "table":
+            declare_table(local, local_path, frame, scope)
         else:
-            declare_table(local, path, frame, scope)
+            raise Unsupported(local, f"a {local.data} cannot be declared here")
     code = (
         "\n".join(_states(body, scope))
         if node.data == "parser"
@@ -88,18 +94,20 @@ def _translate_block(node: Node, path: str, scope: Scope) -> Routine:
     unit.functions.append(
         f"static void {function}({signature}) {{\n{frame} frame = {{0}}, *s = &frame;\n{' '.join(start)}\n{code}\n}}"
     )
-    return Routine(function, "pkt", parameters)
+    return Routine(function, "pkt", parameters, packets, node.data == "parser")
 
 
-def _declare_action(node: Node, frame: str, scope: Scope) -> None:
+def declare_action(node: Node, path: str, scope: Scope) -> None:
     name, parameter_list, block = parts(node)
     inner = scope.child()
-    routine = Routine(scope.unit.fresh(f"action_{name}"), "pkt, s", declare_parameters(parameter_list, inner, ""))
-    signature = ", ".join([f"p4_packet *pkt, {frame} *s", *(each.declaration for each in routine.parameters)])
+    context, declared = ("pkt, s", f"p4_packet *pkt, {scope.frame.c} *s") if scope.frame else ("pkt", "p4_packet *pkt")
+    parameters = declare_parameters(parameter_list, inner, "")
+    routine = Routine(scope.unit.fresh(f"action_{name}"), context, parameters, is_action=True)
+    signature = ", ".join([declared, *(each.declaration for each in routine.parameters)])
     body = translate_statements(parts(block)[0], inner.child())
     # Not inlined: an action on wide words is long, and is called from many places.
     scope.unit.functions.append(f"static __attribute__((noinline)) void {routine.c_name}({signature}) {{\n{body}\n}}")
-    scope.define(name, Action(routine.function().translate, routine))
+    scope.define(name, Action(routine.function().translate, path, routine))
 
 
 def _states(states: list[Node], scope: Scope) -> Iterator[str]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from lark import Token
 
-from epic.softswitch import operators
+from epic.softswitch import operators, stacks
 from epic.softswitch.model import (
     BOOL,
     INTEGER,
@@ -15,17 +16,21 @@ from epic.softswitch.model import (
     VOID,
     Bits,
     Call,
+    Constructor,
+    Enum,
     Function,
     Namespace,
     Opaque,
     Record,
     Scope,
+    Stack,
+    TableResult,
     Type,
     Value,
 )
 from epic.softswitch.syntax import Node, Unsupported, parts
 
-TABLE_RESULT = Opaque("the result of a table")
+TABLE_RESULT, ACTION_RUN = Opaque("the result of a table"), Opaque("the action of a table")
 
 
 def resolve_type(node: Node | Token, scope: Scope) -> Type:
@@ -38,8 +43,12 @@ def resolve_type(node: Node | Token, scope: Scope) -> Type:
             raise Unsupported(name, "a signed integer has at most 64 bits")
         return Bits(type.width, signed=name.startswith("int"))
     found = BOOL if name.type == "BOOL" else scope.find(name)
+    if isinstance(found, Enum):
+        found = found.type
     if not isinstance(found, Bits | Opaque | Record):
         raise Unsupported(name, f"'{name}' is not a type of data")
+    if node.data == "stack":
+        return stacks.stack_of(scope.unit, found, evaluate_constant(parts(node)[1], scope), node)
     return found
 
 
@@ -95,7 +104,14 @@ def resolve(node: Node, scope: Scope) -> Any:
         case "number":
             return _number(children[0], scope)
         case "member":
-            return _member(resolve(children[0], scope), children[1])
+            return _member(resolve(children[0], scope), children[1], scope)
+        case "type_member":
+            owner = scope.find(children[0])
+            if isinstance(owner, Constructor) and owner.is_block:
+                owner = owner.instantiate(node, f"{scope.enclosing_frame(node).path}.{children[0]}", scope)
+            return _member(owner, children[1], scope)
+        case "item":
+            return stacks.item(evaluate(children[0], scope), evaluate_narrow(children[1], scope), node)
         case "call":
             function = resolve(children[0], scope)
             if not isinstance(function, Function):
@@ -103,7 +119,7 @@ def resolve(node: Node, scope: Scope) -> Any:
             return function.translate(Call(node, parts(children[1]), scope))
         case "lookahead":
             method = _member(
-                resolve(children[0], scope), Token.new_borrow_pos("NAME", "lookahead", parts(children[1])[0])
+                resolve(children[0], scope), Token.new_borrow_pos("NAME", "lookahead", parts(children[1])[0]), scope
             )
             return method.translate(Call(node, children[1:], scope))
         case "list":
@@ -141,11 +157,16 @@ def _conditional(node: Node, scope: Scope) -> Value:
     return Value(type, f"({evaluate(condition, scope, BOOL).code} ? {yes} : {no})")
 
 
-def _member(owner: Any, name: Token) -> Any:
+def _member(owner: Any, name: Token, scope: Scope) -> Any:
     if isinstance(owner, Namespace) and name in owner.members:
         return owner.members[name]
-    if isinstance(owner, Value) and owner.type == TABLE_RESULT and name in ("hit", "miss"):
-        return Value(BOOL, owner.code if name == "hit" else f"(!{owner.code})")
+    if isinstance(owner, TableResult) and owner.type == TABLE_RESULT:
+        if name in ("hit", "miss"):
+            return Value(BOOL, f"({owner.code} {'>=' if name == 'hit' else '<'} 0)")
+        if name == "action_run":
+            return replace(owner, type=ACTION_RUN, code=f"({{ int ran = {owner.code}; ran < 0 ? ~ran : ran; }})")
+    if isinstance(owner, Value) and isinstance(owner.type, Stack):
+        return stacks.member(owner, name, scope, evaluate_constant)
     if isinstance(owner, Value) and isinstance(owner.type, Record):
         if name in owner.type.fields:
             header = owner.code if owner.type.is_header else ""
@@ -178,8 +199,14 @@ def matches(selectors: list[Node], keyset: Node, scope: Scope) -> str:
             continue
         selector = evaluate(selector_node, scope)
         selector = selector if selector.type == BOOL else evaluate_narrow(selector_node, scope)
-        value, *mask = (
-            evaluate(each, scope, selector.type).code for each in (parts(key) if key.data == "masked" else [key])
-        )
-        tests.append(f"!(({selector.code} ^ {value}) & {mask[0]})" if mask else f"{selector.code} == {value}")
+        operands = parts(key) if key.data in ("masked", "range") else [key]
+        value, *other = (evaluate(each, scope, selector.type).code for each in operands)
+        if key.data == "masked":
+            tests.append(f"!(({selector.code} ^ {value}) & {other[0]})")
+        elif key.data == "range":
+            if operators.bits_of(selector, selector_node).signed:
+                raise Unsupported(key, "a range of signed integers is not supported")
+            tests.append(f"{selector.code} >= {value} && {selector.code} <= {other[0]}")
+        else:
+            tests.append(f"{selector.code} == {value}")
     return " && ".join(tests) or "1"

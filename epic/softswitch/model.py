@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
@@ -63,6 +64,20 @@ class Record:
         return self.name
 
 
+@dataclass(frozen=True, eq=False)
+class Stack(Record):
+    """Its fields are its items."""
+
+    element: Record
+
+    @property
+    def size(self) -> int:
+        return len(self.fields)
+
+    def __str__(self) -> str:
+        return f"{self.element}[{self.size}]"
+
+
 Type = Bits | Opaque | Record
 BOOL, INTEGER, LIST = Opaque("bool", "bool"), Opaque("int"), Opaque("list")
 
@@ -76,6 +91,15 @@ class Value:
     header: str = ""
     """For a header's field, the C expression of that header."""
     items: tuple[Value, ...] = ()
+    once_extracted: str = ""
+    """For the `next` of a stack, the C that moves on."""
+
+
+@dataclass(frozen=True)
+class TableResult(Value):
+    """Its code gives the number of the action that ran, or after a miss the complement of that."""
+
+    actions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -96,9 +120,16 @@ class Function:
 
 @dataclass(frozen=True)
 class Namespace:
-    """An enum, or an object with methods."""
+    """Named constants, or an object with methods."""
 
     members: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Enum(Namespace):
+    """As a type, it is the same as the bits that hold it."""
+
+    type: Bits
 
 
 @dataclass(frozen=True)
@@ -114,6 +145,8 @@ class Constructor:
     """A control, a parser or an extern. `instantiate` takes the instance's declaration and its dotted name."""
 
     instantiate: Callable[[Node, str, Scope], Any]
+    is_block: bool = False
+    """A control or a parser can also be applied by the name of its type."""
 
 
 VOID = Opaque("void")
@@ -125,6 +158,8 @@ class Frame:
 
     c: str
     members: list[str]
+    path: str
+    is_parser: bool
 
 
 @dataclass
@@ -174,6 +209,7 @@ class TableInfo:
     name: str
     keys: list[KeyInfo]
     actions: list[ActionInfo]
+    has_counter: bool = False
 
 
 @dataclass
@@ -197,13 +233,16 @@ class Unit:
     array_readers: list[str] = field(default_factory=list)
     functions: list[str] = field(default_factory=list)
     tables: list[TableInfo] = field(default_factory=list)
+    stacks: dict[tuple[Record, int], Stack] = field(default_factory=dict)
+    can_exit: bool = False
+    """Whether the program has an `exit`. Only then must each statement look for one."""
     _wide: set[int] = field(default_factory=set)
     _constants: dict[tuple[int, int], str] = field(default_factory=dict)
     _numbers: Iterator[int] = field(default_factory=count)
 
     def fresh(self, hint: str) -> str:
         """A C name that nothing else has, and that no keyword can be."""
-        return f"{hint.replace('.', '_')}_{next(self._numbers)}"
+        return f"{re.sub('[^A-Za-z0-9]', '_', hint)}_{next(self._numbers)}"
 
     def bits(self, width: int, at: Node | Token) -> Bits:
         if not 0 < width <= MAX_WIDTH or (width > 64 and width % 64):

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import replace
 
-from epic.softswitch.model import BOOL, INTEGER, MAX_WIDTH, Bits, Type, Unit, Value
+from epic.softswitch.model import BOOL, INTEGER, LIST, MAX_WIDTH, Bits, Record, Type, Unit, Value
 from epic.softswitch.syntax import Node, Unsupported
 
 _FOLDERS: dict[str, Callable[[int, int], int]] = {
@@ -19,9 +19,17 @@ _WIDE_NAMES = {"+": "add", "-": "subtract", "&": "and", "|": "or", "^": "xor", "
 
 
 def convert(unit: Unit, value: Value, type: Type, at: Node) -> Value:
-    """The implicit conversion: only a literal changes its type."""
+    """The implicit conversion: only a literal or a list changes its type."""
     if value.type == INTEGER and isinstance(type, Bits) and value.constant is not None:
         return unit.constant(type, value.constant)
+    if value.type == LIST and isinstance(type, Record):
+        if len(value.items) != len(type.fields):
+            raise Unsupported(at, f"{type} has {len(type.fields)} fields, not {len(value.items)}")
+        pairs = zip(type.fields.items(), value.items, strict=True)
+        fields = [f".f_{name} = {convert(unit, item, field, at).code}" for (name, field), item in pairs]
+        if type.is_header:
+            fields.append(".valid = true")
+        return Value(type, f"(({type.c}){{{', '.join(fields)}}})")
     if value.type != type:
         raise Unsupported(at, f"expected {type}, found {value.type}")
     return value

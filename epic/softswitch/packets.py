@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from epic.softswitch.expressions import arguments, evaluate, evaluate_constant, evaluate_target, resolve_type, statement
-from epic.softswitch.model import LIST, Bits, Call, Function, Namespace, Opaque, Record, Scope, Value
+from epic.softswitch.model import LIST, Bits, Call, Function, Namespace, Opaque, Record, Scope, Type, Value
 from epic.softswitch.operators import bits_of
 from epic.softswitch.syntax import Node, Unsupported
 
@@ -18,9 +18,9 @@ def header_functions(header: Record, at: Node) -> str:
             raise Unsupported(at, f"header field '{name}' is not a bit string")
         if type.is_wide and offset % 8:
             raise Unsupported(at, f"header field '{name}' has more than 64 bits but does not start on a byte")
-        wide_read = f"memcpy(&h->f_{name}, from + {offset // 8}, {type.width // 8});"
+        wide_read = f"p4_copy(&h->f_{name}, from + {offset // 8}, {type.width // 8});"
         reads.append(wide_read if type.is_wide else f"h->f_{name} = p4_read_bits(from, {offset}, {type.width});")
-        writes.append(put(Value(type, f"h->f_{name}")))
+        writes.append(put(Value(type, f"h->f_{name}", header="(*h)")))
         offset += type.width
     if offset % 8:
         raise Unsupported(at, f"header '{header.name}' is not a whole number of bytes")
@@ -42,6 +42,8 @@ pkt->output_length += {offset // 8};
 def put(value: Value) -> str:
     """The C that appends a field to the writer `w`."""
     assert isinstance(value.type, Bits)
+    if value.type.is_wide and value.header:  # A field has an address, and so needs no second copy.
+        return f"p4_put_bytes(&w, &{value.code}, sizeof {value.code});"
     if value.type.is_wide:
         return f"{{ const {value.type.c} wide = {value.code}; p4_put_bytes(&w, &wide, sizeof wide); }}"
     return f"p4_put_bits(&w, {value.code}, {value.type.width});"
@@ -75,7 +77,7 @@ def _extract(call: Call) -> Value:
     target = evaluate_target(node, call.scope)
     if not (isinstance(target.type, Record) and target.type.is_header):
         raise Unsupported(node, "only a header can be extracted")
-    return statement(f"({{ if (!extract_{target.type.name}(pkt, &{target.code})) return; }})")
+    return statement(f"({{ if (!extract_{target.type.name}(pkt, &{target.code})) return; {target.once_extracted} }})")
 
 
 def _advance(call: Call) -> Value:
@@ -88,8 +90,12 @@ def _advance(call: Call) -> Value:
 
 def _lookahead(call: Call) -> Value:
     type = resolve_type(call.arguments[0], call.scope) if call.node.data == "lookahead" else None
+    if isinstance(type, Record) and type.is_header:
+        peek = f"p4_packet copy = *pkt; if (!extract_{type.name}(&copy, &ahead)) {{ pkt->error = copy.error; return; }}"
+        # As an array's item it has an address, by which it can be passed on.
+        return Value(type, f"(({type.c}[]){{({{ {type.c} ahead; {peek} ahead; }})}})[0]")
     if not isinstance(type, Bits) or type.is_wide:
-        raise Unsupported(call.node, "a parser looks ahead at up to 64 bits")
+        raise Unsupported(call.node, "a parser looks ahead at a header, or at up to 64 bits")
     check = f"if (pkt->input_length * 8 < {type.width}) {{ pkt->error = P4_PACKET_TOO_SHORT; return; }}"
     return Value(type, f"({{ {check} p4_read_bits(pkt->input, 0, {type.width}); }})")
 
@@ -109,7 +115,7 @@ def _emit(call: Call) -> Value:
     return statement(f"({{ {' '.join(_emits(evaluate(node, call.scope), node))} }})")
 
 
-PACKET_TYPES = {
+PACKET_TYPES: dict[Type, Namespace] = {
     Opaque("packet_in"): Namespace(
         {"extract": Function(_extract), "advance": Function(_advance), "lookahead": Function(_lookahead)}
     ),

@@ -50,6 +50,11 @@ def declare_parameters(node: Node, scope: Scope, holder: str) -> list[Parameter]
     return parameters
 
 
+def packet_positions(node: Node, scope: Scope) -> tuple[int, ...]:
+    types = (resolve_type(parts(parameter)[1], scope) for parameter in parts(node))
+    return tuple(index for index, type in enumerate(types) if type in PACKET_TYPES)
+
+
 @dataclass(frozen=True)
 class Routine:
     """A C function that P4 code can call."""
@@ -58,6 +63,11 @@ class Routine:
     context: str
     """Its leading C arguments."""
     parameters: list[Parameter]
+    packets: tuple[int, ...] = ()
+    """Which of its P4 arguments are packets."""
+    is_parser: bool = False
+    is_action: bool = False
+    """An action also sees the variables around it, so its arguments are always copied."""
 
     def function(self) -> Function:
         return Function(self._translate)
@@ -65,20 +75,27 @@ class Routine:
     def _translate(self, call: Call) -> Value:
         before, passed, after = [], [self.context], []
         shared: list[str] = []
-        for parameter, node in zip(self.parameters, arguments(call, len(self.parameters)), strict=True):
+        if self.is_parser and not call.scope.enclosing_frame(call.node).is_parser:
+            raise Unsupported(call.node, "only a parser can apply a parser")
+        given = arguments(call, len(self.parameters) + len(self.packets))
+        nodes = [node for index, node in enumerate(given) if index not in self.packets]
+        for parameter, node in zip(self.parameters, nodes, strict=True):
             value = (evaluate_target if parameter.is_written else evaluate)(node, call.scope, parameter.type)
-            if isinstance(parameter.type, Record):
+            if isinstance(parameter.type, Record) and not self.is_action:
                 # Passing by pointer equals P4's copying in and out only while arguments do not overlap.
                 path = value.code + "."
                 if any(path.startswith(other) or other.startswith(path) for other in shared):
                     raise Unsupported(node, "overlapping headers or structs as arguments are not supported")
                 shared.append(path)
                 passed.append(f"&{value.code}")
-            elif parameter.is_written:
+            elif parameter.by_pointer:
                 copy = call.scope.unit.fresh("copy")
                 before.append(f"{parameter.type.c} {copy} = {value.code};")
                 passed.append(f"&{copy}")
-                after.append(f"{value.code} = {copy};")
+                if parameter.is_written:
+                    after.append(f"{value.code} = {copy};")
             else:
                 passed.append(value.code)
+        if self.is_parser:
+            after.append("if (pkt->error) return;")
         return statement(f"({{ {' '.join(before)} {self.c_name}({', '.join(passed)}); {' '.join(after)} }})")

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from epic.softswitch.expressions import data_type, evaluate, evaluate_target, resolve, resolve_type
-from epic.softswitch.model import BOOL, Bits, Scope, Value
-from epic.softswitch.operators import bits_of
+from lark import Token
+
+from epic.softswitch.expressions import ACTION_RUN, data_type, evaluate, evaluate_target, resolve, resolve_type
+from epic.softswitch.model import BOOL, Bits, Scope, TableResult, Value
+from epic.softswitch.operators import binary, bits_of
 from epic.softswitch.syntax import Node, Unsupported, parts
 
 
@@ -24,6 +26,8 @@ def translate_statements(statements: Node, scope: Scope) -> str:
 
 def _translate(node: Node, scope: Scope) -> Iterator[str]:
     children = parts(node)
+    if scope.unit.can_exit:
+        yield "if (pkt->has_exited) return;"
     match node.data:
         case "block":
             yield f"{{\n{translate_statements(children[0], scope.child())}\n}}"
@@ -40,11 +44,43 @@ def _translate(node: Node, scope: Scope) -> Iterator[str]:
                 raise Unsupported(node, "this statement does nothing")
             yield f"(void)({resolve(children[0], scope).code});"
         case "if_statement":
-            yield f"if ({evaluate(children[0], scope, BOOL).code})"
+            yield f"if ({evaluate(children[0], scope, BOOL).code}) {{"
             yield from _translate(children[1], scope)
-            if children[2]:
-                yield "else"
+            if len(children) > 2:
+                yield "} else {"
                 yield from _translate(children[2], scope)
+            yield "}"
+        case "switch_statement":
+            yield from _switch(children[0], children[1:], scope)
+        case "return_statement" | "exit_statement":
+            if scope.frame and scope.frame.is_parser:
+                raise Unsupported(node, "a parser ends only by a transition")
+            yield "pkt->has_exited = true; return;" if node.data == "exit_statement" else "return;"
+
+
+def _switch(selector_node: Node, cases: list[Node], scope: Scope) -> Iterator[str]:
+    selector, name = evaluate(selector_node, scope), scope.unit.fresh("selector")
+    actions = selector.actions if isinstance(selector, TableResult) and selector.type == ACTION_RUN else None
+
+    def test(label: Node | Token) -> str:
+        if isinstance(label, Token):
+            return "1"
+        if actions is None:
+            return binary(scope.unit, "==", Value(selector.type, name), evaluate(label, scope), label).code
+        if label.data != "name" or parts(label)[0] not in actions:
+            raise Unsupported(label, "this is not among the table's actions")
+        return f"{name} == {actions.index(parts(label)[0])}"
+
+    yield f"{bits_of(selector, selector_node).c if actions is None else 'int'} {name} = {selector.code};"
+    tests = []  # A label without a block falls through to the next.
+    for label, block in map(parts, cases):
+        tests.append(test(label))
+        if block:
+            yield f"if ({' || '.join(tests)}) {{"
+            yield from _translate(block, scope)
+            yield "} else"
+            tests = []
+    yield "{}"
 
 
 def _assign(target_node: Node, value_node: Node, scope: Scope) -> str:

@@ -16,6 +16,7 @@ from epic.support import native
 from epic.support.errors import InputError, ToolError, suggest
 from epic.support.files import data_directory
 from epic.support.headers import CData, Library
+from epic.support.log import PROGRESS
 
 NATIVE = Path(__file__).parent / "native"
 _RECIRCULATION_GBPS = 100
@@ -27,30 +28,34 @@ class Program:
     library: Library
     tables: list[TableInfo]
     arrays: list[ArrayInfo]
+    reads_queue_depth: bool
 
 
-def load_program(name: str, text: str) -> Program:
-    """Translates and builds P4 text, unless the cache already has it."""
+def load_program(name: str, text: str, includes: Mapping[str, str] | None = None) -> Program:
+    """Translates and builds P4 text, unless the cache already has it. `includes` is as `find_includes` gives it."""
 
     def build(directory: Path) -> None:
         from epic.softswitch.translate import translate
 
-        translation = translate(name, text)
+        PROGRESS.info("building %s for the embedded switch, which is done only once", name)
+        translation = translate(name, text, includes)
         (directory / "program.c").write_text(translation.c_source)
-        (directory / "interface.json").write_bytes(msgspec.json.encode((translation.tables, translation.arrays)))
+        interface = translation.tables, translation.arrays, translation.reads_queue_depth
+        (directory / "interface.json").write_bytes(msgspec.json.encode(interface))
         sources = [directory / "program.c", NATIVE / "p4_switch.c", native.CORE / "crc32.c"]
         native.link_library(directory / "program.so", sources, [NATIVE, native.CORE], _UNUSED_IS_FINE)
 
     translator = [*sorted(NATIVE.parent.glob("*.py")), data_directory("grammar") / "p4.lark"]
     shared = [native.CORE / name for name in ("bytes.h", "checksum.h", "crc32.h", "crc32.c")]
-    return _open(native.cached("switch", [text, *translator, *shared, *native.toolchain_inputs([NATIVE])], build))
+    texts = [text, *(each for pair in sorted((includes or {}).items()) for each in pair)]
+    return _open(native.cached("switch", [*texts, *translator, *shared, *native.toolchain_inputs([NATIVE])], build))
 
 
 @cache
 def _open(directory: Path) -> Program:
     library = Library(directory / "program.so", ["p4_switch.h"], [NATIVE])
     interface = (directory / "interface.json").read_bytes()
-    return Program(library, *msgspec.json.decode(interface, type=tuple[list[TableInfo], list[ArrayInfo]]))
+    return Program(library, *msgspec.json.decode(interface, type=tuple[list[TableInfo], list[ArrayInfo], bool]))
 
 
 def _find(name: str, names: list[str], what: str) -> int:
@@ -68,6 +73,7 @@ class EmbeddedSwitch:
     def __init__(self, program: Program) -> None:
         self._program, self._c, self._ffi = program, program.library.c, program.library.ffi
         self._table_numbers: dict[str, int] = {}
+        self._action_numbers: dict[tuple[int, str], int] = {}
         self.handle: CData = self._ffi.cast("void *", self._c.p4_create())
         """The `p4_switch *` that C drivers take. It is untyped, since each library has types of its own."""
         if not self.handle:
@@ -115,31 +121,54 @@ class EmbeddedSwitch:
                     values[index] = int.from_bytes(self._ffi.buffer(buffer)[:], "big")
         return found
 
-    def process(self, port: int, frame: bytes, now_ns: int = 0) -> list[tuple[int, bytes]]:
-        """One frame in, and the frames that it causes with their ports. For tools and tests; drivers stay in C."""
+    def process(
+        self, port: int, frame: bytes, now_ns: int = 0, queued: Mapping[int, int] | None = None
+    ) -> list[tuple[int, bytes]]:
+        """One frame in, and the frames that it causes with their ports. For tools and tests; drivers stay in C.
+
+        `queued` has the bytes that wait at some ports.
+        """
         output: list[tuple[int, bytes]] = []
 
         def collect(_: CData, out_port: int, data: CData, length: int) -> None:
             output.append((out_port, self._ffi.buffer(data, length)[:]))
 
-        emit = self._ffi.callback("p4_emit *", collect)
+        emit, struct = self._ffi.callback("p4_emit *", collect), self._ffi.cast("p4_switch *", self.handle)
+        gauge = self._ffi.callback("p4_queue_gauge *", lambda _, at: queued.get(at, 0)) if queued else self._ffi.NULL
+        drivers = struct.queued_bytes, struct.room_at_port
+        struct.queued_bytes, struct.room_at_port = gauge, self._ffi.NULL
         self._c.p4_process(self.handle, port, frame, len(frame), now_ns, emit, self._ffi.NULL)
+        struct.queued_bytes, struct.room_at_port = drivers
         return output
+
+    @property
+    def reads_queue_depth(self) -> bool:
+        return self._program.reads_queue_depth
+
+    def has_table(self, name: str) -> bool:
+        return bool(matching_names(name, (table.name for table in self._program.tables)))
 
     def _table_number(self, name: str) -> int:
         if name not in self._table_numbers:
             self._table_numbers[name] = _find(name, [table.name for table in self._program.tables], "table")
         return self._table_numbers[name]
 
+    def _action_number(self, table: int, entry: TableEntry) -> int:
+        if (table, entry.action) not in self._action_numbers:
+            names = [action.name for action in self._program.tables[table].actions]
+            found = matching_names(entry.action, names)
+            if len(found) != 1:
+                raise InputError(f"table '{entry.table}' has no action '{entry.action}'")
+            self._action_numbers[table, entry.action] = names.index(found[0])
+        return self._action_numbers[table, entry.action]
+
     def _key(self, number: int, entry: TableEntry) -> tuple[list[int], list[int], int]:
         """Its values, its masks and its priority."""
-        values, masks, priority = [], [], 0
-        for key in self._program.tables[number].keys:
-            value, prefix = fitted(entry.match[key.name], key.width, key.name)
-            length = key.width if prefix is None or key.match != "lpm" else prefix
-            values.append(value)
-            masks.append((1 << key.width) - (1 << key.width - length))
-            priority += length
+        keys = self._program.tables[number].keys
+        matches = [entry.matched(key.name, key.match, key.width) for key in keys]
+        values, masks = [value for value, _ in matches], [mask for _, mask in matches]
+        priority = entry.checked_priority(any(key.match == "ternary" for key in keys))
+        priority = priority or sum(mask.bit_count() for mask in masks)
         return _padded(values, self._c.P4_MAX_KEYS), _padded(masks, self._c.P4_MAX_KEYS), priority
 
     def _locate(self, entry: TableEntry) -> tuple[CData, ...]:
@@ -149,9 +178,7 @@ class EmbeddedSwitch:
     def _add_entry(self, entry: TableEntry) -> None:
         number = self._table_number(entry.table)
         table = self._program.tables[number]
-        action = next((index for index, each in enumerate(table.actions) if each.name == entry.action), None)
-        if action is None:
-            raise InputError(f"table '{entry.table}' has no action '{entry.action}'")
+        action = self._action_number(number, entry)
         widths = table.actions[action].parameters
         entry.require_names((key.name for key in table.keys), widths)
         *arrays, priority = self._key(number, entry)
@@ -173,7 +200,17 @@ class EmbeddedSwitch:
 
     def hits(self, entries: SwitchEntries) -> int:
         """How many packets have matched these entries."""
-        return sum(self._c.p4_entry_hits(*self._locate(entry)) for entry in entries.tables)
+        installed = (self._c.p4_find_entry(*self._locate(entry)) for entry in entries.tables)
+        return sum(each.hits for each in installed if each)
+
+    def direct_count(self, entry: TableEntry) -> tuple[int, int]:
+        """The packets and the bytes in an installed entry's direct counter."""
+        if not self._program.tables[self._table_number(entry.table)].has_counter:
+            raise InputError(f"table '{entry.table}' has no direct counter")
+        installed = self._c.p4_find_entry(*self._locate(entry))
+        if not installed:
+            raise InputError(f"table '{entry.table}' has no entry for {entry.match}")
+        return installed.hits, installed.bytes
 
     def entry_count(self) -> int:
         return int(self._c.p4_entry_count(self.handle))

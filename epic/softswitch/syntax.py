@@ -9,19 +9,19 @@ from typing import Any, ClassVar
 
 from lark import Lark, Token, Tree, UnexpectedInput
 
-from epic.support.errors import SourceError, Span
 from epic.support.files import data_directory
 
 Node = Tree[Any]
 OUTSIDE_SUBSET = "the embedded switch runs the subset of P4-16 in docs/reference/embedded-switch.md"
 
-_COMMENT = re.compile(r'"[^"\n]*"|(//[^\n]*|/\*.*?(?:\*/|\Z))', re.S)
-_DIRECTIVE = re.compile(r"^[ \t]*#[^\n]*", re.M)
-_PLACEMENT = re.compile(r"@(?:pa_\w+|stage|placement_priority|do_not_use_clot)\s*\([^()]*\)")
-"""Annotations that tell a hardware compiler where to put things, and change no behaviour."""
-_INCLUDE = re.compile(r"\s*#\s*include\s*<(\w+)\.p4>\s*")
+_REMARKS = (
+    "pa_\\w+|stage|placement_priority|do_not_use_clot|id|brief|description|hidden|noWarn|atomic|defaultonly|tableonly"
+)
+_REMARK = re.compile(rf'@(?:{_REMARKS})\b(?:\s*\((?:"[^"\n]*"|[^()"])*\))?')
+"""Annotations that are for a hardware compiler or a control plane, and change no behaviour."""
 _DECLARED_TYPE = re.compile(
-    r"\b(?:header|struct|control|parser)\s+(\w+)|\btypedef\s+(?:(?:bit|int)\s*<\s*\d+\s*>\s*|\w+\s+)(\w+)"
+    r"\b(?:header|struct|control|parser)\s+(\w+)|\btypedef\s+(?:(?:bit|int)\s*<\s*\d+\s*>\s*|\w+\s*\[[^]]*\]\s*|\w+\s+)(\w+)"
+    r"|\benum\b[^{;]*\b(\w+)\s*\{"
 )
 
 
@@ -52,42 +52,31 @@ def _parser() -> tuple[Lark, _MarkTypes]:
     return Lark(grammar, parser="lalr", postlex=marker, propagate_positions=True), marker
 
 
-def _blank(text: str) -> str:
+def _blank(match: re.Match[str]) -> str:
     """Spaces of the same shape, so that lines and columns keep their numbers."""
-    return re.sub(r"[^\n]", " ", text)
+    return re.sub(r"[^\n]", " ", match[0])
 
 
-def _blank_match(match: re.Match[str]) -> str:
-    return _blank(match[0])
+def parse(code: str, known_types: set[str]) -> Node:
+    """`code` has been preprocessed."""
+    parser, marker = _parser()
+    code = _REMARK.sub(_blank, code)
+    marker.names = known_types | {"".join(groups) for groups in _DECLARED_TYPE.findall(code)}
+    try:
+        return parser.parse(code)
+    except UnexpectedInput as error:
+        found = getattr(error, "token", None) or getattr(error, "char", "")
+        message = f"unexpected {str(found)[:40]!r}" if found else "unexpected end of file"
+        raise Unsupported(Token("", "", line=error.line, column=error.column), message) from None
 
 
-class P4Source:
-    def __init__(self, name: str, text: str) -> None:
-        self.name, self._lines = name, text.split("\n")
-        code = _COMMENT.sub(lambda match: _blank(match[0]) if match[1] else match[0], text)
-        self.includes: dict[str, int] = {}
-        """The line of each `#include <name.p4>`."""
-        for directive in _DIRECTIVE.finditer(code):
-            line = code.count("\n", 0, directive.start()) + 1
-            include = _INCLUDE.fullmatch(directive[0])
-            if not include:
-                raise self.error(line, 1, "the only directive supported is #include <ARCHITECTURE.p4>")
-            self.includes[include[1]] = line
-        self._code = _PLACEMENT.sub(_blank_match, _DIRECTIVE.sub(_blank_match, code))
-
-    def error(self, line: int, column: int, message: str) -> SourceError:
-        line = min(max(line, 1), len(self._lines))
-        return SourceError(Span(self.name, line, max(column, 1), 1, self._lines[line - 1]), message, OUTSIDE_SUBSET)
-
-    def parse(self, known_types: set[str]) -> Node:
-        parser, marker = _parser()
-        marker.names = known_types | {a or b for a, b in _DECLARED_TYPE.findall(self._code)}
-        try:
-            return parser.parse(self._code)
-        except UnexpectedInput as error:
-            found = getattr(error, "token", None) or getattr(error, "char", "")
-            message = f"unexpected {str(found)[:40]!r}" if found else "unexpected end of file"
-            raise self.error(error.line, error.column, message) from None
+def unwrapped(node: Node, path: str) -> tuple[Node, str]:
+    """A declaration without its `@name`, and the name by which a control plane knows it."""
+    annotation, node = parts(node) if node.data == "named" else (None, node)
+    name = annotation.strip('"') if annotation else next(each for each in parts(node) if isinstance(each, Token))
+    if not name.strip("."):
+        raise Unsupported(node, "a name cannot be empty")
+    return node, name[1:] if name.startswith(".") else f"{path}.{name}".lstrip(".")
 
 
 def parts(node: Node | None) -> list[Any]:

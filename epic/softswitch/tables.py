@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from lark import Token
 
-from epic.softswitch.expressions import TABLE_RESULT, arguments, data_type, evaluate_constant, evaluate_narrow, matches
+from epic.softswitch.expressions import (
+    TABLE_RESULT,
+    arguments,
+    data_type,
+    evaluate,
+    evaluate_constant,
+    evaluate_narrow,
+    matches,
+)
 from epic.softswitch.model import (
+    BOOL,
     VALUE_SET_KEY,
     ActionInfo,
     Bits,
@@ -17,6 +27,7 @@ from epic.softswitch.model import (
     Namespace,
     Scope,
     TableInfo,
+    TableResult,
     Value,
     ValueSet,
 )
@@ -29,36 +40,52 @@ MAX_KEYS, MAX_PARAMETERS = 8, 16  # As in native/p4_switch.h.
 
 @dataclass(frozen=True)
 class Action(Function):
+    path: str
     routine: Routine | None = None
+
+
+@dataclass(frozen=True)
+class DirectCounter(Namespace):
+    for_constant_entries: Callable[[int, Node], Callable[[Value], str]]
+    """Installed entries count in themselves. For so many others, this makes an array and the C that counts."""
 
 
 def declare_table(node: Node, path: str, frame: str, scope: Scope) -> None:
     name, *properties = parts(node)
     found = {each.data: each for each in properties}
     key_nodes, action_names = parts(found.get("table_keys")), parts(found.get("table_actions"))
+    counter = _direct_counter(found["table_counter"], scope) if "table_counter" in found else None
     if "table_entries" in found:
-        lookup = "\n".join(
-            _constant_entry(each, key_nodes, action_names, scope) for each in parts(found["table_entries"])
-        )
+        lookup = _constant_entries(found["table_entries"], key_nodes, action_names, counter, scope)
     elif len(key_nodes) > MAX_KEYS:
         raise Unsupported(node, f"a table has at most {MAX_KEYS} keys")
     else:
-        lookup = _installed_entries(f"{path}.{name}", key_nodes, action_names, scope)
-    default = ""
+        lookup = _installed_entries(path, key_nodes, action_names, counter is not None, scope)
+    action, default = "NoAction", ""
     if "table_default" in found:
-        action, values = parts(found["table_default"])
-        default = _find_action(action, scope).translate(Call(found["table_default"], parts(values), scope)).code
+        token, values = parts(found["table_default"])
+        action, default = (
+            token,
+            _find_action(token, scope).translate(Call(found["table_default"], parts(values), scope)).code,
+        )
+    actions = (*action_names, action)
 
     function = scope.unit.fresh(f"table_{name}")
-    scope.unit.functions.append(
-        f"static bool {function}(p4_packet *pkt, {frame} *s) {{\n{lookup}\n{default};\nreturn false;\n}}"
-    )
+    body = f"{lookup}\n{default};\nreturn ~{actions.index(action)};"
+    scope.unit.functions.append(f"static int {function}(p4_packet *pkt, {frame} *s) {{\n{body}\n}}")
 
     def apply(call: Call) -> Value:
         arguments(call, 0)
-        return Value(TABLE_RESULT, f"{function}(pkt, s)")
+        return TableResult(TABLE_RESULT, f"{function}(pkt, s)", actions=actions)
 
     scope.define(name, Namespace({"apply": Function(apply)}))
+
+
+def _direct_counter(node: Node, scope: Scope) -> DirectCounter:
+    counter = scope.find(parts(node)[0])
+    if not isinstance(counter, DirectCounter):
+        raise Unsupported(node, "expected a direct counter")
+    return counter
 
 
 def declare_value_set(node: Node, path: str, scope: Scope) -> None:
@@ -69,7 +96,7 @@ def declare_value_set(node: Node, path: str, scope: Scope) -> None:
     evaluate_constant(size, scope)
     scope.define(name, ValueSet(type, len(scope.unit.tables)))
     keys = [KeyInfo(VALUE_SET_KEY, type.width, "exact")]
-    scope.unit.tables.append(TableInfo(f"{path}.{name}", keys, [ActionInfo("NoAction", {})]))
+    scope.unit.tables.append(TableInfo(path, keys, [ActionInfo("NoAction", {})]))
 
 
 def in_value_set(selectors: list[Node], keyset: Node, scope: Scope) -> str | None:
@@ -86,25 +113,36 @@ def in_value_set(selectors: list[Node], keyset: Node, scope: Scope) -> str | Non
     return f"p4_lookup(pkt->sw, {members.table}, (const uint64_t[]){{{values[0].code}}}, 1)"
 
 
-def _constant_entry(entry: Node, key_nodes: list[Node], action_names: list[Token], scope: Scope) -> str:
+def _constant_entries(
+    node: Node, key_nodes: list[Node], action_names: list[Token], counter: DirectCounter | None, scope: Scope
+) -> str:
     """The first entry that matches wins, which is right for every kind of key but a prefix."""
     for _, match, _ in map(parts, key_nodes):
-        if match not in ("exact", "ternary"):
+        if match not in ("exact", "ternary", "range", "optional"):
             raise Unsupported(match, f"'{match}' matches are not supported with constant entries")
-    keyset, action, values = parts(entry)
-    if action not in action_names:
-        raise Unsupported(action, f"'{action}' is not among the table's actions")
-    call = _find_action(action, scope).translate(Call(entry, parts(values), scope))
-    return f"if ({matches([parts(key)[0] for key in key_nodes], keyset, scope)}) {{ {call.code}; return true; }}"
+    count = counter.for_constant_entries(len(parts(node)), node) if counter else None
+    lines = []
+    for index, entry in enumerate(parts(node)):
+        keyset, action, values = parts(entry)
+        if action not in action_names:
+            raise Unsupported(action, f"'{action}' is not among the table's actions")
+        condition = matches([parts(key)[0] for key in key_nodes], keyset, scope)
+        counting = count(scope.unit.constant(Bits(32), index)) if count else ""
+        call = _find_action(action, scope).translate(Call(entry, parts(values), scope))
+        lines.append(f"if ({condition}) {{ {counting}; {call.code}; return {action_names.index(action)}; }}")
+    return "\n".join(lines)
 
 
-def _installed_entries(name: str, key_nodes: list[Node], action_names: list[Token], scope: Scope) -> str:
+def _installed_entries(
+    name: str, key_nodes: list[Node], action_names: list[Token], has_counter: bool, scope: Scope
+) -> str:
     keys = [_key(key, index, scope) for index, key in enumerate(key_nodes)]
     actions = [_action(token, scope) for token in action_names]
-    cases = "\n".join(f"case {index}: {code}; return true;" for index, (_, code) in enumerate(actions))
-    scope.unit.tables.append(TableInfo(name, [key for key, _ in keys], [info for info, _ in actions]))
+    cases = "\n".join(f"case {index}: {code}; return {index};" for index, (_, code) in enumerate(actions))
+    scope.unit.tables.append(TableInfo(name, [key for key, _ in keys], [info for info, _ in actions], has_counter))
     return f"""const uint64_t key[] = {{{", ".join(code for _, code in keys) or "0"}}};
-const p4_entry *entry = p4_lookup(pkt->sw, {len(scope.unit.tables) - 1}, key, {len(keys)});
+p4_entry *entry = p4_lookup(pkt->sw, {len(scope.unit.tables) - 1}, key, {len(keys)});
+{"if (entry) entry->bytes += pkt->frame_length;" if has_counter else ""}
 if (entry) switch (entry->action) {{
 {cases}
 }}"""
@@ -112,11 +150,27 @@ if (entry) switch (entry->action) {{
 
 def _key(node: Node, index: int, scope: Scope) -> tuple[KeyInfo, str]:
     expression, match, annotation = parts(node)
-    if match not in ("exact", "lpm"):
+    if match not in ("exact", "lpm", "ternary"):
         raise Unsupported(match, f"'{match}' matches are not supported")
-    value = evaluate_narrow(expression, scope)
-    dotted = ".".join(expression.scan_values(lambda leaf: isinstance(leaf, Token))) or str(index)
-    return KeyInfo(annotation.strip('"') if annotation else dotted, bits_of(value, node).width, str(match)), value.code
+    value = evaluate(expression, scope)
+    value = Value(Bits(1), value.code) if value.type == BOOL else evaluate_narrow(expression, scope)
+    name = annotation.strip('"') if annotation else _key_name(expression) or str(index)
+    return KeyInfo(name, bits_of(value, node).width, str(match)), value.code
+
+
+def _key_name(node: Node) -> str:
+    """As p4c names a key."""
+    first, *rest = (each if isinstance(each, Token) else _key_name(each) for each in parts(node) or [Token("", "")])
+    match node.data:
+        case "name" | "number":
+            return str(first)
+        case "member":
+            return f"{first}.{'$valid$' if rest[0] == 'isValid' else rest[0]}"
+        case "call":
+            return str(first)
+        case "item" | "slice":
+            return f"{first}[{':'.join(rest)}]"
+    return ""
 
 
 def _find_action(name: Token, scope: Scope) -> Action:
@@ -127,9 +181,10 @@ def _find_action(name: Token, scope: Scope) -> Action:
 
 
 def _action(name: Token, scope: Scope) -> tuple[ActionInfo, str]:
-    routine = _find_action(name, scope).routine
+    action = _find_action(name, scope)
+    routine = action.routine
     if routine is None:
-        return ActionInfo(str(name), {}), ""
+        return ActionInfo(action.path, {}), ""
     widths = {}
     for parameter in routine.parameters:
         if parameter.direction or not isinstance(parameter.type, Bits) or parameter.type.is_wide:
@@ -138,4 +193,4 @@ def _action(name: Token, scope: Scope) -> tuple[ActionInfo, str]:
     if len(widths) > MAX_PARAMETERS:
         raise Unsupported(name, f"a table's action has at most {MAX_PARAMETERS} parameters")
     values = "".join(f", entry->parameters[{index}]" for index in range(len(widths)))
-    return ActionInfo(str(name), widths), f"{routine.c_name}({routine.context}{values})"
+    return ActionInfo(action.path, widths), f"{routine.c_name}({routine.context}{values})"

@@ -26,15 +26,17 @@ _ALGORITHM, _POLYNOMIAL, _COUNTER_TYPE = Opaque("HashAlgorithm_t"), Opaque("CRCP
 _LINEAR_CRC32 = [0x04C11DB7, True, False, False, 0, 0]
 
 
-def prelude(port_metadata_bits: int) -> str:
+def prelude(port_metadata_bits: int, cell_bytes: int) -> str:
     """Only the fields that the pipeline acts on, so that a program cannot use one that would be ignored."""
     return f"""
 const bit<32> PORT_METADATA_SIZE = {port_metadata_bits};
+const bit<32> QUEUE_CELL_BYTES = {cell_bytes};
 header ingress_intrinsic_metadata_t {{ bit<7> unused; bit<9> ingress_port; }}
 struct ingress_intrinsic_metadata_from_parser_t {{ bit<48> global_tstamp; bit<16> parser_err; }}
 struct ingress_intrinsic_metadata_for_deparser_t {{ bit<3> drop_ctl; }}
 struct ingress_intrinsic_metadata_for_tm_t {{ bit<9> ucast_egress_port; bit<1> bypass_egress; bit<16> mcast_grp_a; }}
-header egress_intrinsic_metadata_t {{ bit<7> unused; bit<9> egress_port; bit<16> egress_rid; }}
+header egress_intrinsic_metadata_t {{ bit<7> unused; bit<9> egress_port; bit<16> egress_rid;
+    bit<13> padding; bit<19> enq_qdepth; }}
 struct egress_intrinsic_metadata_from_parser_t {{ bit<48> global_tstamp; bit<16> parser_err; }}
 struct egress_intrinsic_metadata_for_deparser_t {{ bit<3> drop_ctl; }}
 struct egress_intrinsic_metadata_for_output_port_t {{ }}
@@ -50,6 +52,7 @@ def _pipeline(declaration: Node, _: str, scope: Scope) -> _Pipeline:
     if len(stages) != len(_GRESSES) * len(_STAGES):
         raise Unsupported(declaration, "expected a parser, a control and a deparser for ingress, then for egress")
     macros = {"PORT_METADATA_BITS": str(scope.symbols["PORT_METADATA_SIZE"].constant)}
+    macros["CELL_BYTES"] = str(scope.symbols["QUEUE_CELL_BYTES"].constant)
     for gress, last in _GRESSES.items():
         for kind, suffixes in _STAGES.items():
             stage = stages.pop(0)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-from epic.softswitch.arrays import declare_array
+from epic.softswitch.arrays import declare_array, make_array
 from epic.softswitch.blocks import instantiate_stage
 from epic.softswitch.expressions import (
     arguments,
     evaluate,
+    evaluate_constant,
     evaluate_narrow,
     evaluate_target,
     resolve_type,
@@ -18,15 +20,17 @@ from epic.softswitch.model import BOOL, Bits, Call, Constructor, Function, Names
 from epic.softswitch.operators import bits_of, cast
 from epic.softswitch.packets import digest
 from epic.softswitch.syntax import Node, Unsupported, parts
+from epic.softswitch.tables import DirectCounter
 
 PRELUDE = """
 struct standard_metadata_t {
     bit<9> ingress_port; bit<9> egress_spec; bit<9> egress_port; bit<32> packet_length;
     bit<48> ingress_global_timestamp; bit<16> mcast_grp; bit<16> egress_rid;
-    bit<1> checksum_error; bit<8> parser_error;
+    bit<1> checksum_error; bit<8> parser_error; bit<19> enq_qdepth; bit<19> deq_qdepth;
+    bit<32> instance_type;
 }
 """
-TYPE_NAMES = {"standard_metadata_t", "register", "counter", "V1Switch"}
+TYPE_NAMES = {"standard_metadata_t", "register", "counter", "direct_counter", "V1Switch"}
 
 _ALGORITHM, _COUNTER_TYPE = Opaque("HashAlgorithm"), Opaque("CounterType")
 _STAGES = ("PARSER", "VERIFY", "INGRESS", "EGRESS", "COMPUTE", "DEPARSER")
@@ -34,10 +38,13 @@ _STAGES = ("PARSER", "VERIFY", "INGRESS", "EGRESS", "COMPUTE", "DEPARSER")
 
 def symbols() -> dict[str, Any]:
     return {
-        "HashAlgorithm": Namespace({name: Value(_ALGORITHM, f"p4_{name}") for name in ("crc32", "csum16")}),
-        "CounterType": Namespace({"packets": Value(_COUNTER_TYPE)}),
+        "HashAlgorithm": Namespace({name: Value(_ALGORITHM, f"p4_{name}") for name in ("crc32", "crc16", "csum16")}),
+        "CounterType": Namespace(
+            {name: Value(_COUNTER_TYPE, name) for name in ("packets", "bytes", "packets_and_bytes")}
+        ),
         "register": Constructor(_register),
         "counter": Constructor(_counter),
+        "direct_counter": Constructor(_direct_counter),
         "V1Switch": Constructor(_package),
         "mark_to_drop": Function(_mark_to_drop),
         "hash": Function(_hash),
@@ -82,12 +89,18 @@ def _truncate(call: Call) -> Value:
     return statement(f"pkt->truncate_to = {evaluate(length, call.scope, Bits(32)).code}")
 
 
-def _register(declaration: Node, path: str, scope: Scope) -> Namespace:
+def _signature(declaration: Node, usage: str, types: int, values: int) -> list[Node]:
+    """An instance's type arguments, and then those of its constructor."""
     type_node, argument_list, *_ = parts(declaration)
-    if len(parts(type_node)) != 2 or len(parts(argument_list)) != 1:
-        raise Unsupported(declaration, "expected register<TYPE>(SIZE)")
-    type = bits_of(Value(resolve_type(parts(type_node)[1], scope)), type_node)
-    array = declare_array(path, type, parts(argument_list)[0], scope)
+    if declaration.data != "instance" or len(parts(type_node)) != types + 1 or len(parts(argument_list)) != values:
+        raise Unsupported(declaration, f"expected {usage}")
+    return [*parts(type_node)[1:], *parts(argument_list)]
+
+
+def _register(declaration: Node, path: str, scope: Scope) -> Namespace:
+    type_node, size = _signature(declaration, "register<TYPE>(SIZE)", 1, 1)
+    type = bits_of(Value(resolve_type(type_node, scope)), declaration)
+    array = declare_array(path, type, size, scope)
 
     def access(index: Node, call: Call, assignment: str) -> Value:
         # Like BMv2, an index out of range does nothing.
@@ -104,23 +117,40 @@ def _register(declaration: Node, path: str, scope: Scope) -> Namespace:
     return Namespace({"read": Function(read), "write": Function(write)})
 
 
+def _counting(path: str, kind: str, size: int, at: Node, scope: Scope) -> Callable[[Value], str]:
+    """Packets are counted under the counter's name, and bytes under NAME.bytes."""
+    units = [("packets", path, "@++"), ("bytes", f"{path}.bytes", "@ += pkt->frame_length")]
+    arrays = [
+        (make_array(name, Bits(64), size, at, scope.unit, 1, True), code) for unit, name, code in units if unit in kind
+    ]
+    return lambda index: ", ".join(array.access(index, code) for array, code in arrays)
+
+
 def _counter(declaration: Node, path: str, scope: Scope) -> Namespace:
-    type_node, argument_list, *_ = parts(declaration)
-    if len(parts(type_node)) != 1 or len(parts(argument_list)) != 2:
-        raise Unsupported(declaration, "expected counter(SIZE, CounterType.packets)")
-    size, unit = parts(argument_list)
-    evaluate(unit, scope, _COUNTER_TYPE)
-    array = declare_array(path, Bits(64), size, scope, is_counter=True)
+    size, kind = _signature(declaration, "counter(SIZE, CounterType.packets)", 0, 2)
+    counting = _counting(path, evaluate(kind, scope, _COUNTER_TYPE).code, evaluate_constant(size, scope), size, scope)
 
     def count(call: Call) -> Value:
-        return statement(array.access(evaluate(arguments(call, 1)[0], call.scope, Bits(32)), "@++"))
+        return statement(counting(evaluate(arguments(call, 1)[0], call.scope, Bits(32))))
 
     return Namespace({"count": Function(count)})
 
 
+def _direct_counter(declaration: Node, path: str, scope: Scope) -> DirectCounter:
+    (kind_node,) = _signature(declaration, "direct_counter(CounterType.packets)", 0, 1)
+    kind = evaluate(kind_node, scope, _COUNTER_TYPE).code
+
+    def count(call: Call) -> Value:
+        """As on BMv2, every hit counts, whether or not its action asks."""
+        arguments(call, 0)
+        return statement("(void)0")
+
+    return DirectCounter({"count": Function(count)}, lambda size, at: _counting(path, kind, size, at, scope))
+
+
 def _package(declaration: Node, _: str, scope: Scope) -> str:
     """Returns the C that ends the translation unit."""
-    stages = parts(parts(declaration)[1])
+    stages = parts(parts(declaration)[1]) if declaration.data == "instance" else []
     if len(stages) != len(_STAGES) or any(stage.data != "constructor" for stage in stages):
         raise Unsupported(
             declaration, "expected V1Switch(Parser(), Verify(), Ingress(), Egress(), Compute(), Deparser())"

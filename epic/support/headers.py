@@ -68,7 +68,8 @@ class Library:
             value = self.ffi.new("char[]", os.fsencode(value))
         elif isinstance(value, tuple):
             items = [self._initializer(ctype.item, each, kept) for each in value]
-            value = self.ffi.new(self.ffi.getctype(ctype.item, "[]"), items)
+            # Null if empty, since C may take the length from another field, as for a striped group's members.
+            value = self.ffi.new(self.ffi.getctype(ctype.item, "[]"), items) if items else None
         kept.append(value)
         return self.ffi.cast(ctype, value or 0)
 

@@ -10,6 +10,9 @@ from epic.support.errors import InputError
 _LEVELS = ("debug", "info", "warning", "error", "critical")
 _HANDLER = logging.StreamHandler()
 _HANDLER.setFormatter(logging.Formatter("%(asctime)s [%(process)d] %(levelname)s %(name)s: %(message)s"))
+PROGRESS = logging.getLogger("epicc.progress")
+"""For a person who waits at a terminal. It says nothing unless a command gives it a handler."""
+PROGRESS.propagate = False
 
 
 def start_log() -> None:

@@ -12,17 +12,21 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
 from epic.support.errors import ToolError
 from epic.support.files import data_directory
+from epic.support.log import PROGRESS
 
 LIBEPIC = data_directory("libepic")
 INCLUDE, CORE, PROCESSOR = LIBEPIC / "include", LIBEPIC / "core", LIBEPIC / "processor"
 RUNTIME = [INCLUDE, CORE, LIBEPIC / "io", LIBEPIC / "transports", LIBEPIC / "comm"]
-"""What libepic.so is made of."""
-VERBS, MPI = LIBEPIC / "transports" / "verbs", LIBEPIC / "mpi"
+"""What libepic.so is made of, with VERBS where libibverbs is installed."""
+VERBS, MPI, NODES = LIBEPIC / "transports" / "verbs", LIBEPIC / "mpi", LIBEPIC / "nodes"
+NCCL = LIBEPIC / "nccl"
+_SYSTEM_INCLUDES = ("/usr/local/include", "/usr/include")
 _BUILD_SECONDS = 600
 _log = logging.getLogger(__name__)
 
@@ -66,7 +70,7 @@ def cached(kind: str, inputs: Iterable[str | Path], build: Callable[[Path], None
         _log.debug("%s is in the cache, at %s", kind, directory)
         return directory
     try:
-        with (directory.parent / f".{kind}.lock").open("a") as lock:
+        with (directory.parent / f".{directory.name}.lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not directory.is_dir():
                 _log.info("building %s, into %s", kind, directory)
@@ -74,6 +78,7 @@ def cached(kind: str, inputs: Iterable[str | Path], build: Callable[[Path], None
                     (Path(scratch) / "out").mkdir()
                     build(Path(scratch) / "out")
                     (Path(scratch) / "out").rename(directory)
+            Path(lock.name).unlink(missing_ok=True)  # Whoever comes from now on finds the directory.
     except OSError as error:
         raise ToolError(f"cannot build in the cache {directory.parent}: {error.strerror}; set EPICC_CACHE") from None
     return directory
@@ -92,17 +97,62 @@ def include_flags(directories: Sequence[Path]) -> list[str]:
     return [f"-I{each}" for each in directories]
 
 
-def shared_library(name: str, sources: Sequence[Path], includes: Sequence[Path], flags: Sequence[str] = ()) -> Path:
-    """Built once. Each source is a C file in one of `includes`, or another library from the cache."""
-    file, libraries = f"lib{name}.so", [str(each) for each in sources if each.suffix == ".so"]
-    inputs = [*flags, *libraries, *toolchain_inputs(includes)]
-    return cached(name, inputs, lambda output: link_library(output / file, sources, includes, flags)) / file
+def find_header(name: str) -> Path | None:
+    """Where the compiler would find it. Asking the compiler would slow the start of every process."""
+    given = [flag.removeprefix("-I") for flag in compiler() if flag.startswith("-I")]
+    for variable in ("CPATH", "C_INCLUDE_PATH"):
+        given += os.environ.get(variable, "").split(":")
+    paths = (Path(each, name) for each in (*given, *_SYSTEM_INCLUDES) if each)
+    return next((path for path in paths if path.is_file()), None)
 
 
-def link_library(output: Path, sources: Sequence[Path], includes: Sequence[Path], flags: Sequence[str] = ()) -> None:
+def shared_library(
+    name: str, sources: Sequence[Path], includes: Sequence[Path], flags: Sequence[str] = (), links: Sequence[str] = ()
+) -> Path:
+    """Built once. Each source is a C file in one of `includes`, or another library from the cache.
+
+    `links` are the -l flags of the system's libraries that it needs."""
+    file = f"lib{name}.so"
+
+    def build(output: Path) -> None:
+        PROGRESS.info("building %s for this machine, which is done only once", file)
+        parts = _in_parallel(
+            lambda each: each if each.suffix == ".so" else _object_file(each, includes, flags), sources
+        )
+        link_library(output / file, parts, includes, flags, links)
+
+    libraries = [str(each) for each in sources if each.suffix == ".so"]
+    return cached(name, [*flags, *links, *libraries, *toolchain_inputs(includes)], build) / file
+
+
+def _in_parallel(build: Callable[[Path], Path], sources: Sequence[Path]) -> list[Path]:
+    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    try:
+        return list(pool.map(build, sources))
+    finally:
+        pool.shutdown(cancel_futures=True)  # After an error or Ctrl-C, nothing more is begun.
+
+
+def _object_file(source: Path, includes: Sequence[Path], flags: Sequence[str]) -> Path:
+    """Cached on its own, so that a change to one C file leaves the others as they are built."""
+
+    def build(output: Path) -> None:
+        command = [*compiler(), *flags, "-fno-semantic-interposition", *include_flags(includes)]
+        run_tool([*command, "-c", "-o", str(output / "unit.o"), str(source)])
+
+    return cached("object", [source, source.name, *flags, *toolchain_inputs(includes, "*.h")], build) / "unit.o"
+
+
+def link_library(
+    output: Path,
+    sources: Sequence[Path],
+    includes: Sequence[Path],
+    flags: Sequence[str] = (),
+    links: Sequence[str] = (),
+) -> None:
     # Binding symbols inside the library lets several switch programs share one process.
     command = [*compiler(), *flags, "-shared", "-fno-semantic-interposition", "-Wl,-Bsymbolic"]
-    run_tool([*command, *include_flags(includes), "-o", str(output), *map(str, sources), "-lm"])
+    run_tool([*command, *include_flags(includes), "-o", str(output), *map(str, sources), *links, "-lm"])
 
 
 def run_tool(command: Sequence[str], seconds: float = _BUILD_SECONDS) -> str:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from itertools import pairwise
 
 from epic.ir import wire
-from epic.ir.topology import Topology
+from epic.ir.topology import Cables, Topology, hops_of, shortest_form
 from epic.targets.registry import target_of
 
 _FLOW = struct.Struct("!IIBHH")
@@ -32,17 +31,25 @@ def choose(flow: int, switch_salt: int, hops: int) -> int:
 
 
 def trace(topology: Topology, source: str, destination: str, flow: int) -> tuple[str, ...]:
+    return trace_cables(topology, source, destination, flow)[0]
+
+
+def trace_cables(topology: Topology, source: str, destination: str, flow: int) -> tuple[tuple[str, ...], Cables]:
     path = [source] if source in topology.switches else [source, topology.home(source)]
-    while path[-1] != destination:
-        ports = topology.ports_toward(path[-1], destination)
-        index = target_of(topology.switches[path[-1]]).port_index(path[-1], flow, len(ports))
-        path.append(ports[index].peer)
-    return tuple(path)
+    cables = [0] * (len(path) - 1)
+    while (node := path[-1]) != destination:
+        ports = topology.ports_toward(node, destination)
+        port = ports[target_of(topology.switches[node]).port_index(node, flow, len(ports))]
+        path.append(port.peer)
+        cables.append(topology.cable(node, port) if len(ports) > 1 else 0)
+    return tuple(path), shortest_form(cables)
 
 
-def follower(topology: Topology, path: Sequence[str], source: int, destination: int) -> Callable[[int], bool]:
+def follower(
+    topology: Topology, path: Sequence[str], source: int, destination: int, cables: Cables = ()
+) -> Callable[[int], bool]:
     """Tells whether packets between these addresses follow a shortest path, given their source port."""
-    links = ((node, topology.port(node, following).number) for node, following in pairwise(path))
+    links = ((hop[0], topology.port(*hop).number) for hop in hops_of(path, cables))
     return _follower(topology, links, path[-1], source, destination)
 
 
@@ -68,6 +75,6 @@ def steer(topology: Topology, links: Iterable[Egress], goal: str, source: int, d
     return next(filter(_follower(topology, links, goal, source, destination), wire.SOURCE_PORTS), None)
 
 
-def pin(topology: Topology, path: Sequence[str], source: int, destination: int) -> int:
+def pin(topology: Topology, path: Sequence[str], source: int, destination: int, cables: Cables = ()) -> int:
     """A source port with which packets between these addresses follow a shortest path; failing that, any."""
-    return next(filter(follower(topology, path, source, destination), wire.SOURCE_PORTS), wire.SOURCE_PORTS[0])
+    return next(filter(follower(topology, path, source, destination, cables), wire.SOURCE_PORTS), wire.SOURCE_PORTS[0])

@@ -4,20 +4,29 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from epic.ir import memory, wire
 from epic.ir.capabilities import Capabilities
-from epic.ir.entries import Exit, SwitchEntries
+from epic.ir.entries import Exit, SwitchEntries, TableEntry
 from epic.ir.fabric import Switch
 from epic.ir.latency import SWITCH_LATENCY, Latency
+from epic.ir.marking import Marking
 from epic.ir.plan import Aggregator, Edge, GroupPlan, Plan, Tree
-from epic.ir.topology import Topology
+from epic.ir.topology import Cables, Port, Topology, hops_of
 from epic.ir.types import Mode
+from epic.support.errors import InputError
+from epic.targets.connection import Connection
 
 ACKS_PER_WINDOW = 4
+RegisterReader = Callable[[str, int], list[int]]
+"""Gives an element of a register, in each pipe."""
+Renumbering = Callable[[SwitchEntries, Iterable[SwitchEntries]], SwitchEntries]
+"""Gives what to install for a new tree, beside the trees that are running."""
 
 
 class Misfit(NamedTuple):
@@ -35,6 +44,11 @@ class EdgeEnd(NamedTuple):
     """From this switch to the peer."""
     is_child: bool
     """Whether the peer is."""
+    cables: Cables = ()
+
+    def port(self, topology: Topology) -> Port:
+        """The one by which the switch sends to the peer."""
+        return topology.port(*next(hops_of(self.path, self.cables)))
 
     @property
     def peer(self) -> str:
@@ -52,6 +66,8 @@ class TreeNode(NamedTuple):
     aggregator: Aggregator
     children: Sequence[Edge]
     up: Edge | None
+    positions: Callable[[], Mapping[str, range]]
+    """`tree.positions`, found once for all its nodes."""
 
     @property
     def switch(self) -> str:
@@ -64,19 +80,25 @@ class TreeNode(NamedTuple):
     @property
     def ack_interval(self) -> int:
         """An augmented switch would take a pause in the stream for a loss, unless every packet asks for an ACK."""
-        return 1 if self.is_augmented else max(1, self.tree.window // ACKS_PER_WINDOW)
+        return 1 if self.is_augmented or self.tree.acks_every_step else max(1, self.tree.window // ACKS_PER_WINDOW)
 
     def ends(self) -> list[EdgeEnd]:
         """Those toward its children, and last any toward its parent."""
-        ends = [EdgeEnd(e.parent_qpn, e.child_qpn, e.parent_source_port, e.path[::-1], True) for e in self.children]
+        ends = [
+            EdgeEnd(e.parent_qpn, e.child_qpn, e.parent_source_port, e.path[::-1], True, e.cables[::-1])
+            for e in self.children
+        ]
         if up := self.up:
-            ends.append(EdgeEnd(up.child_qpn, up.parent_qpn, up.child_source_port, up.path, False))
+            ends.append(EdgeEnd(up.child_qpn, up.parent_qpn, up.child_source_port, up.path, False, up.cables))
         return ends
 
 
 def tree_nodes(tree: Tree) -> list[TreeNode]:
     children, upward = tree.children(), {edge.child: edge for edge in tree.edges}
-    return [TreeNode(tree, each, children[each.switch], upward.get(each.switch)) for each in tree.aggregators]
+    positions = cache(tree.positions)
+    return [
+        TreeNode(tree, each, children[each.switch], upward.get(each.switch), positions) for each in tree.aggregators
+    ]
 
 
 @dataclass(frozen=True)
@@ -108,6 +130,8 @@ class Target(ABC):
     """Whether it refuses to add a packet whose ICRC is wrong."""
     can_reroute_edges = True
     """Whether its edges can be moved to other paths, by other source ports, once its trees are chosen."""
+    min_retransmit_ns = 0
+    """How long the real device may take to work through every rank's window."""
     numbered_blank_bytes = 0
     """If not 0, its packet generator sends blanks of this size, and numbers them."""
 
@@ -128,7 +152,10 @@ class Target(ABC):
         return None
 
     def overflows(self, plan: Plan, topology: Topology, switches: Collection[str]) -> Iterator[tuple[str, Misfit]]:
-        """The groups whose entries the tables of these switches cannot hold."""
+        """The groups whose entries the tables of these switches cannot hold, beside those of the groups before them.
+
+        The switches must be of this kind. The trees need no numbers, nor a place in memory.
+        """
         return iter(())
 
     def fastest_rate(self, topology: Topology, switch: str) -> float:
@@ -158,6 +185,38 @@ class Target(ABC):
     def describe(self, topology: Topology, node: TreeNode) -> str:
         """What `epicc explain` adds about its part in a tree."""
         return ""
+
+    def marks_congestion(self, switch: Switch) -> bool:
+        """Whether its program marks ECN by the depth of its queues. It then has `marking_entries`."""
+        return False
+
+    def marking_entries(self, topology: Topology, switch: str, marking: Marking) -> list[TableEntry]:
+        """What makes each of its ports mark so. A bundle has those for the default, beside the base entries."""
+        return []
+
+    def include_entries(self, switch: Switch) -> list[TableEntry] | None:
+        """What its `include_file` needs beside the trees' entries. None if it has no such file."""
+        return None
+
+    def include_file(self, switch: Switch) -> str:
+        """Its aggregation alone, for a program of the user's own."""
+        raise InputError(f"the target '{switch.kind}' has `include_entries` but no `include_file`")
+
+    def p4runtime_pipeline(self, program: str, includes: Mapping[str, str]) -> tuple[Path, Path]:
+        """The P4Info as text, and the compiled program."""
+        raise InputError("this kind of switch is not served over P4Runtime")
+
+    def bfrt_connection(self, switch: Switch, program: str, base: SwitchEntries, address: str) -> Connection:
+        """To the switch, which then has this program."""
+        raise InputError(f"{switch.name} is of the kind {switch.kind}, which is not served over BF Runtime")
+
+    def counted_entries(self, topology: Topology, switch: str, entries: SwitchEntries) -> SwitchEntries:
+        """Those of a tree's entries of which each packet from a child hits one."""
+        return SwitchEntries(tables=[entry for entry in entries.tables if entry.action == "from_child"])
+
+    def renumbering(self, read: RegisterReader) -> Renumbering | None:
+        """For one emulated switch, if its epochs are so short that a manager's would come round again."""
+        return None
 
     def support_files(self) -> dict[str, str]:
         """Scripts for the bundle's switch/ directory, by file name."""

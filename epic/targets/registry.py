@@ -6,7 +6,7 @@ import logging
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 
-from epic.ir.fabric import Switch
+from epic.ir.fabric import REDUCER, Switch
 from epic.ir.memory import Footprint
 from epic.support.errors import InputError, ToolError, suggest
 from epic.targets.interface import Target
@@ -51,8 +51,15 @@ def find_target(name: str) -> Target:
     return target
 
 
+@cache
+def _reducer() -> Target:
+    """It is not among the names, since no switch can be of this kind."""
+    target: Target = EntryPoint(REDUCER, "epic.targets.reducer:Reducer", _GROUP).load()()
+    return target
+
+
 def target_of(switch: Switch) -> Target:
-    return find_target(switch.kind)
+    return _reducer() if switch.kind == REDUCER else find_target(switch.kind)
 
 
 def capacity_of(switch: Switch) -> Footprint:

@@ -1,4 +1,4 @@
-"""Importing this registers the `epic` backend of torch.distributed. It takes CPU tensors only."""
+"""Importing this registers the `epic` backend of torch.distributed."""
 
 from __future__ import annotations
 
@@ -12,12 +12,17 @@ from typing import Any
 
 import torch.distributed as dist
 
+from epic.control.client.environment import is_reproducible
 from epic.control.client.session import Membership
 from epic.runtime.arguments import call_tolerance, checked_timeout, group_tolerance, job_tolerance
+from epic.runtime.comm import OwnNics
 from epic.runtime.communicator import Communicator
 from epic.support.errors import InputError
-from epic.torch.arguments import current_tolerance
-from epic.torch.group import NAME, ProcessGroupEpic
+from epic.torch.arguments import DEVICE_TYPES, NAME, current_tolerance
+from epic.torch.functional import take_over_functional_collectives
+from epic.torch.group import ProcessGroupEpic
+from epic.torch.mixed import GroupRequest, MixedGroup
+from epic.torch.recorder import join_pytorchs_dumps
 
 __all__ = ["Options", "process_group", "reduce_scatter_with_allgather", "tolerance"]
 
@@ -102,19 +107,30 @@ def reduce_scatter_with_allgather(
     return None
 
 
-def _create(options: Any, own: Options | None) -> ProcessGroupEpic:
+def _create(options: Any, own: Any) -> ProcessGroupEpic:
     # Before the store is touched: it counts arrivals, and would take the child for its parent.
     if any(isinstance(world, ProcessGroupEpic) or world is dist.group.WORLD for world in filter(None, _inherited)):
         raise InputError("the parent process has a process group, and a forked child cannot make one: use spawn")
-    rank, size, ranks = options.group_rank, options.group_size, options.global_ranks_in_group
-    named = own.tolerance if isinstance(own, Options) else None
+    request, ranks, is_own = GroupRequest(), options.global_ranks_in_group, isinstance(own, Options)
+    others = request.other_backends(None if is_own else own) if request.is_mixed else None
+    named = own.tolerance if is_own else None
+    for device_type in request.own_device_types:
+        take_over_functional_collectives(device_type)
     if _lent and not dist.is_initialized():
-        return ProcessGroupEpic(_lent[0], is_lent=True)
-    if _lent:
-        group = ProcessGroupEpic(dist.group.WORLD.subgroup(ranks, named))
-        if options.timeout != dist.constants.default_pg_timeout:  # Otherwise the communicator's holds.
-            group.set_timeout(options.timeout)
-        return group
+        return ProcessGroupEpic(_lent[0], ranks, None, DEVICE_TYPES, is_lent=True)
+    comm, store = (dist.group.WORLD.subgroup(ranks, named), None) if _lent else _join(options, named)
+    if others:
+        group: ProcessGroupEpic = MixedGroup(comm, ranks, store, request, others)
+    else:
+        group = ProcessGroupEpic(comm, ranks, store, request.own_device_types)
+    if _lent and options.timeout != dist.constants.default_pg_timeout:  # Otherwise the communicator's holds.
+        group.set_timeout(options.timeout)
+    return group
+
+
+def _join(options: Any, named: float | str | None) -> tuple[Communicator, Any]:
+    """The group's communicator, and a part of the store that is this group's alone."""
+    rank, size, ranks = options.group_rank, options.group_size, options.global_ranks_in_group
     # A new group takes the tolerance of the default one.
     world = dist.group.WORLD
     chosen = group_tolerance(named, world.tolerance) if isinstance(world, ProcessGroupEpic) else job_tolerance(named)
@@ -124,7 +140,15 @@ def _create(options: Any, own: Options | None) -> ProcessGroupEpic:
         options.store.set(key, uuid.uuid4().hex)
     name, timeout = options.store.get(key).decode(), checked_timeout(options.timeout.total_seconds())
     place = ranks[rank] if ranks else rank
-    return ProcessGroupEpic(Communicator(Membership(name, rank, size, place=place, timeout=timeout, tolerance=chosen)))
+    wishes: dict[str, Any] = {"tolerance": chosen, "reproducible": is_reproducible(), "nics": OwnNics()}
+    comm = Communicator(Membership(name, rank, size, place=place, timeout=timeout, **wishes))
+    return comm, dist.PrefixStore(key, options.store)
 
 
-dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu"])
+def _register() -> None:
+    """The entry point that PyTorch calls when it meets the backend's name."""
+    dist.Backend.register_backend(NAME, _create, extended_api=True, devices=list(DEVICE_TYPES))
+    join_pytorchs_dumps()
+
+
+_register()

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from epic.runtime.buffers import alias_of, view_of
+from epic.runtime.buffers import alias_of
 from epic.runtime.collectives import Op
 from epic.support.errors import InputError
 
+NAME = "epic"
+DEVICE_TYPES = "cpu", "cuda"
 Tensor = Any
 current_tolerance: ContextVar[str | None] = ContextVar("tolerance", default=None)
 _OPERATORS: dict[str, Op] = {"SUM": "sum", "AVG": "avg", "MIN": "min", "MAX": "max", "PRODUCT": "prod"}
@@ -24,12 +26,28 @@ def plain(tensor: Tensor) -> Tensor:
     """A tensor of real numbers in the same memory. One that we cannot take is refused here, at the call."""
     if hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
         tensor = tensor.trigger_wait()
-    if not tensor.is_cpu or tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg():
-        view_of(tensor, writable=False)
+    if not tensor.is_cpu:
+        device_of([tensor])
+    if tensor.layout != torch.strided:
+        raise InputError(f"this call takes dense tensors only, not {tensor.layout}: all_reduce takes torch.sparse_coo")
+    if tensor.is_conj() or tensor.is_neg():
+        raise InputError("epic cannot take a conjugated or negated view: use resolve_conj or resolve_neg")
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise InputError(f"the epic backend cannot take a {type(tensor).__name__}: pass the plain tensor within it")
-    alias: Tensor = alias_of(tensor)
+    alias: Tensor = alias_of(tensor) if tensor.is_cpu else tensor.data  # Writing to either is unknown to autograd.
     return torch.view_as_real(alias) if alias.is_complex() else alias
+
+
+def device_of(tensors: Sequence[Tensor]) -> Any:
+    """The GPU that holds all of a call's tensors, or None if the host does."""
+    if all(tensor.is_cpu for tensor in tensors):
+        return None
+    device, *others = dict.fromkeys(tensor.device for tensor in tensors)
+    if others:
+        raise InputError(f"a call's tensors must be on one device, but these are on {device} and {others[0]}")
+    if device.type not in DEVICE_TYPES:
+        raise InputError(f"the epic backend takes CPU and CUDA tensors only, but this one is on {device}")
+    return device
 
 
 def only(tensors: Tensor | Sequence[Tensor]) -> Tensor:
@@ -74,18 +92,22 @@ def options_of(*given: Any) -> Options:
             root = each
         elif isinstance(each, timedelta):
             timeout = each
-        elif isinstance(each, dist.ReduceOp):
+        elif isinstance(each, dist.ReduceOp | dist.ReduceOp.RedOpType):
             op = each
         elif each is not None:
             op, root, timeout = getattr(each, "reduceOp", op), getattr(each, "rootRank", root), each.timeout
     return Options(op, root, seconds_of(timeout))
 
 
+def name_of(op: Any) -> str:
+    return str(getattr(op, "op", op).name)
+
+
 class Reduction:
     """Where Gloo lacks an operator, it means what it does in NCCL."""
 
     def __init__(self, op: Any, dtype: Any, ranks: int) -> None:
-        name = getattr(op, "op", op).name
+        name = name_of(op)
         is_integral = not (dtype.is_floating_point or dtype.is_complex)
         is_undefined = (dtype.is_complex and name not in ("SUM", "AVG", "PREMUL_SUM")) or (
             is_integral and name == "PREMUL_SUM"

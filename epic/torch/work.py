@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from datetime import timedelta
 from functools import cache
@@ -14,6 +15,7 @@ import torch.distributed as dist
 
 from epic.support.errors import CollectiveError, InputError
 from epic.torch.arguments import Tensor, seconds_of
+from epic.torch.tracing import untraced
 
 
 # A callback may wait for a call of its own, as PowerSGD's do, so it cannot run on the thread that makes the calls.
@@ -23,15 +25,52 @@ def _callbacks(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1024, "epic-callback")
 
 
+def after(futures: Sequence[Future[Any]], action: Callable[[], object], *, apart: bool) -> Future[None]:
+    """Runs the action when all have finished: on a thread `apart`, or else on that which finished the last."""
+    outcome: Future[None] = Future()
+    waiting = iter(futures)
+
+    def act() -> None:
+        try:
+            action()
+        except BaseException as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(None)
+
+    def advance(_: object = None) -> None:
+        if following := next((future for future in waiting if not future.done()), None):
+            following.add_done_callback(advance)
+        elif apart and threading.main_thread().is_alive():  # Once Python is ending, a pool takes no more.
+            _callbacks(os.getpid()).submit(act)
+        else:
+            act()
+
+    advance()
+    return outcome
+
+
+def _is_timeout(error: BaseException) -> bool:
+    return "timed out" in str(error)
+
+
 class BackendError(CollectiveError, dist.DistBackendError):  # type: ignore[misc]
     """Programs written for other backends catch RuntimeError."""
 
 
+@untraced
 class Work(dist.Work):  # type: ignore[misc]
     """Not torch's own wrapper of a future, whose `wait` returns quietly after a failure."""
 
-    def __init__(self, futures: Sequence[Future[Any]], outputs: Sequence[Tensor]) -> None:
+    def __init__(
+        self,
+        futures: Sequence[Future[Any]],
+        outputs: Sequence[Tensor],
+        device: Any = None,
+        sender: Future[int] | None = None,
+    ) -> None:
         super().__init__()
+        self.device, self._sender = device, sender
         self.futures, self.outputs, self._owner = futures, list(outputs), os.getpid()
 
     def wait(self, timeout: timedelta | None = None) -> bool:
@@ -54,25 +93,47 @@ class Work(dist.Work):  # type: ignore[misc]
 
     def exception(self) -> BaseException | None:
         error = next(filter(None, (future.exception() for future in self.futures if future.done())), None)
-        return BackendError(str(error)) if isinstance(error, CollectiveError) else error
+        if not isinstance(error, CollectiveError):
+            return error
+        advice = ". If no rank is at fault, give the process group a longer timeout than that"
+        return BackendError(f"{error}{advice if _is_timeout(error) else ''}")
 
     def result(self) -> list[Tensor]:
         self.wait()
         return self.outputs
 
+    def synchronize(self) -> None:
+        """A call that has completed has left its result on the device, so no stream has anything to wait for."""
+        self.wait()
+
+    block_current_stream = synchronize
+
+    def _source_rank(self) -> int:
+        if self._sender is None:
+            raise InputError("only a receive has a source")
+        self.wait()
+        return self._sender.result()
+
+    source_rank = _source_rank
+
     def get_future(self) -> Any:
-        done, waiting = torch.futures.Future(), iter(self.futures)
+        return self._future_of(self.result)
+
+    def get_future_result(self) -> Any:
+        """Its value is that of a `WorkResult`."""
+        return self._future_of(self._outcome)
+
+    def _outcome(self) -> int:
+        results, error = torch._C._distributed_c10d.WorkResult, self.exception()
+        return int(results.SUCCESS if error is None else results.TIMEOUT if _is_timeout(error) else results.COMM_ERROR)
+
+    def _future_of(self, value: Callable[[], object]) -> Any:
+        # One that knows its device orders the kernels of its callbacks before those of whoever waits for it.
+        done = torch.futures.Future(devices=[self.device] if self.device else None)
         # Only an error that is raised in a callback reaches the C++ side of torch.
-        concluded = done.then(lambda _: self.result())
-
-        def advance(_: object = None) -> None:
-            if following := next((future for future in waiting if not future.done()), None):
-                following.add_done_callback(advance)
-            else:
-                _callbacks(self._owner).submit(done.set_result, None)
-
+        concluded = done.then(lambda _: value())
         if self.is_completed():
             done.set_result(None)
         else:
-            advance()
+            after(self.futures, lambda: done.set_result(None), apart=True)
         return concluded

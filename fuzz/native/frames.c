@@ -13,7 +13,12 @@
 
 /* No scene has a rank outside the process. */
 void sim_sockets_free(sim *self) { (void)self; }
-void sim_sockets_deliver(sim *self, const lab_event *event) { (void)self, (void)event; }
+bool sim_is_direct(const sim *self, const sim_channel *channel) { return (void)self, (void)channel, false; }
+uint8_t *sim_sockets_room(sim *self, uint32_t node, size_t length) { return (void)self, (void)node, (void)length, NULL; }
+void sim_sockets_deliver(sim *self, uint32_t node, const uint8_t *frame, size_t length)
+{
+    (void)self, (void)node, (void)frame, (void)length;
+}
 
 static void *required(void *memory)
 {

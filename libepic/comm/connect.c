@@ -12,20 +12,20 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "image.h"
-#include "network.h"
+#include "joiner.h"
 #include "sizes.h"
 
-#define MAX_IMAGE_BYTES (64u << 20)
-#define OTHER_VERSION "`epicc join` is of another version than this library"
 #define REVISION "2" /* As in epic/control/messages.py. */
 #define ANSWER_SECONDS 660 /* Longer than `epicc join` waits for the other ranks. */
+#define SEND_SECONDS 1
+#define MAX_NAME_LENGTH 64
+#define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789."
 
 typedef struct membership {
     pid_t helper;
-    int socket; /* Negative in a forked child. */
+    joiner joiner; /* Its socket is negative in a forked child. */
     char *job;
-    uint8_t *image;
+    char subgroup[MAX_NAME_LENGTH + 13]; /* NAME:JOB_RANK, or empty for a group of the whole job. */
     struct membership *next;
 } membership;
 
@@ -39,9 +39,9 @@ static void unlock_memberships(void) { pthread_mutex_unlock(&memberships_lock); 
 static void disown_memberships(void)
 {
     for (membership *each = memberships; each; each = each->next) {
-        if (each->socket >= 0)
-            close(each->socket);
-        each->socket = -1;
+        if (each->joiner.socket >= 0)
+            close(each->joiner.socket);
+        each->joiner.socket = -1;
     }
     unlock_memberships();
 }
@@ -51,7 +51,7 @@ static bool is_parents_job(const char *job)
     bool found = false;
     lock_memberships();
     for (membership *each = memberships; each && !found; each = each->next)
-        found = each->socket < 0 && !strcmp(each->job, job);
+        found = each->joiner.socket < 0 && !strcmp(each->job, job);
     unlock_memberships();
     return found;
 }
@@ -76,7 +76,7 @@ static int open_socket(membership *self, int *far_end)
     lock_memberships();
     int error = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) ? errno : 0;
     if (!error) {
-        self->socket = ends[0];
+        self->joiner.socket = ends[0];
         *far_end = ends[1];
         self->next = memberships;
         memberships = self;
@@ -92,43 +92,49 @@ static void close_socket(membership *self)
     while (*link != self)
         link = &(*link)->next;
     *link = self->next;
-    shutdown(self->socket, SHUT_RDWR);
-    close(self->socket);
+    shutdown(self->joiner.socket, SHUT_RDWR);
+    close(self->joiner.socket);
     unlock_memberships();
 }
 
-/* If the helper has died, its lease lapses, which gives the switches' memory back as well. */
-static void report_fallback(void *context) { send(((membership *)context)->socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL); }
+static void stop_reporting(void *context) { joiner_stop(&((membership *)context)->joiner); }
 
 static void leave(void *context)
 {
     membership *self = context;
-    if (self->socket >= 0)
+    if (self->joiner.socket >= 0)
         close_socket(self);
     while (self->helper > 0 && waitpid(self->helper, NULL, 0) < 0 && errno == EINTR) {}
-    free(self->image);
+    free(self->joiner.image);
     free(self->job);
     free(self);
 }
 
-static int spawn_helper(membership *self, uint32_t rank, uint32_t ranks)
+static bool limit_wait(int socket, int option, time_t seconds)
+{
+    return !setsockopt(socket, SOL_SOCKET, option, &(struct timeval){seconds, 0}, sizeof(struct timeval));
+}
+
+static int spawn_helper(membership *self, uint32_t rank, uint32_t ranks, bool is_reproducible)
 {
     static uint32_t connections;
     char numbers[3][12];
     snprintf(numbers[0], sizeof *numbers, "%u", rank);
     snprintf(numbers[1], sizeof *numbers, "%u", ranks);
-    snprintf(numbers[2], sizeof *numbers, "%u", __atomic_fetch_add(&connections, 1, __ATOMIC_RELAXED));
+    if (!*self->subgroup)
+        snprintf(numbers[2], sizeof *numbers, "%u", __atomic_fetch_add(&connections, 1, __ATOMIC_RELAXED));
     int far_end = -1, error = open_socket(self, &far_end);
     if (error)
         return error;
     /* All helpers of a process join under one name, so that the manager knows which run they are of. */
     char process[32];
     snprintf(process, sizeof process, "%llx-%d", first_connection_ns, (int)getpid());
-    char *script = "unset LD_PRELOAD; export EPIC_JOIN_FOR=$1 EPIC_JOIN_REVISION=" REVISION "; shift; "
+    char *script = "unset LD_PRELOAD; export EPIC_JOIN_FOR=$1 EPIC_JOIN_REVISION=" REVISION " EPIC_JOIN_REPRODUCIBLE=$2; shift 2; "
                    "eval exec \"${EPIC_JOIN:-epicc join}\" '\"$@\"'";
-    char *arguments[] = {"sh", "-c", script, "sh", process, numbers[0], numbers[1], numbers[2], NULL};
+    char *arguments[] = {"sh", "-c", script, "sh", process, is_reproducible ? "1" : "", numbers[0], numbers[1],
+                         *self->subgroup ? self->subgroup : numbers[2], NULL};
     posix_spawn_file_actions_t actions;
-    if (setsockopt(self->socket, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ANSWER_SECONDS, 0}, sizeof(struct timeval))) {
+    if (!limit_wait(self->joiner.socket, SO_RCVTIMEO, ANSWER_SECONDS) || !limit_wait(self->joiner.socket, SO_SNDTIMEO, SEND_SECONDS)) {
         error = errno;
     } else if (!(error = posix_spawn_file_actions_init(&actions))) {
         if (!(error = posix_spawn_file_actions_adddup2(&actions, far_end, STDIN_FILENO)) &&
@@ -140,70 +146,31 @@ static int spawn_helper(membership *self, uint32_t rank, uint32_t ranks)
     return error;
 }
 
-static bool read_all(int socket, void *to, size_t size)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t got = read(socket, (char *)to + done, size - done);
-        if (got <= 0 && !(got < 0 && errno == EINTR))
-            return false;
-        done += got > 0 ? (size_t)got : 0;
-    }
-    return true;
-}
-
-static epic_status open_image(const uint8_t *image, const image_header *header, uint32_t rank, const epic_options *options,
-                              epic_comm **comm)
-{
-    epic_sizes sizes = first_sizes;
-    size_t start = 0;
-    if (header->version == IMAGE_WITH_SIZES) {
-        struct_resize(&sizes, sizeof sizes, image, header->size);
-        start = sizes.sizes;
-        struct_resize(&sizes, sizeof sizes, image, start < header->size ? start : 0); /* Without the group's first bytes. */
-    }
-    epic_group group;
-    epic_status status = group_copy(&group, start < header->size ? image + start : NULL, &sizes, header->size - start);
-    if (status)
-        comm_refuse(status, status == EPIC_ERROR_SYSTEM ? "out of memory" : OTHER_VERSION, comm);
-    else
-        status = epic_open(group.rules || !group.rule_count ? &group : NULL, rank, options, comm);
-    group_free(&group);
-    return status;
-}
-
 static epic_status join(membership *self, uint32_t rank, uint32_t ranks, epic_options chosen, epic_comm **comm)
 {
-    image_header header;
-    int error = spawn_helper(self, rank, ranks);
-    if (error) {
-        char reason[NETWORK_ERROR_SIZE];
-        snprintf(reason, sizeof reason, "cannot start `epicc join`: %s", strerror(error));
-        return comm_refuse(EPIC_ERROR_SYSTEM, reason, comm);
-    }
-    if (!read_all(self->socket, &header, sizeof header))
-        return comm_refuse(EPIC_ERROR_SYSTEM, "`epicc join` gave no answer: see what it printed, put epicc on PATH, "
-                                              "or set EPIC_JOIN", comm);
-    if (header.version < IMAGE_OF_FIRST_SIZES || header.version > IMAGE_WITH_SIZES || header.size > MAX_IMAGE_BYTES)
-        return comm_refuse(EPIC_ERROR_SYSTEM, OTHER_VERSION, comm);
-    if (!(self->image = calloc(1, header.size + 1)) || !read_all(self->socket, self->image, header.size))
-        return comm_refuse(EPIC_ERROR_SYSTEM, "cannot read the group from `epicc join`", comm);
-    if (header.status)
-        return comm_refuse((epic_status)header.status, (char *)self->image, comm);
-    chosen.min_retransmit_ns = chosen.min_retransmit_ns ? chosen.min_retransmit_ns : header.min_retransmit_ns;
-    const char *tolerance = getenv("EPIC_TOLERANCE"); /* `epicc join` has checked it, and passed a number on. */
+    const char *tolerance = getenv("EPIC_TOLERANCE"), *reproducible = getenv("EPIC_REPRODUCIBLE"); /* `epicc join` checks them. */
     if (!chosen.tolerance && tolerance && !strcasecmp(tolerance, "ring"))
         chosen.tolerance = EPIC_TOLERANCE_RING;
+    chosen.reproducible = chosen.reproducible || (reproducible && !strcmp(reproducible, "1"));
     chosen.fresh_switches = 1; /* The manager gives every group a new epoch. */
-    return open_image(self->image, &header, rank, &chosen, comm);
+    int error = spawn_helper(self, rank, ranks, chosen.reproducible);
+    if (!error)
+        return joiner_open(&self->joiner, rank, chosen, comm);
+    char reason[NETWORK_ERROR_SIZE];
+    snprintf(reason, sizeof reason, "cannot start `epicc join`: %s", strerror(error));
+    return comm_refuse(EPIC_ERROR_SYSTEM, reason, comm);
 }
 
-epic_status epic_connect_sized(uint32_t rank, uint32_t ranks, const epic_options *options, epic_comm **comm,
-                               const epic_sizes *sizes)
+/* `name` is null for a group of the whole job. */
+static epic_status connect_group(const char *name, uint32_t job_rank, uint32_t rank, uint32_t ranks, const epic_options *options,
+                                 epic_comm **comm, const epic_sizes *sizes)
 {
     if (!comm)
         return EPIC_ERROR_ARGUMENT;
     if (rank >= ranks)
         return comm_refuse(EPIC_ERROR_ARGUMENT, "the group has no such rank", comm);
+    if (name && (!*name || strlen(name) > MAX_NAME_LENGTH || name[strspn(name, NAME_CHARACTERS)]))
+        return comm_refuse(EPIC_ERROR_ARGUMENT, "a subgroup's name has 1 to 64 letters, digits and dots", comm);
     epic_options chosen;
     if (!struct_resize(&chosen, sizeof chosen, options, sizes->options))
         return comm_refuse(EPIC_ERROR_ARGUMENT, UNKNOWN_FIELDS, comm);
@@ -213,15 +180,29 @@ epic_status epic_connect_sized(uint32_t rank, uint32_t ranks, const epic_options
         free(self);
         return comm_refuse(EPIC_ERROR_SYSTEM, "out of memory", comm);
     }
-    self->socket = -1;
+    self->joiner = (joiner){.socket = -1, .stop_event = -1};
+    if (name)
+        snprintf(self->subgroup, sizeof self->subgroup, "%s:%u", name, job_rank);
     epic_status status;
     if (is_parents_job(self->job)) /* The child would take the name of its parent's next group. */
         status = comm_refuse(EPIC_ERROR_ARGUMENT, "the parent process is in this job, and a forked child cannot join it too", comm);
     else
         status = join(self, rank, ranks, chosen, comm);
     if (*comm)
-        comm_set_keeper(*comm, (comm_keeper){report_fallback, leave, self});
+        comm_set_keeper(*comm, (comm_keeper){stop_reporting, leave, self});
     else
         leave(self);
     return status;
+}
+
+epic_status epic_connect_sized(uint32_t rank, uint32_t ranks, const epic_options *options, epic_comm **comm,
+                               const epic_sizes *sizes)
+{
+    return connect_group(NULL, rank, rank, ranks, options, comm, sizes);
+}
+
+epic_status epic_connect_subgroup_sized(const char *name, uint32_t job_rank, uint32_t rank, uint32_t ranks,
+                                        const epic_options *options, epic_comm **comm, const epic_sizes *sizes)
+{
+    return connect_group(name ? name : "", job_rank, rank, ranks, options, comm, sizes);
 }

@@ -18,6 +18,12 @@ epic_status epic_connect(uint32_t rank, uint32_t ranks, const epic_options *opti
     return epic_connect_sized(rank, ranks, options, comm, &first_sizes);
 }
 
+epic_status epic_connect_subgroup(const char *name, uint32_t job_rank, uint32_t rank, uint32_t ranks,
+                                  const epic_options *options, epic_comm **comm)
+{
+    return epic_connect_subgroup_sized(name, job_rank, rank, ranks, options, comm, &first_sizes);
+}
+
 epic_status epic_open(const epic_group *group, uint32_t rank, const epic_options *options, epic_comm **comm)
 {
     return epic_open_sized(group, rank, options, comm, &first_sizes);

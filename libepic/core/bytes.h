@@ -45,8 +45,8 @@ static inline void prefetch(uintptr_t address, size_t bytes)
     }
 }
 
-/* Builds a loop twice and picks one at load time, where the toolchain can. */
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
+/* Builds a loop twice and picks one at load time, where the toolchain can and the build is for any processor. */
+#if defined(__x86_64__) && !defined(__AVX2__) && defined(__GLIBC__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
 #define EPIC_VECTORIZED __attribute__((target_clones("avx2", "default")))
 #else
 #define EPIC_VECTORIZED

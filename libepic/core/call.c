@@ -23,7 +23,7 @@ bool epic_is_known(const epic_call *call)
 epic_call epic_normalize(const epic_call *call)
 {
     if ((unsigned)call->kind < KIND_COUNT && !epic_has_data(call->kind))
-        return (epic_call){.kind = call->kind, .type = EPIC_UINT8, .algorithm = call->algorithm};
+        return (epic_call){.kind = call->kind, .type = EPIC_UINT8, .algorithm = call->algorithm, .collective = call->collective};
     if ((unsigned)call->kind >= KIND_COUNT || (unsigned)call->type >= TYPE_COUNT)
         return *call;
     epic_call normal = *call;
@@ -39,7 +39,7 @@ bool epic_same_call(const epic_call *a, const epic_call *b)
 {
     return a->kind == b->kind && a->type == b->type && a->op == b->op && a->root == b->root &&
            a->algorithm == b->algorithm && a->lane_bits == b->lane_bits && a->count == b->count &&
-           a->gather_type == b->gather_type && a->gather_count == b->gather_count;
+           a->gather_type == b->gather_type && a->gather_count == b->gather_count && a->tag == b->tag;
 }
 
 /* Version 1 of the protocol had 12 types, 6 kinds and 8 operators, whose checks must stay as they are. Later codes go
@@ -55,7 +55,8 @@ uint32_t epic_call_check(const epic_call *call)
     uint32_t variant = (call->lane_bits / 16 * 8u + call->op) * 12u + digits_of(call->type, 12);
     uint32_t method = call->algorithm * 6u + digits_of(call->kind, 6);
     uint32_t gather = (uint32_t)call->gather_count * 0x27D4EB2Fu + call->gather_type * 0x165667B1u;
-    return (uint32_t)call->count + variant * 0x9E3779B1u + method * 0x85EBCA6Bu + call->root * 0xC2B2AE35u + gather;
+    uint32_t own = (uint32_t)call->count + variant * 0x9E3779B1u + method * 0x85EBCA6Bu + call->root * 0xC2B2AE35u;
+    return own + gather + call->tag * 0x2545F491u;
 }
 
 typedef struct extent {
@@ -130,6 +131,8 @@ const char *epic_call_fault(const epic_call *call, uint32_t rank, uint32_t ranks
     uint64_t uneven = larger(total_of(call->input_counts, ranks), total_of(call->output_counts, ranks));
     if (call->count > MAX_COUNT || call->gather_count > MAX_COUNT || uneven > MAX_COUNT)
         return "more than 2^40 elements";
+    if (call->tag > MAX_TAG)
+        return "a tag has at most 20 bits";
     if (call->root >= ranks)
         return "the root is not a rank of the group";
     if (call->op >= EPIC_AND && epic_is_float(call->type))

@@ -7,6 +7,8 @@
 #include "epic.h"
 #include "tables.h"
 
+#define MAX_TAG 0xFFFFFu
+
 typedef struct type_row {
     const char *name;
     type_family family;

@@ -4,7 +4,8 @@
 
 static uint8_t *receive_buffer(const epic_channel *channel, uint64_t number)
 {
-    return channel->receive_buffers + number % channel->receive_depth * channel->payload;
+    size_t index = number % channel->receive_depth;
+    return channel->receive_buffers + (channel->buffer_order ? channel->buffer_order[index] : index) * channel->payload;
 }
 
 void channel_layout(epic_channel *channel, epic_arena *arena, const epic_queue_spec *spec, uint8_t *send_buffers)
@@ -12,6 +13,7 @@ void channel_layout(epic_channel *channel, epic_arena *arena, const epic_queue_s
     channel->payload = spec->connection.mtu;
     channel->send_depth = spec->send_depth;
     channel->receive_depth = spec->receive_depth;
+    channel->limit = UINT64_MAX;
     channel->send_buffers = send_buffers ? send_buffers : epic_take(arena, spec->send_depth, channel->payload);
     channel->receive_buffers = epic_take(arena, spec->receive_depth, channel->payload);
     channel->inbox = epic_take(arena, spec->receive_depth, sizeof *channel->inbox);
@@ -34,6 +36,23 @@ void channel_on_completion(epic_channel *channel, const epic_completion *complet
         channel_message message = {data, completion->length, completion->immediate};
         channel->inbox[channel->arrived++ % channel->receive_depth] = message;
     }
+}
+
+void channel_allow_skipping(epic_channel *channel, epic_arena *arena)
+{
+    channel->buffer_order = epic_take(arena, channel->receive_depth, sizeof *channel->buffer_order);
+    for (uint32_t i = 0; channel->buffer_order && i < channel->receive_depth; i++)
+        channel->buffer_order[i] = i;
+}
+
+void channel_skip_buffer(epic_channel *channel)
+{
+    uint32_t *order = channel->buffer_order, depth = channel->receive_depth, skipped = order[channel->arrived % depth];
+    uint64_t last = channel->released + depth - 1;
+    for (uint64_t number = channel->arrived; number < last; number++)
+        order[number % depth] = order[(number + 1) % depth];
+    order[last % depth] = skipped;
+    channel->transport->post_receive(channel->transport, channel->queue, receive_buffer(channel, last), channel->payload);
 }
 
 void channel_end_loan(epic_channel *channel)

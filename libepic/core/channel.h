@@ -14,7 +14,9 @@ typedef struct epic_channel {
     epic_transport *transport;
     uint32_t queue, payload, send_depth, receive_depth;
     uint64_t sent, acknowledged, arrived, released;
+    uint64_t limit; /* Of `sent`. */
     uint8_t *send_buffers, *receive_buffers;
+    uint32_t *buffer_order; /* Null while message n has buffer n. */
     channel_message *inbox;
     const uint8_t *lent; /* If not null, the next message is here and not in its buffer. */
 } epic_channel;
@@ -27,7 +29,7 @@ void channel_on_completion(epic_channel *channel, const epic_completion *complet
 /* The buffer that channel_send() will send, or null while all are in use. */
 static inline uint8_t *channel_room(const epic_channel *channel)
 {
-    if (channel->sent - channel->acknowledged == channel->send_depth)
+    if (channel->sent - channel->acknowledged == channel->send_depth || channel->sent == channel->limit)
         return NULL;
     return channel->send_buffers + channel->sent % channel->send_depth * channel->payload;
 }
@@ -42,6 +44,12 @@ static inline const channel_message *channel_peek(const epic_channel *channel)
 }
 
 void channel_release(epic_channel *channel);
+
+/* Call this after channel_layout(), if channel_skip_buffer() may be called. */
+void channel_allow_skipping(epic_channel *channel, epic_arena *arena);
+
+/* Something that is no message has taken the next receive buffer. Posts that again, behind the others. */
+void channel_skip_buffer(epic_channel *channel);
 
 /* Copies the lent message to its buffer, unless it has been released. */
 void channel_end_loan(epic_channel *channel);

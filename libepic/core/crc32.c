@@ -81,14 +81,16 @@ NARROW static inline __m128i join(__m128i a, __m128i b, __m128i c, __m128i d)
     return fold(fold(fold(a, past_16_bytes, b), past_16_bytes, c), past_16_bytes, d);
 }
 
-/* For 16 bytes or more. */
-NARROW static uint32_t by_narrow_folding(uint32_t state, const uint8_t *data, size_t length)
+/* For 16 bytes or more. The multiplier sets the pace, so a copy, if one is wanted, costs nothing beside it. */
+NARROW static inline uint32_t by_narrow_folding(uint32_t state, const uint8_t *data, size_t length, uint8_t *copy)
 {
     __m128i a = load128(data) ^ _mm_cvtsi32_si128((int)state);
     if (length < 64)
         return finish(a, data + 16, length - 16);
     __m128i b = load128(data + 16), c = load128(data + 32), d = load128(data + 48);
     for (data += 64, length -= 64; length >= 64; data += 64, length -= 64) {
+        if (copy)
+            memcpy(copy += 64, data, 64);
         a = fold(a, past_64_bytes, load128(data));
         b = fold(b, past_64_bytes, load128(data + 16));
         c = fold(c, past_64_bytes, load128(data + 32));
@@ -168,7 +170,19 @@ uint32_t epic_crc32(uint32_t crc, const uint8_t *data, size_t length)
     if (has_medium && length >= 128)
         return ~by_medium_folding(~crc, data, length);
     if (has_narrow && length >= 16)
-        return ~by_narrow_folding(~crc, data, length);
+        return ~by_narrow_folding(~crc, data, length, NULL);
 #endif
     return ~by_table(~crc, data, length);
+}
+
+uint32_t epic_crc32_copying(uint32_t crc, uint8_t *copy, const uint8_t *data, size_t length)
+{
+#ifdef __x86_64__
+    if (has_narrow && !has_medium && length >= 64) {
+        memcpy(copy, data, 64);
+        memcpy(copy + length - 64, data + length - 64, 64);
+        return ~by_narrow_folding(~crc, data, length, copy);
+    }
+#endif
+    return length ? epic_crc32(crc, memcpy(copy, data, length), length) : crc;
 }

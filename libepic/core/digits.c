@@ -50,46 +50,8 @@ static inline int32_t within(int32_t digit, int32_t limit) { return digit > limi
 NARROW_FLOAT_ROWS(DEFINE_KERNELS)
 DEFINE_KERNELS(EPIC_FLOAT32, float32, 32)
 
-/* Scaling by such a number is exact in single precision too, which takes twice the lanes at a time. */
-static bool is_normal_power_of_two(double value)
-{
-    return value >= 0x1p-126 && value <= 0x1p127 && !(bits_of_double(value) << 12);
-}
-
-EPIC_VECTORIZED static void round_singles(int32_t *restrict digits, const uint8_t *restrict elements, size_t count, double factor,
-                                          int32_t limit)
-{
-    if (!is_normal_power_of_two(factor)) {
-        round_float32(digits, elements, count, factor, limit);
-        return;
-    }
-    /* The factor comes from the network. Only a false one takes a value past a lane, where the cast is undefined. */
-    uint32_t too_large = factor > 0x1p-97 ? bits_of((float)(0x1p31 / factor)) : FLOAT_INFINITY;
-    for (size_t i = 0; i < count; i++) {
-        uint32_t value = load32(elements + 4 * i);
-        value &= -(uint32_t)((value & FLOAT_MAGNITUDE) < too_large);
-        uint32_t scaled = bits_of(float_of(value) * (float)factor), whole = bits_of(0x1p23f);
-        /* From 2^23 on floats are whole numbers, so adding that rounds the smaller ones. */
-        float rounder = float_of((scaled & ~FLOAT_MAGNITUDE) | (whole & -(uint32_t)((scaled & FLOAT_MAGNITUDE) < whole)));
-        digits[i] = within((int32_t)(float_of(scaled) + rounder - rounder), limit);
-    }
-}
-
-EPIC_VECTORIZED static void finish_singles(uint8_t *restrict elements, const int32_t *restrict sums, const double *restrict tails,
-                                           size_t count, double unit, double divisor)
-{
-    if (tails || !is_normal_power_of_two(unit / divisor)) {
-        finish_float32(elements, sums, tails, count, unit, divisor);
-        return;
-    }
-    for (size_t i = 0; i < count; i++)
-        store32(elements + 4 * i, bits_of((float)sums[i] * (float)(unit / divisor)));
-}
-
 #define KERNELS(type, format, width) [type] = {scan_##format, widen_all_##format, round_##format, finish_##format},
-static const digit_kernels kernels[TYPE_COUNT] = {
-    [EPIC_FLOAT32] = {scan_float32, widen_all_float32, round_singles, finish_singles}, NARROW_FLOAT_ROWS(KERNELS)
-};
+static const digit_kernels kernels[TYPE_COUNT] = {KERNELS(EPIC_FLOAT32, float32, 32) NARROW_FLOAT_ROWS(KERNELS)};
 
 const digit_kernels *digit_kernels_for(epic_type type) { return kernels[type].scan ? &kernels[type] : NULL; }
 

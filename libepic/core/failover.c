@@ -10,13 +10,22 @@ static bool share_a_tree(const epic_group *group, uint32_t a, uint32_t b)
     return group->members[a].tree_ranks && group->members[a].leader == group->members[b].leader;
 }
 
+/* The chain follows the tree's leaves, which is the order in which an engine adds floats. */
+static int64_t place_of(const epic_group *group, uint32_t rank) { return (int64_t)group->members[rank].position * group->ranks + rank; }
+
 /* The nearest rank of the same tree in a direction, or the number of ranks. */
 static uint32_t neighbour(const epic_group *group, uint32_t rank, int direction)
 {
-    uint32_t other = rank + (uint32_t)direction;
-    while (other < group->ranks && !share_a_tree(group, rank, other))
-        other += (uint32_t)direction;
-    return (uint32_t)smaller(other, group->ranks);
+    uint32_t nearest = group->ranks;
+    int64_t least = INT64_MAX;
+    for (uint32_t other = 0; other < group->ranks; other++) {
+        int64_t distance = (place_of(group, other) - place_of(group, rank)) * direction;
+        if (distance > 0 && distance < least && share_a_tree(group, rank, other)) {
+            nearest = other;
+            least = distance;
+        }
+    }
+    return nearest;
 }
 
 uint32_t failover_queue_specs(const epic_group *group, uint32_t rank, epic_queue_spec *specs)
@@ -29,7 +38,7 @@ uint32_t failover_queue_specs(const epic_group *group, uint32_t rank, epic_queue
             continue;
         epic_connection connection = {group->side_qpn + index, group->members[peer].address, group->side_qpn + (index ^ 1),
                                       0xC000, group->everyone.mtu, group->everyone.window, group->everyone.retransmit_ns};
-        specs[count++] = (epic_queue_spec){connection, false, group->first_psn, depth, depth, 0};
+        specs[count++] = (epic_queue_spec){connection, false, group->first_psn, depth, depth, 0, false};
     }
     return count;
 }
@@ -47,19 +56,21 @@ void failover_layout(epic_failover *failover, epic_arena *arena, const epic_grou
     failover->scratch = epic_take(arena, 1, payload);
 }
 
-void failover_attach(epic_failover *failover, epic_transport *transport, uint32_t first_queue)
+uint32_t failover_attach(epic_failover *failover, epic_transport *transport, uint32_t first_queue)
 {
-    for (uint32_t i = 0; i < (uint32_t)failover->has_previous + failover->has_next; i++)
+    uint32_t count = (uint32_t)failover->has_previous + failover->has_next;
+    for (uint32_t i = 0; i < count; i++)
         channel_attach(&failover->links[i], transport, first_queue + i);
+    return first_queue + count;
 }
 
-void failover_cut(epic_tree *tree, epic_side *side)
+void failover_cut(const epic_failover *failover, epic_tree *tree, epic_side *side)
 {
     if (tree->ranks)
         tree->channel.transport->shut_down(tree->channel.transport, tree->channel.queue);
     tree->is_cut_off = true;
     tree->channel.acknowledged = tree->channel.sent;
-    side->cut = (side_cut){true, side->own.calls_started, tree->channel.released};
+    side->cut = (side_cut){true, failover->keeps_tree ? UINT64_MAX : side->own.calls_started, tree->channel.released};
     side_ask(side);
 }
 
@@ -71,7 +82,7 @@ void failover_try_start(epic_failover *failover, const epic_side *side)
     failover->combined = side->cut.steps_answered;
     for (uint32_t rank = 0; rank < side->group->ranks; rank++) {
         const side_cut *cut = rank == side->rank ? &side->cut : &side->peers[rank].cut;
-        failover->last_call = larger(failover->last_call, cut->calls_started);
+        failover->last_call = larger(failover->last_call, cut->last_call);
         if (share_a_tree(side->group, side->rank, rank))
             failover->combined = smaller(failover->combined, cut->steps_answered);
     }
@@ -100,12 +111,16 @@ static bool combine_step(epic_failover *failover, epic_tree *tree, epic_channel 
     uint32_t immediate = tree->immediates[slot], size = step_held_size(immediate);
     if (partial && (partial->immediate != immediate || partial->length != size))
         return false;
-    memset(lanes, 0, size);
-    memcpy(lanes + step_offset_from(immediate, tree->position, tree->position), tree->channel.send_buffers + slot * tree->payload,
-           step_size(immediate));
+    const uint8_t *own = tree->channel.send_buffers + slot * tree->payload;
+    uint8_t *place = lanes + step_offset_from(immediate, tree->position, tree->position);
     if (partial) {
-        lanes_combine(step_operation(immediate), step_lane_log(immediate), lanes, partial->data, size);
+        /* The operands are in an engine's order, which decides between two NaNs. */
+        memcpy(lanes, partial->data, size);
+        lanes_combine(step_operation(immediate), step_lane_log(immediate), place, own, step_size(immediate));
         channel_release(failover->links);
+    } else {
+        memset(lanes, 0, size);
+        memcpy(place, own, step_size(immediate));
     }
     failover->combined++;
     if (next)

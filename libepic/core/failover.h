@@ -13,6 +13,7 @@
 
 typedef struct epic_failover {
     bool has_previous, has_next, is_running;
+    bool keeps_tree; /* For all later calls too, so that their arithmetic stays the same. */
     epic_channel links[FAILOVER_MAX_LINKS]; /* Those of the two that it has, in that order. */
     uint8_t *scratch;
     uint64_t last_call; /* That may use the tree. */
@@ -21,10 +22,12 @@ typedef struct epic_failover {
 
 uint32_t failover_queue_specs(const epic_group *group, uint32_t rank, epic_queue_spec *specs);
 void failover_layout(epic_failover *failover, epic_arena *arena, const epic_group *group, uint32_t rank);
-void failover_attach(epic_failover *failover, epic_transport *transport, uint32_t first_queue);
+
+/* Returns the queue after its last. */
+uint32_t failover_attach(epic_failover *failover, epic_transport *transport, uint32_t first_queue);
 
 /* Cuts the rank off from its switch for good, and tells the others where it stands. */
-void failover_cut(epic_tree *tree, epic_side *side);
+void failover_cut(const epic_failover *failover, epic_tree *tree, epic_side *side);
 
 /* Starts the chain once every rank has said where it stands. */
 void failover_try_start(epic_failover *failover, const epic_side *side);

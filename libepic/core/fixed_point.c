@@ -4,6 +4,7 @@
 
 #include "call.h"
 #include "digits.h"
+#include "plain_runs.h"
 
 #define MAX_BLOCK_LENGTH (WIRE_MAX_PAYLOAD / 2)
 #define COUNT_PASSES 2 /* For +Inf and for -Inf. A NaN counts as both, as their sum is one. */
@@ -35,18 +36,28 @@ fixed_format fixed_point_format(const epic_call *call, uint32_t ranks, uint32_t 
     return format;
 }
 
-void fixed_point_scan(const fixed_format *format, uint32_t *lanes, const uint8_t *elements, uint32_t count)
+static void scan_run(const fixed_format *format, uint32_t *lanes, const uint8_t *elements, uint32_t count)
 {
     const digit_kernels *kernels = digit_kernels_for(format->type);
-    if (format->scale_lanes != LONG_RUN_LANES) {
-        uint32_t own[MAX_BLOCK_LENGTH];
+    if (format->scale_lanes == LONG_RUN_LANES) {
+        scales_write_long(lanes, kernels->scan(elements, count));
+    } else {
+        uint32_t own[WIRE_SHORT_RUN];
         kernels->widen(own, elements, count);
-        scales_write_short(format, lanes, own, count);
-        return;
+        *lanes = scales_short_lane(format, own, count);
     }
-    for (uint32_t first = 0; first < count; first += format->run_length, lanes += LONG_RUN_LANES) {
-        const uint8_t *run = elements + (first << epic_size_log(format->type));
-        scales_write_long(lanes, kernels->scan(run, smaller(format->run_length, count - first)));
+}
+
+static uint32_t runs_in(const fixed_format *format, uint32_t count) { return count / format->run_length; }
+
+void fixed_point_scan(const fixed_format *format, uint32_t *lanes, const uint8_t *elements, uint32_t count)
+{
+    uint32_t size_log = epic_size_log(format->type);
+    for (uint32_t first = 0; first < count; first += format->run_length) {
+        first += plain_runs_scan(format, lanes + runs_in(format, first) * format->scale_lanes, elements + (first << size_log), count - first);
+        if (first < count)
+            scan_run(format, lanes + runs_in(format, first) * format->scale_lanes, elements + (first << size_log),
+                     (uint32_t)smaller(format->run_length, count - first));
     }
 }
 
@@ -72,10 +83,22 @@ static bool next_run(const fixed_block *block, uint32_t pass, element_run *run)
 
 uint32_t fixed_point_passes(const fixed_block *block)
 {
-    uint32_t passes = 1;
-    for (element_run run = {0}; next_run(block, passes, &run);)
-        passes = passes_of(run.scale);
+    uint32_t passes = 1, runs = runs_in(block->format, block->count + block->format->run_length - 1);
+    for (uint32_t run = 0; run < runs; run++)
+        passes = (uint32_t)larger(passes, passes_of(block->scales[run]));
     return passes;
+}
+
+static fixed_block after(const fixed_block *block, const element_run *run)
+{
+    return (fixed_block){block->format, block->scales + run->following, block->count - run->first - run->length};
+}
+
+/* As if the run went on for so many elements more, which are whole runs. */
+static void extend(const fixed_format *format, element_run *run, uint32_t count)
+{
+    run->length += count;
+    run->following += runs_in(format, count);
 }
 
 /* All digits but the last are cut off, so that together they round just once. */
@@ -105,12 +128,21 @@ static void write_digits(const fixed_format *format, const element_run *run, uin
 
 uint32_t fixed_point_encode(const fixed_block *block, uint32_t pass, uint8_t *lanes, const uint8_t *elements)
 {
-    int32_t digits[MAX_BLOCK_LENGTH];
+    const fixed_format *format = block->format;
     uint32_t count = 0;
-    for (element_run run = {0}; next_run(block, pass, &run); count += run.length)
-        write_digits(block->format, &run, pass, digits + count, elements);
-    digits_pack(lanes, digits, count, block->format->lane_log);
-    return ((count << block->format->lane_log) + 3) & ~3u;
+    for (element_run run = {0};; count += run.length) {
+        if (!pass) {
+            fixed_block rest = after(block, &run);
+            uint32_t plain = plain_runs_encode(&rest, lanes + (count << format->lane_log), elements + (count << epic_size_log(format->type)));
+            extend(format, &run, plain);
+            count += plain;
+        }
+        if (!next_run(block, pass, &run))
+            return ((count << format->lane_log) + 3) & ~3u;
+        int32_t digits[MAX_BLOCK_LENGTH];
+        write_digits(format, &run, pass, digits, elements);
+        digits_pack(lanes + (count << format->lane_log), digits, run.length, format->lane_log);
+    }
 }
 
 /* In units of the first digit. */
@@ -121,24 +153,37 @@ static double tail_of(int32_t sum, run_scale scale, uint32_t pass, int bits)
     return !sum ? 0 : pass == scale.digits ? INFINITY : -INFINITY;
 }
 
-void fixed_point_decode(const fixed_block *block, uint32_t pass, uint8_t *elements, const uint8_t *lanes, uint32_t bytes,
-                        double *tails)
+static void decode_run(const fixed_format *format, const element_run *run, uint32_t pass, uint8_t *elements, const uint8_t *lanes,
+                       double *tails)
+{
+    int bits = (int)format->digit_bits;
+    int32_t sums[MAX_BLOCK_LENGTH];
+    digits_unpack(sums, lanes, run->length, format->lane_log);
+    double *tail = passes_of(run->scale) > 1 ? tails + run->first : NULL;
+    if (pass) {
+        for (uint32_t i = 0; i < run->length; i++)
+            tail[i] += tail_of(sums[i], run->scale, pass, bits);
+        return;
+    }
+    digit_kernels_for(format->type)->finish(elements + (run->first << epic_size_log(format->type)), sums, tail, run->length,
+                                            power_of_two(run->scale.exponent - bits), format->divisor);
+    if (tail)
+        memset(tail, 0, run->length * sizeof *tail);
+}
+
+void fixed_point_decode(const fixed_block *block, uint32_t pass, uint8_t *elements, const uint8_t *lanes, double *tails)
 {
     const fixed_format *format = block->format;
-    const digit_kernels *kernels = digit_kernels_for(format->type);
-    int bits = (int)format->digit_bits;
-    int32_t sums[MAX_BLOCK_LENGTH], *next = sums;
-    digits_unpack(sums, lanes, bytes >> format->lane_log, format->lane_log);
-    for (element_run run = {0}; next_run(block, pass, &run); next += run.length) {
-        double *tail = passes_of(run.scale) > 1 ? tails + run.first : NULL;
-        if (pass) {
-            for (uint32_t i = 0; i < run.length; i++)
-                tail[i] += tail_of(next[i], run.scale, pass, bits);
-            continue;
+    uint32_t count = 0;
+    for (element_run run = {0};; count += run.length) {
+        if (!pass) {
+            fixed_block rest = after(block, &run);
+            uint32_t plain = plain_runs_decode(&rest, elements + (count << epic_size_log(format->type)), lanes + (count << format->lane_log));
+            extend(format, &run, plain);
+            count += plain;
         }
-        kernels->finish(elements + (run.first << epic_size_log(format->type)), next, tail, run.length,
-                        power_of_two(run.scale.exponent - bits), format->divisor);
-        if (tail)
-            memset(tail, 0, run.length * sizeof *tail);
+        if (!next_run(block, pass, &run))
+            return;
+        decode_run(format, &run, pass, elements, lanes + (count << format->lane_log), tails);
     }
 }

@@ -46,7 +46,6 @@ uint32_t fixed_point_passes(const fixed_block *block);
 uint32_t fixed_point_encode(const fixed_block *block, uint32_t pass, uint8_t *lanes, const uint8_t *elements);
 
 /* `tails` has a number for each element, and is zero between blocks. Pass 0 writes the elements. */
-void fixed_point_decode(const fixed_block *block, uint32_t pass, uint8_t *elements, const uint8_t *lanes, uint32_t bytes,
-                        double *tails);
+void fixed_point_decode(const fixed_block *block, uint32_t pass, uint8_t *elements, const uint8_t *lanes, double *tails);
 
 #endif

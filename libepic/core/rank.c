@@ -10,6 +10,8 @@
 #include "stall.h"
 #include "step.h"
 
+#define RESENDS_BEFORE_FALLBACK 8 /* A NIC tries seven times, and once more when it has been connected again. */
+
 enum { SIDE_QUEUE, TREE_QUEUE };
 
 static bool is_bad_ring(const epic_group *group, const epic_circle *ring)
@@ -101,12 +103,29 @@ epic_rank *rank_create(epic_arena *arena, const epic_group *group, uint32_t rank
     self->fallback_ns = options->fallback_ns;
     self->tolerance = options->tolerance;
     self->tree.greets = !options->fresh_switches;
+    self->side.changes_paths = self->fallback_ns && self->fallback_ns != EPIC_NEVER;
+    self->failover.keeps_tree = options->reproducible;
     side_attach(&self->side, transport, SIDE_QUEUE);
     if (self->tree.ranks)
         channel_attach(&self->tree.channel, transport, TREE_QUEUE);
     uint32_t queue = ring_attach(&self->everyone, transport, first_ring_queue(self));
-    failover_attach(&self->failover, transport, ring_attach(&self->leaders, transport, queue));
+    self->queue_count = failover_attach(&self->failover, transport, ring_attach(&self->leaders, transport, queue));
     return placed;
+}
+
+void rank_allow_for_resends(epic_rank *self, uint64_t resend_ns)
+{
+    uint64_t wait = RESENDS_BEFORE_FALLBACK * smaller(resend_ns, EPIC_NEVER / RESENDS_BEFORE_FALLBACK);
+    if (wait > RANK_DEFAULT_FALLBACK_NS)
+        self->side.longest_wait_ns = larger(self->side.longest_wait_ns, wait);
+}
+
+void rank_seek_paths(epic_rank *self)
+{
+    if (!self->side.changes_paths || !self->transport->seek_path)
+        return;
+    for (uint32_t queue = first_ring_queue(self); queue < self->queue_count; queue++)
+        self->transport->seek_path(self->transport, queue);
 }
 
 void rank_fail(epic_rank *self, epic_status failure, const char *format, ...)
@@ -168,7 +187,8 @@ void rank_share_session(epic_rank *self, uint32_t entropy)
     self->tree.session = self->side.session;
 }
 
-/* Calls after the last that any rank had begun when the switches were given up run on the hosts. */
+/* Calls after the last that any rank had begun when the switches were given up run on the hosts, unless some rank
+ * wants the same bits every time. */
 static void leave_failed_switches(const epic_rank *self, epic_call *call, uint64_t number)
 {
     if (self->failover.is_running && number > self->failover.last_call && epic_uses_switches(call->algorithm)) {
@@ -254,7 +274,7 @@ static void handle(epic_rank *self, const epic_completion *completion, uint64_t 
             stall_note_progress(self, now);
         self->side.peer_progressed = false;
         if (self->side.cuts_heard && !self->side.cut.is_made)
-            failover_cut(&self->tree, &self->side);
+            failover_cut(&self->failover, &self->tree, &self->side);
     } else if ((!self->tree.is_cut_off || completion->queue >= first_ring_queue(self)) && hand_to_owner(self, completion, now)) {
         self->side.own.progress++;
         stall_note_progress(self, now);
@@ -292,7 +312,7 @@ void rank_progress(epic_rank *self, uint64_t now)
     do
         advance_call(self);
     while (!self->failure && failover_advance(&self->failover, &self->tree));
-    if (self->group->traffic.paths > 1) {
+    if (self->everyone.needs_serving || self->leaders.needs_serving) {
         serve_links(self, now);
         advance_call(self); /* It may have been waiting only for that. */
         serve_links(self, now);

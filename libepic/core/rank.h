@@ -10,16 +10,20 @@
 
 #define RANK_MAX_QUEUES (2 + 2 * RING_MAX_QUEUES + FAILOVER_MAX_LINKS)
 
+#define RANK_DEFAULT_FALLBACK_NS 3000000000u
+
 typedef struct epic_rank {
     epic_transport *transport;
     const epic_group *group;
-    uint32_t rank;
-    uint64_t timeout_ns, fallback_ns; /* A rank whose `fallback_ns` is 0 or EPIC_NEVER never proposes it. */
+    uint32_t rank, queue_count;
+    uint64_t timeout_ns, fallback_ns; /* With a `fallback_ns` of 0 or EPIC_NEVER, it goes round no switch and no link. */
     epic_tolerance tolerance;
     bool busy;
     epic_status failure; /* Final, once set. */
     uint64_t last_progress, next_question, all_present_since;
     uint32_t stall_round; /* The side channel's first round since the last progress. */
+    uint32_t watched_round, looks_left; /* It looks at a round's replies a few times, the next at `next_look`. */
+    uint64_t next_look;
     epic_side side;
     epic_tree tree;
     ring_rank everyone, leaders;
@@ -42,6 +46,10 @@ uint32_t rank_queue_specs(const epic_group *group, uint32_t rank, epic_queue_spe
 epic_rank *rank_create(epic_arena *arena, const epic_group *group, uint32_t rank, const epic_options *options,
                        epic_transport *transport);
 
+/* The longest that the transport may take to resend. If `fallback_ns` is the default, the whole group then waits long
+ * enough for that. */
+void rank_allow_for_resends(epic_rank *self, uint64_t resend_ns);
+
 /* Call this once unless the switches are fresh. Rank 0's random number becomes every rank's session. */
 void rank_share_session(epic_rank *self, uint32_t entropy);
 
@@ -55,6 +63,9 @@ epic_status rank_start(epic_rank *self, const epic_call *call, const void *input
 
 /* Handles completions and posts what can follow. The call is over when `busy` is false. */
 void rank_progress(epic_rank *self, uint64_t now);
+
+/* Lets each of its connections to other ranks, if it is stuck, look for another path. */
+void rank_seek_paths(epic_rank *self);
 
 /* When a call that makes no progress next needs attention. */
 uint64_t rank_deadline(const epic_rank *self);

@@ -33,6 +33,7 @@ typedef struct ring_rank {
     const epic_group *group;
     const epic_circle *ring;
     uint32_t rank, position, link_count;
+    bool needs_serving; /* Otherwise ring_serve_links() has nothing to do. */
     epic_stream *links;
     uint8_t *kept, *scratch;
     ring_job job;

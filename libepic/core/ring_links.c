@@ -35,8 +35,9 @@ static stream_spec describe_link(const epic_group *group, const epic_circle *rin
     uint32_t first_qpn = ring->first_qpn + (has_flowcells ? RING_FLOWCELL_QPNS : 0), stride = has_flowcells ? WIRE_MAX_PATHS : 1;
     epic_connection connection = {first_qpn + link * stride, peer->address, first_qpn + (link ^ 1) * stride,
                                   ring->seats[position].source_port ^ link, ring->mtu, window, ring->retransmit_ns};
-    return (stream_spec){{connection, false, group->first_psn, window, 2 * window, window},
-                         {has_flowcells ? traffic->paths : 1, traffic->cell, traffic->link_rate, 0}};
+    return (stream_spec){{connection, false, group->first_psn, window, 2 * window, window, false},
+                         {has_flowcells ? traffic->paths : 1, traffic->cell, traffic->link_rate, 0},
+                         !has_flowcells && (own->qpn_count || peer->qpn_count)};
 }
 
 uint32_t ring_queue_specs(const epic_group *group, const epic_circle *ring, uint32_t rank, epic_queue_spec *specs)
@@ -55,6 +56,7 @@ void ring_layout(ring_rank *self, epic_arena *arena, const epic_group *group, co
     self->group = group;
     self->ring = ring;
     self->rank = rank;
+    self->needs_serving = false;
     self->position = ring_position_of(ring, rank);
     self->link_count = count_links(ring, self->position);
     self->links = epic_take(arena, self->link_count, sizeof *self->links);
@@ -62,6 +64,7 @@ void ring_layout(ring_rank *self, epic_arena *arena, const epic_group *group, co
         epic_stream measured;
         stream_spec spec = describe_link(group, ring, self->position, link);
         spec.flowcells.min_retransmit_ns = min_retransmit_ns;
+        self->needs_serving |= spec.has_credits || spec.flowcells.paths > 1;
         stream_layout(self->links ? &self->links[link] : &measured, arena, &spec);
     }
     self->kept = epic_take(arena, ring_window(ring, 1) / 2, ring->mtu);
@@ -93,7 +96,7 @@ bool ring_has_backlog(const ring_rank *self)
 
 void ring_serve_links(ring_rank *self, uint64_t now)
 {
-    for (uint32_t link = 0; link < smaller(self->link_count, NEIGHBOUR_LINKS); link++)
+    for (uint32_t link = 0; link < self->link_count; link++)
         stream_advance(&self->links[link], now);
 }
 

@@ -3,6 +3,7 @@
 #include "bytes.h"
 #include "checksum.h"
 #include "crc32.h"
+#include "vlan.h"
 
 enum { ETHERNET = 14, IP = 20, UDP = 8, BTH = 12, ICRC = 4, BASE = IP + UDP + BTH };
 
@@ -82,8 +83,9 @@ roce_verdict roce_read(const uint8_t *frame, size_t length, roce_packet *packet)
 
 bool roce_mark(uint8_t *frame, size_t length)
 {
-    uint8_t *ip = frame + ETHERNET;
-    if (length < ETHERNET + IP || load_be16(frame + 12) != 0x0800 || ip[0] != 0x45 || !(ip[1] & ROCE_ECN_MARKED) || ip_checksum(ip))
+    size_t header = ETHERNET + (vlan_is_tagged(frame, length) ? VLAN_TAG_BYTES : 0);
+    uint8_t *ip = frame + header;
+    if (length < header + IP || load_be16(ip - 2) != 0x0800 || ip[0] != 0x45 || !(ip[1] & ROCE_ECN_MARKED) || ip_checksum(ip))
         return false;
     ip[1] |= ROCE_ECN_MARKED;
     store_be16(ip + 10, 0);
@@ -133,9 +135,8 @@ size_t roce_write(uint8_t *frame, uint64_t source_mac, uint64_t destination_mac,
     store_be32(bth + 8, (uint32_t)packet->ack_request << 31 | (packet->psn & ROCE_PSN_MASK));
 
     uint8_t *payload = write_extensions(bth + BTH, packet);
-    if (packet->length)
-        memcpy(payload, packet->payload, packet->length);
-    memset(payload + packet->length, 0, pad);
-    store32(ip + total - ICRC, invariant_crc(ip, total - ICRC));
+    uint32_t crc = epic_crc32_copying(invariant_crc(ip, (size_t)(payload - ip)), payload, packet->payload, packet->length);
+    store32(payload + packet->length, 0);
+    store32(ip + total - ICRC, pad ? epic_crc32(crc, payload + packet->length, pad) : crc);
     return ETHERNET + (size_t)total;
 }

@@ -1,7 +1,5 @@
 #include "scales.h"
 
-#include "bytes.h"
-#include "call.h"
 #include "floats.h"
 
 /* Ranks speak of float32's biased exponents. Those come from the bits, so they agree even if one flushes subnormals. */
@@ -11,13 +9,11 @@
 /* A run that gets more digits gets enough for its smallest values to keep so many bits. */
 #define BITS_KEPT 11
 
-/* A short run gets more digits if over a quarter of it would lose so many of its type's fraction bits, or if one value
- * lies so much further below. Ordinary data has values near zero too, and would otherwise be widened all the time. */
-#define BITS_LOST 3
+/* A short run also gets more digits if one value lies so much below what counts as small. Ordinary data has values near
+ * zero too, and would otherwise be widened all the time. */
 #define FAR_BELOW 7
 
-/* A short run's lane has a zero, an exponent, and 7 bits that are all ones less the digits. Or it is one of these. */
-#define DIGITS_MASK 0x7Fu
+/* In place of a short run's exponent and digits. */
 #define SOME_NON_FINITE 0x8000u
 #define ALL_NON_FINITE 0xFFFFu
 
@@ -28,13 +24,6 @@ static uint8_t digits_down_to(const fixed_format *format, int exponent, uint32_t
 {
     int span = exponent - (least_biased ? exponent_above(least_biased) - BITS_KEPT : LOWEST_BIT);
     return span > (int)format->digit_bits ? (uint8_t)divide_up((uint64_t)span, format->digit_bits) : 1;
-}
-
-void scales_write_long(uint32_t *lanes, magnitudes own)
-{
-    lanes[0] = own.largest >> 23;
-    lanes[1] = own.non_finite ? NON_FINITE : own.least >> 23;
-    lanes[2] = NON_FINITE - (own.least_nonzero >> 23);
 }
 
 static run_scale read_long(const fixed_format *format, const uint32_t *lanes)
@@ -71,18 +60,13 @@ EPIC_VECTORIZED static uint32_t short_lane(const fixed_format *format, const uin
     }
     if (largest >= FLOAT_INFINITY)
         return least >= FLOAT_INFINITY ? ALL_NON_FINITE : SOME_NON_FINITE;
-    if (!largest)
-        return 0;
-    uint32_t biased = largest >> 23, wanted_bits = (uint32_t)larger(type_rows[format->type].fraction_bits, 7) - BITS_LOST;
-    uint32_t small = (uint32_t)larger(biased + wanted_bits, format->digit_bits + 1) - format->digit_bits;
-    return biased << 7 | (DIGITS_MASK - (least >> 23 < small ? digits_wanted(format, own, count, biased, small) : 1));
+    uint32_t lane, biased = largest >> 23;
+    if (scales_write_plain_short(format, &lane, largest, least))
+        return lane;
+    return biased << 7 | (SHORT_RUN_DIGITS_MASK - digits_wanted(format, own, count, biased, scales_small_beside(format, biased)));
 }
 
-void scales_write_short(const fixed_format *format, uint32_t *lanes, const uint32_t *own, uint32_t count)
-{
-    for (uint32_t first = 0; first < count; first += format->run_length)
-        *lanes++ = short_lane(format, own + first, (uint32_t)smaller(format->run_length, count - first));
-}
+uint32_t scales_short_lane(const fixed_format *format, const uint32_t *own, uint32_t count) { return short_lane(format, own, count); }
 
 static run_scale read_short(const fixed_format *format, uint32_t lane)
 {
@@ -91,7 +75,7 @@ static run_scale read_short(const fixed_format *format, uint32_t lane)
     /* Beside an Inf the lane has no room for the finite values' exponent, so the digits span all that there are. */
     bool has_non_finite = lane >= SOME_NON_FINITE;
     int exponent = exponent_above(has_non_finite ? NON_FINITE - 1 : lane >> 7);
-    uint32_t digits = has_non_finite ? DIGITS_MASK : DIGITS_MASK - (lane & DIGITS_MASK);
+    uint32_t digits = has_non_finite ? SHORT_RUN_DIGITS_MASK : SHORT_RUN_DIGITS_MASK - (lane & SHORT_RUN_DIGITS_MASK);
     digits = digits > 1 ? (uint32_t)smaller(digits, digits_down_to(format, exponent, 0)) : 1;
     return (run_scale){(int16_t)exponent, (uint8_t)digits, has_non_finite};
 }

@@ -209,7 +209,7 @@ static void decode(tree_schedule *self, const pending_step *step, const block *a
     const call_progress *progress = &self->call;
     if (progress->encoding == AS_FIXED_POINT) {
         fixed_block fixed = in_fixed_point(self, step->block, answered);
-        fixed_point_decode(&fixed, step->pass, answered->output, lanes, step->needed, self->tails);
+        fixed_point_decode(&fixed, step->pass, answered->output, lanes, self->tails);
     } else if (progress->encoding == AS_LANES) {
         lanes_decode(&progress->format, answered->output, lanes, answered->count);
     } else if (step->pass) {
@@ -236,7 +236,8 @@ static void make_exchange(const tree_schedule *self, const block *summed, uint32
     if (!copied.count)
         return;
     step->header.operation = LANES_EXCHANGE;
-    step->header.size = step_size_for((uint32_t)larger(bytes, copied.count));
+    /* The copy is carried by adding it to zeros, which takes whole lanes. */
+    step->header.size = step_size_for((uint32_t)larger(larger(bytes, copied.count), 1u << step->header.lane_log));
     if (summed->owner != self->rank) {
         step->pending.needed = copied.count;
         return;

@@ -21,14 +21,17 @@ typedef struct side_position {
 /* Where a rank stood when it gave up on the switches. */
 typedef struct side_cut {
     bool is_made;
-    uint64_t calls_started, steps_answered;
+    uint64_t last_call; /* That it would have run on the tree. */
+    uint64_t steps_answered;
 } side_cut;
 
 typedef struct side_peer {
     side_position position;
     side_cut cut;
-    uint32_t heard_in_round;
+    uint32_t heard_in_round, replied_in_round;
     bool owed_reply;
+    uint8_t reply_path; /* That it asked for. */
+    uint8_t misses;     /* Questions that it left unanswered. They choose the paths there and back. */
 } side_peer;
 
 typedef struct epic_side {
@@ -36,13 +39,17 @@ typedef struct epic_side {
     const epic_group *group;
     uint32_t queue, rank, receive_depth;
     uint32_t session; /* A number that tells this run from earlier ones; 0 until it is known. */
+    uint64_t longest_wait_ns; /* That any rank's transport needs before a fallback; 0 if the default is enough. */
     side_position own;
     side_cut cut;
     uint32_t cuts_heard;
-    bool peer_progressed; /* Since this was last cleared. */
+    bool peer_progressed, peer_suspects_link; /* Since each was last cleared. */
+    bool changes_paths;
+    bool suspects_link; /* Every message says so, since the stuck connection may be another rank's. */
     side_peer *peers;
     uint32_t round;      /* Of questions, counted from 1. */
     uint32_t next_asked; /* Equals the number of ranks between rounds. */
+    bool skips_replied;  /* In this pass over the ranks. */
     uint32_t replies_owed, next_replied;
     uint64_t sent, send_completions, received;
     uint8_t (*send_buffers)[SIDE_MESSAGE_BYTES], (*receive_buffers)[SIDE_MESSAGE_BYTES];
@@ -57,6 +64,9 @@ void side_share_session(epic_side *side, uint32_t entropy);
 
 /* Starts a round of asking every rank where it is. */
 void side_ask(epic_side *side);
+
+/* Asks those that have not replied in this round, by other paths. Returns false if all have. */
+bool side_ask_again(epic_side *side);
 
 /* Returns the peer that was heard from, if any. */
 const side_peer *side_on_completion(epic_side *side, const epic_completion *completion);

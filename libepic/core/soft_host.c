@@ -14,8 +14,10 @@ static soft_host *lay_out(epic_arena *arena, const epic_group *group, uint32_t r
     soft_host *host = epic_take(arena, 1, sizeof *host);
     softrc *rc = softrc_create(arena, &settings, specs, rank_queue_specs(group, rank, specs));
     epic_rank *self = rank_create(arena, group, rank, options, rc ? softrc_transport(rc) : NULL);
-    if (host)
-        *host = (soft_host){rc, self, arena->used};
+    if (!host)
+        return NULL;
+    *host = (soft_host){rc, self, arena->used};
+    rank_allow_for_resends(self, larger(options->min_retransmit_ns, member->tree.retransmit_ns));
     return host;
 }
 

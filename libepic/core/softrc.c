@@ -96,7 +96,7 @@ softrc *softrc_create(epic_arena *arena, const softrc_settings *settings, const 
     epic_completion *completions = epic_take(arena, capacity, sizeof *completions);
     if (!rc)
         return NULL;
-    rc->transport = (epic_transport){register_memory, post_send, post_receive, poll_completion, shut_down};
+    rc->transport = (epic_transport){register_memory, post_send, post_receive, poll_completion, shut_down, softrc_seek_path};
     rc->settings = *settings;
     rc->queues = queues;
     rc->queue_count = count;
@@ -106,6 +106,12 @@ softrc *softrc_create(epic_arena *arena, const softrc_settings *settings, const 
 }
 
 epic_transport *softrc_transport(softrc *rc) { return &rc->transport; }
+
+void softrc_set_macs(softrc *rc, uint64_t mac, uint64_t gateway_mac)
+{
+    rc->settings.mac = mac;
+    rc->settings.gateway_mac = gateway_mac;
+}
 
 static softrc_queue *find_queue(softrc *rc, uint32_t qpn)
 {
@@ -134,7 +140,7 @@ const uint8_t *softrc_receive_lending(softrc *rc, const uint8_t *frame, size_t l
         softrc_on_notification(rc, queue, now);
     else if (packet.opcode == ROCE_ACKNOWLEDGE)
         softrc_on_acknowledgement(rc, queue, &packet, now);
-    else if (packet.opcode < ROCE_WRITE + ROCE_PLACES && softrc_on_request(rc, queue, &packet, queue->index == borrower))
+    else if (packet.opcode < ROCE_WRITE + ROCE_PLACES && softrc_on_request(rc, queue, &packet, queue->index == borrower, now))
         return packet.payload;
     return NULL;
 }
@@ -151,8 +157,8 @@ static void address_packet(const softrc *rc, softrc_queue *queue, roce_packet *p
     const epic_connection *connection = &queue->spec.connection;
     packet->traffic_class = softrc_traffic_class(rc, queue, packet->opcode);
     packet->source = rc->settings.address;
-    packet->source_port = (uint16_t)connection->source_port;
     if (!queue->spec.datagram) {
+        packet->source_port = (uint16_t)connection->source_port;
         packet->destination = connection->peer_address;
         packet->qpn = connection->peer_qpn;
     }

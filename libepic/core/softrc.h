@@ -9,7 +9,7 @@
 typedef struct softrc_settings {
     uint64_t mac, gateway_mac;
     uint32_t address;
-    uint64_t min_retransmit_ns;
+    uint64_t min_retransmit_ns; /* If it is not 0, the peers are software too, and likelier late than their packets lost. */
     epic_counters *counters; /* Outside the arena, so that equal protocol states are equal memory. */
     uint32_t traffic_class;
     uint64_t link_rate; /* 0 leaves rates alone. */
@@ -22,6 +22,9 @@ typedef struct softrc softrc;
 softrc *softrc_create(epic_arena *arena, const softrc_settings *settings, const epic_queue_spec *queues, uint32_t count);
 
 epic_transport *softrc_transport(softrc *rc);
+
+/* Replaces those of the settings with what the interface and its gateway really have. */
+void softrc_set_macs(softrc *rc, uint64_t mac, uint64_t gateway_mac);
 
 void softrc_receive(softrc *rc, const uint8_t *frame, size_t length, uint64_t now);
 

@@ -9,6 +9,8 @@
 #define MAX_BACKOFF 14
 #define MAX_RETRANSMIT_NS 1000000000u
 #define RETRIES_BEFORE_BACKOFF 3 /* Loss is likelier than an absent peer at first. */
+#define LONGEST_MEASURED_NS 500000000u
+#define PROMPT_SHARE 8 /* Of the shortest timeout. A probe that is answered so soon has most likely mended a loss. */
 
 static softrc_request *request_at(softrc_queue *queue, uint64_t number)
 {
@@ -33,11 +35,19 @@ static uint64_t planned_timeout(const softrc *rc, const softrc_queue *queue)
     return (uint64_t)((double)planned / pace->rate + 2 * pace->alpha * (double)dcqcn_period_ns(rc->settings.link_rate));
 }
 
+uint64_t softrc_base_timeout(const softrc *rc, const softrc_queue *queue)
+{
+    return larger(planned_timeout(rc, queue), rc->settings.min_retransmit_ns);
+}
+
 static void arm_timer(const softrc *rc, softrc_queue *queue, uint64_t now)
 {
     softrc_requester *requester = &queue->requester;
-    uint64_t base = larger(planned_timeout(rc, queue), rc->settings.min_retransmit_ns);
-    uint32_t doublings = requester->backoff > RETRIES_BEFORE_BACKOFF ? requester->backoff - RETRIES_BEFORE_BACKOFF : 0;
+    uint64_t shortest = softrc_base_timeout(rc, queue);
+    uint64_t base = larger(shortest, smaller(round_trips_timeout(&requester->trips), LONGEST_MEASURED_NS));
+    requester->stretch = base - shortest;
+    bool backs_off = requester->backoff > RETRIES_BEFORE_BACKOFF && !softrc_is_trying_paths(queue);
+    uint32_t doublings = backs_off ? requester->backoff - RETRIES_BEFORE_BACKOFF : 0;
     bool waiting = requester->unacked_psn != requester->next_psn;
     uint64_t backed_off = staggered(rc, queue, smaller(base << doublings, MAX_RETRANSMIT_NS));
     requester->deadline = waiting ? now + larger(base, backed_off) : EPIC_NEVER;
@@ -74,7 +84,7 @@ static void describe_segment(const softrc_queue *queue, const softrc_request *re
     unsigned place = last ? (index ? ROCE_LAST : ROCE_ONLY) + send->has_immediate : index ? ROCE_MIDDLE : ROCE_FIRST;
     packet->opcode = (uint8_t)((send->is_write ? ROCE_WRITE : ROCE_SEND) + place);
     /* When there is no more to send, and often enough that the window stays open. */
-    packet->ack_request = queue->requester.sending == queue->requester.posted ||
+    packet->ack_request = queue->requester.sending == queue->requester.posted || queue->requester.is_probing ||
                           packet->psn % divide_up(queue->spec.connection.window, 4) == 0;
     packet->immediate = send->immediate;
     packet->remote_address = send->remote_address;
@@ -89,6 +99,7 @@ static void describe_datagram(const softrc_queue *queue, const epic_send *send, 
     packet->opcode = ROCE_DATAGRAM;
     packet->destination = (uint32_t)send->remote_address;
     packet->qpn = send->remote_qpn;
+    packet->source_port = (uint16_t)transport_source_port(queue->spec.connection.source_port, send->path);
     packet->source_qpn = queue->spec.connection.qpn;
     packet->payload = send->data;
     packet->length = send->length;
@@ -97,14 +108,26 @@ static void describe_datagram(const softrc_queue *queue, const epic_send *send, 
 static bool has_packet(const softrc_queue *queue)
 {
     const softrc_requester *requester = &queue->requester;
+    uint32_t window = requester->is_probing ? 1 : queue->spec.connection.window;
     return !requester->paused && requester->sending != requester->posted &&
-           (queue->spec.datagram || requester->next_psn - requester->unacked_psn < queue->spec.connection.window);
+           (queue->spec.datagram || requester->next_psn - requester->unacked_psn < window);
 }
 
 uint64_t softrc_request_deadline(const softrc_queue *queue)
 {
     bool is_paced = dcqcn_is_limiting(&queue->congestion.pace) && !queue->broken && has_packet(queue);
     return smaller(queue->requester.deadline, is_paced ? queue->congestion.pace.next_send : EPIC_NEVER);
+}
+
+/* A translated switch acknowledges by reflecting this end's own ACKs. If those were lost, the oldest packet's slot may have
+ * been recycled, and no probe of it would ever be answered. So the latest ACK is repeated too. */
+static void start_probing(softrc_queue *queue, uint64_t now)
+{
+    queue->requester.is_probing = true;
+    queue->requester.probed_at = now;
+    bool has_its_result = queue->spec.is_tree_edge && (int32_t)(queue->responder.expected_psn - queue->requester.unacked_psn) > 0;
+    if (has_its_result && !queue->responder.reply)
+        queue->responder.reply = ROCE_ACK;
 }
 
 bool softrc_next_request(softrc *rc, softrc_queue *queue, roce_packet *packet, uint64_t now)
@@ -114,6 +137,9 @@ bool softrc_next_request(softrc *rc, softrc_queue *queue, roce_packet *packet, u
         if (!requester->paused) {
             rc->settings.counters->timeouts++;
             requester->backoff += requester->backoff < MAX_BACKOFF;
+            softrc_search_on_timeout(queue);
+            if (rc->settings.min_retransmit_ns)
+                start_probing(queue, now);
         }
         requester->paused = false;
         go_back(requester);
@@ -123,10 +149,13 @@ bool softrc_next_request(softrc *rc, softrc_queue *queue, roce_packet *packet, u
 
     const softrc_request *request = request_at(queue, requester->sending);
     packet->psn = requester->next_psn++;
-    if (packet->psn == requester->unsent_psn)
-        requester->unsent_psn++;
-    else
+    if (packet->psn != requester->unsent_psn) {
         rc->settings.counters->retransmissions++;
+    } else {
+        requester->unsent_psn++;
+        if (rc->settings.min_retransmit_ns && !queue->spec.datagram)
+            round_trips_on_first_send(&requester->trips, packet->psn, now);
+    }
     if (requester->next_psn - request->first_psn == request->packets)
         requester->sending++;
     if (queue->spec.datagram) {
@@ -150,16 +179,48 @@ static uint64_t not_ready_delay(unsigned code)
     return (uint64_t)(code % 2 ? 15000 : 10000) << code / 2;
 }
 
+/* Goes on after the last packet that has ever been sent. */
+static void skip_resends(softrc_queue *queue)
+{
+    softrc_requester *requester = &queue->requester;
+    requester->next_psn = requester->unsent_psn;
+    for (; requester->sending != requester->posted; requester->sending++) {
+        const softrc_request *request = request_at(queue, requester->sending);
+        if (requester->next_psn - request->first_psn < request->packets)
+            break;
+    }
+}
+
+/* An ACK has retired so many packets, or a NAK has come. Returns whether the rest is only late, and needs no resending. */
+static bool judge_delay(const softrc *rc, softrc_requester *requester, int32_t retired, bool positive, uint64_t now)
+{
+    bool is_prompt = requester->is_probing && now - requester->probed_at < rc->settings.min_retransmit_ns / PROMPT_SHARE;
+    /* An ACK of the probe alone may be the first of many. That gets the benefit of the doubt, but not twice running. */
+    bool is_late = requester->is_probing && positive && (retired > 1 || !(is_prompt || requester->is_in_doubt));
+    requester->is_in_doubt = is_late && retired == 1;
+    if (!positive || (is_prompt && !is_late))
+        round_trips_on_loss(&requester->trips);
+    else
+        round_trips_on_ack(&requester->trips, requester->unacked_psn + (uint32_t)retired, now, LONGEST_MEASURED_NS);
+    requester->is_probing = false;
+    requester->probed_at = 0;
+    return is_late;
+}
+
 void softrc_on_acknowledgement(softrc *rc, softrc_queue *queue, const roce_packet *packet, uint64_t now)
 {
     softrc_requester *requester = &queue->requester;
     bool positive = packet->syndrome < ROCE_NAK_NOT_READY;
+    softrc_search_on_answer(queue);
     /* An ACK names the last good packet; a NAK names the first bad one. */
     int32_t retired = roce_psn_distance(packet->psn + positive, requester->unacked_psn);
     if (retired < 0 || (uint32_t)retired > requester->unsent_psn - requester->unacked_psn)
         return;
+    bool is_late = (retired || !positive) && judge_delay(rc, requester, retired, positive, now);
     if (retired) {
         acknowledge(rc, queue, requester->unacked_psn + (uint32_t)retired);
+        if (is_late)
+            skip_resends(queue);
         requester->backoff = 0;
         requester->paused = false;
         arm_timer(rc, queue, now);

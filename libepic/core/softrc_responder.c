@@ -12,7 +12,14 @@ uint64_t softrc_reply_deadline(const softrc_queue *queue)
     uint64_t timeout = queue->requester.deadline;
     if (!queue->responder.deferred || queue->broken)
         return EPIC_NEVER;
-    return timeout == EPIC_NEVER ? 0 : timeout - smaller(timeout, queue->ack_margin_ns);
+    return timeout == EPIC_NEVER ? 0 : timeout - smaller(timeout, queue->ack_margin_ns + queue->requester.stretch);
+}
+
+/* How many of the latest packets an ACK must leave out. */
+static uint32_t held_back(const softrc_queue *queue)
+{
+    uint32_t room = (uint32_t)(queue->responder.posted - queue->responder.filled);
+    return room < queue->spec.reserve ? queue->spec.reserve - room : 0;
 }
 
 bool softrc_next_reply(softrc_queue *queue, roce_packet *packet, uint64_t now)
@@ -24,8 +31,7 @@ bool softrc_next_reply(softrc_queue *queue, roce_packet *packet, uint64_t now)
         return false;
     packet->opcode = ROCE_ACKNOWLEDGE;
     packet->syndrome = responder->reply;
-    uint32_t room = (uint32_t)(responder->posted - responder->filled), reserve = queue->spec.reserve;
-    uint32_t held = responder->reply == ROCE_ACK && room < reserve ? reserve - room : 0;
+    uint32_t held = responder->reply == ROCE_ACK ? held_back(queue) : 0;
     packet->psn = responder->expected_psn - held - (responder->reply == ROCE_ACK);
     packet->msn = responder->msn - held;
     responder->holding_back = held;
@@ -97,16 +103,18 @@ static bool wants_ack(softrc_queue *queue, const roce_packet *packet)
 {
     /* A timer that has backed off is too far away to bound the wait. */
     if (!queue->ack_margin_ns || queue->requester.backoff)
-        return packet->ack_request;
+        return packet->ack_request || (queue->ack_margin_ns && queue->requester.is_probing);
     queue->responder.deferred += packet->ack_request || queue->responder.deferred;
     return queue->responder.deferred > queue->spec.connection.window / DEFERRED_SHARE;
 }
 
-bool softrc_on_request(softrc *rc, softrc_queue *queue, const roce_packet *packet, bool may_lend)
+bool softrc_on_request(softrc *rc, softrc_queue *queue, const roce_packet *packet, bool may_lend, uint64_t now)
 {
     softrc_responder *responder = &queue->responder;
     int32_t ahead = roce_psn_distance(packet->psn, responder->expected_psn);
     if (ahead < 0) {
+        if ((uint32_t)-ahead > held_back(queue))
+            softrc_search_on_duplicate(rc, queue, packet->psn, now);
         /* A NAK that is still owed acknowledges as much. */
         responder->reply = responder->reply ? responder->reply : ROCE_ACK;
     } else if (ahead > 0) {

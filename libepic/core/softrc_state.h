@@ -3,6 +3,7 @@
 #define EPIC_SOFTRC_STATE_H
 
 #include "dcqcn.h"
+#include "round_trips.h"
 #include "softrc.h"
 
 #define SOFTRC_MAX_REGIONS 8
@@ -23,6 +24,12 @@ typedef struct softrc_requester {
     uint32_t backoff;
     bool paused; /* By a not-ready NAK, until the deadline. */
     uint64_t deadline;
+    /* The rest stays zero without a `min_retransmit_ns`. */
+    bool is_probing;    /* After a timeout, with the oldest packet alone. */
+    bool is_in_doubt;   /* Whether the packets after the last probe are lost. */
+    uint64_t probed_at;
+    uint64_t stretch;   /* What the round trips have added to the deadline. */
+    round_trips trips;
 } softrc_requester;
 
 typedef struct softrc_buffer {
@@ -48,6 +55,15 @@ typedef struct softrc_congestion {
     bool owes_notification, holds_mark, sends_mark;
 } softrc_congestion;
 
+/* For a path that works. All of it stays zero until seek_path() is called. */
+typedef struct softrc_search {
+    bool for_data, for_acks, has_duplicate;
+    uint32_t timeouts;  /* Without an answer, since `for_data` was set. */
+    uint32_t first_psn; /* That was expected when `for_acks` was set. */
+    uint32_t duplicate_psn;
+    uint64_t duplicate_at;
+} softrc_search;
+
 typedef struct softrc_queue {
     epic_queue_spec spec;
     uint32_t index;
@@ -56,6 +72,7 @@ typedef struct softrc_queue {
     softrc_requester requester;
     softrc_responder responder;
     softrc_congestion congestion;
+    softrc_search search;
 } softrc_queue;
 
 typedef struct softrc_region {
@@ -81,6 +98,13 @@ bool softrc_next_request(softrc *rc, softrc_queue *queue, roce_packet *packet, u
 void softrc_on_acknowledgement(softrc *rc, softrc_queue *queue, const roce_packet *packet, uint64_t now);
 
 uint64_t softrc_request_deadline(const softrc_queue *queue);
+uint64_t softrc_base_timeout(const softrc *rc, const softrc_queue *queue); /* Before any backing off. */
+
+void softrc_seek_path(epic_transport *transport, uint32_t queue);
+bool softrc_is_trying_paths(const softrc_queue *queue);
+void softrc_search_on_timeout(softrc_queue *queue);
+void softrc_search_on_answer(softrc_queue *queue);
+void softrc_search_on_duplicate(const softrc *rc, softrc_queue *queue, uint32_t psn, uint64_t now); /* Already acknowledged. */
 
 void softrc_on_mark(softrc *rc, softrc_queue *queue, uint64_t now);
 void softrc_on_notification(softrc *rc, softrc_queue *queue, uint64_t now);
@@ -91,7 +115,7 @@ uint64_t softrc_reply_deadline(const softrc_queue *queue);
 bool softrc_next_reply(softrc_queue *queue, roce_packet *packet, uint64_t now);
 
 /* Returns whether it has lent the payload. */
-bool softrc_on_request(softrc *rc, softrc_queue *queue, const roce_packet *packet, bool may_lend);
+bool softrc_on_request(softrc *rc, softrc_queue *queue, const roce_packet *packet, bool may_lend, uint64_t now);
 void softrc_on_datagram(softrc *rc, softrc_queue *queue, const roce_packet *packet);
 
 #endif

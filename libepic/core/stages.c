@@ -10,7 +10,8 @@ static bool is_hybrid(const epic_call *call) { return call->algorithm == EPIC_HY
 static bool applies(const epic_rule *rule, const epic_call *call)
 {
     return rule->kind == call->kind && rule->type == call->type && rule->op == call->op && call->count <= rule->up_to &&
-           (!rule->only_as_ring || call->tolerance == EPIC_TOLERANCE_RING) && (!rule->only_with_gather || call->gather_count);
+           (!rule->only_as_ring || call->tolerance == EPIC_TOLERANCE_RING) && (!rule->only_with_gather || call->gather_count) &&
+           (!rule->collective || rule->collective == call->collective);
 }
 
 void stages_resolve(const epic_group *group, epic_call *call)
@@ -30,6 +31,27 @@ void stages_resolve(const epic_group *group, epic_call *call)
     bool rounds_partials = call->tolerance == EPIC_TOLERANCE_RING && epic_adds_floats(call) && epic_size_log(call->type) < 2;
     call->algorithm = is_short ? EPIC_DOUBLING : EPIC_RING;
     call->lane_bits = rounds_partials ? WIRE_AS_RING : 0;
+}
+
+const char *stages_why_on_hosts(const epic_group *group, const epic_call *call)
+{
+    if (epic_transposes(call->kind))
+        return "switches do not run alltoall";
+    bool has_switches = false, has_other_sizes = false;
+    for (uint32_t i = 0; i < group->rule_count && !has_other_sizes; i++) {
+        const epic_rule *rule = &group->rules[i];
+        if (!epic_uses_switches(rule->algorithm))
+            continue;
+        has_switches = true;
+        has_other_sizes = rule->kind == call->kind && rule->type == call->type && rule->op == call->op && !rule->only_with_gather;
+    }
+    if (!has_other_sizes)
+        return has_switches ? "the switches cannot run it, or would be slower" : "the group has no place in the switches";
+    epic_call as_ring = *call;
+    as_ring.tolerance = EPIC_TOLERANCE_RING;
+    as_ring.algorithm = EPIC_AUTO;
+    stages_resolve(group, &as_ring);
+    return epic_uses_switches(as_ring.algorithm) ? "the switches are faster only with the tolerance ring" : "the hosts are faster at this size";
 }
 
 const char *stages_refusal(const epic_group *group, uint32_t rank, const epic_call *call)

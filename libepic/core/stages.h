@@ -16,6 +16,9 @@ typedef struct epic_stage {
 /* Replaces an automatic algorithm with that of the group's rules. Without a rule, size decides on the hosts. */
 void stages_resolve(const epic_group *group, epic_call *call);
 
+/* Why the rules have given this call to the hosts, for a user to read. */
+const char *stages_why_on_hosts(const epic_group *group, const epic_call *call);
+
 /* Why the group lacks what this call's algorithm needs, or null. */
 const char *stages_refusal(const epic_group *group, uint32_t rank, const epic_call *call);
 

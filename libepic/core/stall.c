@@ -9,6 +9,7 @@
 #define FIRST_QUESTION_NS 200000000u
 #define MAX_QUESTION_INTERVAL_NS 2000000000u
 #define ROUNDS_UNTIL_SILENT 6
+#define LOOKS_PER_INTERVAL 32
 
 static uint64_t question_interval(const epic_rank *self)
 {
@@ -21,6 +22,7 @@ void stall_note_progress(epic_rank *self, uint64_t now)
     self->next_question = now + smaller(question_interval(self), FIRST_QUESTION_NS);
     self->all_present_since = EPIC_NEVER;
     self->stall_round = self->side.round + 1;
+    self->side.suspects_link = false;
 }
 
 void stall_compare_calls(epic_rank *self, const side_peer *peer)
@@ -34,8 +36,9 @@ void stall_compare_calls(epic_rank *self, const side_peer *peer)
     char mine[CALL_TEXT_SIZE], theirs[CALL_TEXT_SIZE];
     epic_describe_call(&own->call, mine, sizeof mine);
     epic_describe_call(&peer->position.call, theirs, sizeof theirs);
-    rank_fail(self, EPIC_ERROR_MISMATCH, "ranks disagree about call %" PRIu64 ": rank %" PRIu32 " has %s, but rank %td has %s",
-              own->calls_started, self->rank, mine, peer - self->side.peers, theirs);
+    rank_fail(self, EPIC_ERROR_MISMATCH, "ranks disagree about call %" PRIu64 ": rank %" PRIu32 " has %s, but rank %td has %s%s",
+              own->calls_started, self->rank, mine, peer - self->side.peers, theirs,
+              peer->position.call.tag == own->call.tag ? "" : ", for another call of its own");
     /* The question carries this rank's call, so the others learn of it even if this process now exits. */
     side_ask(&self->side);
 }
@@ -89,8 +92,9 @@ static void consider_falling_back(epic_rank *self, uint64_t now)
     if (*missing || !self->fallback_ns || self->side.cut.is_made || !epic_uses_switches(self->side.own.call.algorithm))
         return;
     self->all_present_since = smaller(self->all_present_since, now);
-    if (now - self->all_present_since >= smaller(self->fallback_ns, self->timeout_ns / 2) && self->fallback_ns != EPIC_NEVER)
-        failover_cut(&self->tree, &self->side);
+    uint64_t wait = larger(self->fallback_ns, self->fallback_ns == RANK_DEFAULT_FALLBACK_NS ? self->side.longest_wait_ns : 0);
+    if (now - self->all_present_since >= smaller(wait, self->timeout_ns / 2) && self->fallback_ns != EPIC_NEVER)
+        failover_cut(&self->failover, &self->tree, &self->side);
 }
 
 /* A rank between calls is needed in the chain too, so it also asks until it has heard where everyone stands. */
@@ -99,21 +103,70 @@ static bool is_missing_cuts(const epic_rank *self)
     return self->side.cut.is_made && !self->failover.is_running && !self->failure;
 }
 
+static bool is_asking(const epic_rank *self) { return self->busy || is_missing_cuts(self); }
+
+/* It waits for other hosts, all of which have just said that they are in the call. */
+static bool may_blame_a_link(const epic_rank *self)
+{
+    const epic_side *side = &self->side;
+    bool waits_for_hosts = self->busy && self->stage_count && (side->cut.is_made || self->stages[self->stage].on != ON_TREE);
+    return waits_for_hosts && !side_call_roll(side, side->round, SIDE_SILENT).count && !side_call_roll(side, side->round, SIDE_BEHIND).count;
+}
+
+static uint64_t next_look(const epic_rank *self)
+{
+    return self->looks_left && self->side.round >= self->stall_round ? self->next_look : EPIC_NEVER;
+}
+
+/* A reply that is missing may have met a dead link, so other paths are tried well before the next round. */
+static void look_at_replies(epic_rank *self, uint64_t now)
+{
+    self->looks_left--;
+    self->next_look = now + question_interval(self) / LOOKS_PER_INTERVAL;
+    if (side_ask_again(&self->side))
+        return;
+    self->looks_left = 0;
+    consider_falling_back(self, now);
+    if (!self->side.suspects_link && may_blame_a_link(self)) {
+        self->side.suspects_link = true;
+        rank_seek_paths(self);
+        side_ask(&self->side);
+    }
+}
+
+static void ask(epic_rank *self, uint64_t now)
+{
+    consider_falling_back(self, now);
+    self->side.suspects_link = false; /* Until everyone has replied again: a rank may have stopped since. */
+    side_ask(&self->side);
+    self->next_question = now + question_interval(self);
+}
+
 void stall_watch(epic_rank *self, uint64_t now)
 {
-    if (self->busy && has_waited_enough(self, now)) {
+    if (self->side.peer_suspects_link)
+        rank_seek_paths(self);
+    self->side.peer_suspects_link = false;
+    if (!is_asking(self))
+        return;
+    if (self->busy && has_waited_enough(self, now))
         time_out(self);
-    } else if ((self->busy || is_missing_cuts(self)) && now >= self->next_question) {
-        consider_falling_back(self, now);
-        side_ask(&self->side);
-        self->next_question = now + question_interval(self);
+    else if (now >= self->next_question)
+        ask(self, now);
+    else if (self->watched_round == self->side.round && now >= next_look(self))
+        look_at_replies(self, now);
+    if (self->side.changes_paths && self->watched_round != self->side.round) {
+        self->watched_round = self->side.round;
+        self->looks_left = TRANSPORT_PATHS;
+        self->next_look = now + question_interval(self) / LOOKS_PER_INTERVAL;
     }
 }
 
 uint64_t rank_deadline(const epic_rank *self)
 {
-    if (!self->busy)
-        return is_missing_cuts(self) ? self->next_question : EPIC_NEVER;
-    bool has_asked = self->side.round >= self->stall_round + 2;
-    return has_asked ? smaller(self->next_question, self->last_progress + self->timeout_ns) : self->next_question;
+    if (!is_asking(self))
+        return EPIC_NEVER;
+    uint64_t next = smaller(self->next_question, next_look(self));
+    bool may_time_out = self->busy && self->side.round >= self->stall_round + 2;
+    return may_time_out ? smaller(next, self->last_progress + self->timeout_ns) : next;
 }

@@ -1,4 +1,4 @@
-/* What a rank does when its call stands still: it asks the others, does without the switches, or gives up. */
+/* What a rank does when its call stands still: it asks the others, goes round a link or the switches, or gives up. */
 #ifndef EPIC_STALL_H
 #define EPIC_STALL_H
 

@@ -4,20 +4,23 @@
 
 uint32_t stream_queue_specs(const stream_spec *spec, epic_queue_spec *queues)
 {
+    epic_queue_spec single = spec->has_credits ? credits_queue_spec(&spec->queue) : spec->queue;
     for (uint32_t path = 0; path < spec->flowcells.paths; path++) {
-        queues[path] = spec->flowcells.paths > 1 ? flowcell_path_spec(&spec->queue, &spec->flowcells) : spec->queue;
+        queues[path] = spec->flowcells.paths > 1 ? flowcell_path_spec(&spec->queue, &spec->flowcells) : single;
         epic_connection *connection = &queues[path].connection;
         connection->qpn += path;
         connection->peer_qpn += path;
-        if (path)
-            connection->source_port = WIRE_FIRST_SOURCE_PORT | ((connection->source_port + path * WIRE_SOURCE_PORT_STRIDE) & 0xFFFF);
+        connection->source_port = transport_source_port(connection->source_port, path);
     }
     return spec->flowcells.paths;
 }
 
 void stream_layout(epic_stream *self, epic_arena *arena, const stream_spec *spec)
 {
-    channel_layout(&self->channel, arena, &spec->queue, NULL);
+    if (spec->has_credits)
+        credits_layout(&self->credits, &self->channel, arena, &spec->queue);
+    else
+        channel_layout(&self->channel, arena, &spec->queue, NULL);
     self->queue_count = spec->flowcells.paths;
     if (spec->flowcells.paths > 1) {
         epic_flowcells measured;
@@ -40,6 +43,8 @@ bool stream_on_completion(epic_stream *self, const epic_completion *completion, 
     uint64_t before = self->channel.arrived + self->channel.acknowledged;
     if (self->flowcells)
         flowcells_on_completion(self->flowcells, completion, now);
+    else if (self->credits.per_note)
+        credits_on_completion(&self->credits, &self->channel, completion);
     else
         channel_on_completion(&self->channel, completion);
     return self->channel.arrived + self->channel.acknowledged != before;
@@ -49,6 +54,8 @@ void stream_advance(epic_stream *self, uint64_t now)
 {
     if (self->flowcells)
         flowcells_advance(self->flowcells, now);
+    else if (self->credits.per_note)
+        credits_advance(&self->credits, &self->channel);
 }
 
 uint64_t stream_deadline(const epic_stream *self) { return self->flowcells ? flowcells_deadline(self->flowcells) : EPIC_NEVER; }

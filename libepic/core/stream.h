@@ -2,16 +2,19 @@
 #ifndef EPIC_STREAM_H
 #define EPIC_STREAM_H
 
+#include "credits.h"
 #include "flowcells.h"
 
 typedef struct stream_spec {
     epic_queue_spec queue; /* The first path's. The others count up from its numbers and its source port. */
     flowcell_setting flowcells;   /* With one path there are no flowcells. */
+    bool has_credits;             /* Never with flowcells, which have their own. */
 } stream_spec;
 
 typedef struct epic_stream {
     epic_channel channel;
     epic_flowcells *flowcells;
+    epic_credits credits;
     uint32_t first_queue, queue_count;
 } epic_stream;
 

@@ -9,6 +9,8 @@
 #include "epic.h"
 #include "tables.h"
 
+#define TRANSPORT_PATHS 16
+
 /* Queue pairs are named by their index in the list that the transport was made from. */
 typedef struct epic_queue_spec {
     epic_connection connection; /* A datagram queue pair has only a `qpn` and a `source_port`. */
@@ -18,6 +20,7 @@ typedef struct epic_queue_spec {
     /* For one-packet messages: holds ACKs back while fewer buffers than this are posted. Set to the peer's
      * window, it slows the peer down without not-ready NAKs. A transport may ignore it. */
     uint32_t reserve;
+    bool is_tree_edge; /* The peer's nth message answers the nth send, at the same PSN. */
 } epic_queue_spec;
 
 /* The number that a rank's queue pair really has. */
@@ -25,6 +28,12 @@ static inline uint32_t actual_qpn(const epic_group *group, uint32_t rank, uint32
 {
     const epic_member *member = &group->members[rank];
     return planned - group->side_qpn < member->qpn_count ? member->qpns[planned - group->side_qpn] : planned;
+}
+
+/* The source port of another path. Path 0 is the port itself. */
+static inline uint32_t transport_source_port(uint32_t port, uint32_t path)
+{
+    return path ? WIRE_FIRST_SOURCE_PORT | ((port + path * WIRE_SOURCE_PORT_STRIDE) & 0xFFFF) : port;
 }
 
 /* The data must stay as it is until the request completes. Requests complete in order. */
@@ -37,6 +46,7 @@ typedef struct epic_send {
     uint32_t remote_key;     /* For a write. */
     uint64_t remote_address; /* For a write; for a datagram, the peer's IPv4 address. */
     uint32_t remote_qpn;     /* For a datagram. */
+    uint32_t path;           /* For a datagram: which of TRANSPORT_PATHS source ports it takes. 0 is the queue's own. */
 } epic_send;
 
 typedef enum { EPIC_SENT, EPIC_RECEIVED, EPIC_BROKEN } epic_event;
@@ -60,6 +70,9 @@ struct epic_transport {
     bool (*poll)(epic_transport *self, epic_completion *completion);
     /* Abandons a connection. Its buffers are not touched again, and its requests need not complete. */
     void (*shut_down)(epic_transport *self, uint32_t queue);
+    /* The peer is alive, but a link may be dead. If the connection is stuck, in either direction, it tries other source
+     * ports until one works, and keeps that. It may be null. */
+    void (*seek_path)(epic_transport *self, uint32_t queue);
 };
 
 #endif

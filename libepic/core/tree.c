@@ -7,7 +7,7 @@ epic_queue_spec tree_queue_spec(epic_connection connection, uint32_t first_psn)
 {
     uint32_t window = connection.window;
     connection.window = 2 * window;
-    return (epic_queue_spec){connection, false, first_psn, 2 * window, window, 0};
+    return (epic_queue_spec){connection, false, first_psn, 2 * window, window, 0, true};
 }
 
 void tree_layout(epic_tree *tree, epic_arena *arena, const epic_group *group, uint32_t rank)

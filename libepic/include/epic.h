@@ -53,8 +53,8 @@ typedef struct epic_connection {
 } epic_connection;
 
 typedef struct epic_member {
-    uint64_t mac;
-    uint64_t gateway_mac;
+    uint64_t mac;         /* The plan's. A rank sends from its interface's own, and receives for both. */
+    uint64_t gateway_mac; /* The plan's for its switch. Ranks with the same one share a rack. */
     uint32_t address;
     uint32_t tree_ranks; /* How many share its tree; 0 if it has none. */
     uint32_t position;   /* Among those, depth first. */
@@ -64,6 +64,8 @@ typedef struct epic_member {
     const uint32_t *qpns; /* Those, by the planned number less the group's `side_qpn`. */
     uint32_t tree_takes_headers; /* 1 if it may leave a payload of zeros out. */
     uint32_t tree_exchanges;     /* 1 if a reduce-scatter and an allgather can share the tree's steps. */
+    uint32_t gateway; /* Frames go to the kernel's next hop toward this address; if it is 0, to `gateway_mac`. */
+    uint32_t subnet_mask; /* If not 0, frames for its own subnet go to the peer's MAC, as a switch that bridges needs. */
 } epic_member;
 
 typedef struct epic_seat {
@@ -91,6 +93,7 @@ typedef struct epic_rule {
     uint64_t up_to; /* The largest count. */
     uint32_t only_as_ring;   /* 1 if it is only for calls with EPIC_TOLERANCE_RING. */
     uint32_t only_with_gather; /* 1 if it is only for calls with a `gather_count`. */
+    uint64_t collective;       /* If not 0, it is only for calls with this number. */
 } epic_rule;
 
 /* How a group's packets share the fabric. All zeros is one path in class 0, without congestion control. */
@@ -100,6 +103,13 @@ typedef struct epic_traffic {
     uint32_t cell;          /* Packets in a flowcell. */
     uint64_t link_rate;     /* Of the slowest rank's link, in bits a second. */
 } epic_traffic;
+
+/* A share of every call, carried by a group with one rank on each server. */
+typedef struct epic_stripe {
+    const struct epic_group *group; /* Only its drivers need it. */
+    const uint32_t *drivers;        /* For each server, the rank that is its member in `group`. */
+    uint64_t share;                 /* Against those of the other stripes. */
+} epic_stripe;
 
 /* Written by the compiler or the manager. It must outlive every communicator opened on it. */
 typedef struct epic_group {
@@ -113,6 +123,11 @@ typedef struct epic_group {
     const epic_rule *rules;
     const char *local_fabric; /* The socket of a fabric that is emulated on this machine, or null. */
     epic_traffic traffic;
+    /* If ranks share servers, or there are several stripes, then `ranks` and these are all that is set. */
+    const uint32_t *servers; /* For each rank, numbered from 0 as they first appear. */
+    const char *meeting;     /* A name under which a server's ranks find each other. */
+    const epic_stripe *stripes;
+    uint32_t stripe_count, unused;
 } epic_group;
 
 typedef struct epic_call {
@@ -131,6 +146,8 @@ typedef struct epic_call {
     void *gather_output;
     /* For an alltoall of uneven parts: the elements for each rank, and from each. `count` is then ignored. */
     const uint64_t *input_counts, *output_counts;
+    uint32_t collective; /* With EPIC_AUTO, it selects the rules that the compiler made for one collective of a spec. */
+    uint32_t tag;        /* Below 2^20. Calls with different tags disagree. */
 } epic_call;
 
 /* Zero selects each default. */
@@ -141,7 +158,7 @@ typedef struct epic_options {
     uint32_t takes_turns;       /* 1 if the switches may serve another group between calls, so that no ACK can wait. */
     uint64_t fallback_ns;       /* How long all ranks wait for a silent switch before they do without it. 3 s. */
     epic_tolerance tolerance;   /* Of the communicator's float sums. */
-    uint32_t unused;
+    uint32_t reproducible;      /* 1 keeps the switches' arithmetic on the hosts if the switches fail, which is slower. */
 } epic_options;
 
 typedef struct epic_counters {
@@ -165,6 +182,11 @@ const char *epic_status_name(epic_status status);
 /* Joins a group through the manager that the environment names; `epicc launch` sets it up. Every rank of the job
  * calls this, in the same order as any other epic_connect(). It runs `epicc join`, or $EPIC_JOIN, beside itself. */
 epic_status epic_connect(uint32_t rank, uint32_t ranks, const epic_options *options, epic_comm **comm);
+
+/* The same for some of a job's ranks, from any thread and in any order. They all give one `name`, of up to 64 letters,
+ * digits and dots, which no other group of the job has had. `job_rank` is this process's rank in the whole job. */
+epic_status epic_connect_subgroup(const char *name, uint32_t job_rank, uint32_t rank, uint32_t ranks,
+                                  const epic_options *options, epic_comm **comm);
 
 /* Joins a compiled group, on the interface that has the rank's address. Needs CAP_NET_RAW. */
 epic_status epic_open(const epic_group *group, uint32_t rank, const epic_options *options, epic_comm **comm);
@@ -222,6 +244,21 @@ const char *epic_error(const epic_comm *comm);
 
 void epic_read_counters(epic_comm *comm, epic_counters *counters);
 
+/* ---- Where the calls ran. Any thread may use these. */
+
+typedef struct epic_tally {
+    epic_kind kind;
+    epic_type type;
+    uint64_t calls, bytes;    /* Of this rank's inputs. Both go on counting. */
+    const char *why_on_hosts; /* Empty for calls that used the switches. */
+} epic_tally;
+
+/* The tally after `previous`, or the first after null, or null after the last. They last until epic_close(). */
+const epic_tally *epic_next_tally(const epic_comm *comm, const epic_tally *previous);
+
+/* For an adapter: counts a call that it has left to another library. `why` is one of a few short phrases. */
+void epic_count_call(epic_comm *comm, epic_kind kind, epic_type type, uint64_t bytes, const char *why);
+
 /* ---- How the structs above can grow. A program need not call any of this by name.
  *
  * A struct gains fields only at its end, where it may have no padding, and zero in a new field means what was done
@@ -230,11 +267,13 @@ void epic_read_counters(epic_comm *comm, epic_counters *counters);
  * filling it. The symbols with the plain names, which dlsym() finds, take the structs of the first release. */
 
 typedef struct epic_sizes {
-    size_t sizes, options, call, counters, group, circle, seat, member, connection, rule, traffic;
+    size_t sizes, options, call, counters, group, circle, seat, member, connection, rule, traffic, stripe;
 } epic_sizes;
 
 epic_status epic_connect_sized(uint32_t rank, uint32_t ranks, const epic_options *options, epic_comm **comm,
                                const epic_sizes *sizes);
+epic_status epic_connect_subgroup_sized(const char *name, uint32_t job_rank, uint32_t rank, uint32_t ranks,
+                                        const epic_options *options, epic_comm **comm, const epic_sizes *sizes);
 epic_status epic_open_sized(const epic_group *group, uint32_t rank, const epic_options *options, epic_comm **comm,
                             const epic_sizes *sizes);
 epic_status epic_execute_sized(epic_comm *comm, const epic_call *call, const void *input, void *output, size_t size);
@@ -245,13 +284,20 @@ void epic_read_counters_sized(epic_comm *comm, epic_counters *counters, size_t s
 #ifndef EPIC_WITHOUT_SIZES
 static const epic_sizes epic_own_sizes = {
     sizeof(epic_sizes), sizeof(epic_options), sizeof(epic_call), sizeof(epic_counters), sizeof(epic_group), sizeof(epic_circle),
-    sizeof(epic_seat), sizeof(epic_member), sizeof(epic_connection), sizeof(epic_rule), sizeof(epic_traffic)};
+    sizeof(epic_seat), sizeof(epic_member), sizeof(epic_connection), sizeof(epic_rule), sizeof(epic_traffic), sizeof(epic_stripe)};
 
 /* These are functions, so that a pointer to one passes the sizes too. */
 #define epic_connect epic_connect_inline
 static inline epic_status epic_connect(uint32_t rank, uint32_t ranks, const epic_options *options, epic_comm **comm)
 {
     return epic_connect_sized(rank, ranks, options, comm, &epic_own_sizes);
+}
+
+#define epic_connect_subgroup epic_connect_subgroup_inline
+static inline epic_status epic_connect_subgroup(const char *name, uint32_t job_rank, uint32_t rank, uint32_t ranks,
+                                                const epic_options *options, epic_comm **comm)
+{
+    return epic_connect_subgroup_sized(name, job_rank, rank, ranks, options, comm, &epic_own_sizes);
 }
 
 #define epic_open epic_open_inline

@@ -15,6 +15,7 @@
 
 #include "bytes.h"
 #include "offloads.h"
+#include "vlan.h"
 
 #define QUEUED_WINDOWS 4
 #define SCHEDULING_DELAY_NS 20000000u
@@ -55,26 +56,23 @@ static size_t enlarge_buffer(int socket, int forced, int limited, size_t wanted)
     return getsockopt(socket, SOL_SOCKET, limited, &bytes, &size) ? 0 : (size_t)bytes;
 }
 
-static bool allocate(packet_port *port, size_t inbox_bytes)
-{
-    port->inbox = malloc(inbox_bytes);
-    port->outbox = malloc(GSO_MAX_BYTES + port->max_frame);
-    return port->inbox && port->outbox;
-}
-
-int port_open(packet_port *port, const char *interface, uint32_t max_frame, uint32_t slots, const struct sock_fprog *filter)
+static int open_for(uint16_t protocol, packet_port *port, const char *interface, uint32_t max_frame, uint32_t slots,
+                    const struct sock_fprog *filter)
 {
     /* Protocol 0 receives nothing until bind(), by when the filter is in place. */
     *port = (packet_port){.socket = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0), .max_frame = max_frame};
     if (port->socket < 0)
         return errno;
-    struct sockaddr_ll address = {.sll_family = AF_PACKET, .sll_protocol = htons(ETH_P_IP),
+    struct sockaddr_ll address = {.sll_family = AF_PACKET, .sll_protocol = htons(protocol),
                                   .sll_ifindex = (int)if_nametoindex(interface)};
     if (!address.sll_ifindex)
         return ENODEV;
-    if (!allocate(port, GSO_MAX_BYTES))
+    if (!(port->inbox = malloc(GSO_MAX_BYTES)) || !(port->outbox = malloc(GSO_MAX_BYTES + port->max_frame)))
         return ENOMEM;
     if (filter && setsockopt(port->socket, SOL_SOCKET, SO_ATTACH_FILTER, filter, sizeof *filter))
+        return errno;
+    int on = 1;
+    if (protocol == ETH_P_ALL && setsockopt(port->socket, SOL_PACKET, PACKET_IGNORE_OUTGOING, &on, sizeof on))
         return errno;
     int error = map_ring(port, slots);
     if (error)
@@ -87,15 +85,32 @@ int port_open(packet_port *port, const char *interface, uint32_t max_frame, uint
     return bind(port->socket, (struct sockaddr *)&address, sizeof address) ? errno : 0;
 }
 
-int port_adopt(packet_port *port, int socket, uint32_t max_frame)
+int port_open(packet_port *port, const char *interface, uint32_t max_frame, uint32_t slots, const struct sock_fprog *filter)
 {
-    *port = (packet_port){.socket = socket, .max_frame = max_frame};
-    return allocate(port, (size_t)PORT_BATCH * max_frame) ? 0 : ENOMEM;
+    return open_for(ETH_P_IP, port, interface, max_frame, slots, filter);
+}
+
+/* Linux has moved any tag out of the frame by the time that the filter runs, and tells only ETH_P_ALL what it was. */
+int port_open_forwarding(packet_port *port, const char *interface, uint32_t max_frame, uint32_t slots)
+{
+    struct sock_filter wanted[] = {
+        BPF_STMT(BPF_LD | BPF_H | BPF_ABS, 2 * ETH_ALEN),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ETH_P_IP, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ETH_P_ARP, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+        BPF_STMT(BPF_RET | BPF_K, 0),
+    };
+    struct sock_fprog filter = {sizeof wanted / sizeof *wanted, wanted};
+    int error = open_for(ETH_P_ALL, port, interface, max_frame + VLAN_TAG_BYTES, slots, &filter);
+    if (error)
+        return error;
+    return (port->tagged = malloc(port->max_frame)) ? 0 : ENOMEM;
 }
 
 void port_close(packet_port *port)
 {
     free(port->inbox);
+    free(port->tagged);
     if (port->ring)
         munmap(port->ring, ring_size(port));
     if (port->socket >= 0)
@@ -108,28 +123,6 @@ static struct tpacket2_hdr *current_slot(const packet_port *port)
 {
     size_t block = port->next_slot / port->slots_per_block, slot = port->next_slot % port->slots_per_block;
     return (struct tpacket2_hdr *)(port->ring + block * BLOCK_SIZE + slot * port->slot_size);
-}
-
-static const uint8_t *peek_inbox(packet_port *port, size_t *length)
-{
-    if (port->next_slot == port->inbox_count && !port->is_closed) {
-        struct mmsghdr messages[PORT_BATCH];
-        struct iovec frames[PORT_BATCH];
-        for (uint32_t i = 0; i < PORT_BATCH; i++) {
-            frames[i] = (struct iovec){port->inbox + (size_t)i * port->max_frame, port->max_frame};
-            messages[i] = (struct mmsghdr){.msg_hdr = {.msg_iov = &frames[i], .msg_iovlen = 1}};
-        }
-        int got = recvmmsg(port->socket, messages, PORT_BATCH, MSG_DONTWAIT, NULL);
-        /* An error means that nothing waits, or that the peer has gone, which the next call finds too. */
-        port->next_slot = port->inbox_count = 0;
-        for (; (int)port->inbox_count < got && messages[port->inbox_count].msg_len; port->inbox_count++)
-            port->inbox_lengths[port->inbox_count] = messages[port->inbox_count].msg_len;
-        port->is_closed = (int)port->inbox_count < got; /* An empty message is the end of the stream. */
-    }
-    if (port->next_slot == port->inbox_count)
-        return NULL;
-    *length = port->inbox_lengths[port->next_slot];
-    return port->inbox + (size_t)port->next_slot * port->max_frame;
 }
 
 /* A packet that is too long for its slot waits whole in the socket's queue, if there was room. */
@@ -154,28 +147,27 @@ static void open_slot(packet_port *port, struct tpacket2_hdr *slot)
 
 const uint8_t *port_peek(packet_port *port, size_t *length)
 {
-    if (!port->ring)
-        return peek_inbox(port, length);
     for (;; port_release(port)) {
+        struct tpacket2_hdr *slot = current_slot(port);
         if (!port->cutter.frame) {
-            struct tpacket2_hdr *slot = current_slot(port);
             if (!(__atomic_load_n(&slot->tp_status, __ATOMIC_ACQUIRE) & TP_STATUS_USER))
                 return NULL;
             open_slot(port, slot);
         }
-        if (port->cutter.frame && port->cutter.length <= port->max_frame) {
-            *length = port->cutter.length;
-            return port->cutter.frame;
+        bool had_tag = port->tagged && slot->tp_status & TP_STATUS_VLAN_VALID;
+        if (!port->cutter.frame || port->cutter.length + (had_tag ? VLAN_TAG_BYTES : 0) > port->max_frame)
+            continue;
+        if (had_tag) {
+            *length = vlan_tag(port->tagged, port->cutter.frame, port->cutter.length, slot->tp_vlan_tci);
+            return port->tagged;
         }
+        *length = port->cutter.length;
+        return port->cutter.frame;
     }
 }
 
 void port_release(packet_port *port)
 {
-    if (!port->ring) {
-        port->next_slot++;
-        return;
-    }
     if (port->cutter.frame)
         gso_advance(&port->cutter);
     if (!port->cutter.frame) {
@@ -221,7 +213,7 @@ static void describe_batch(const packet_port *port, batch *out)
             gso_head *head = &out->heads[out->count];
             head->offload = gso_join(port->frames[first], port->lengths + first, segments, head->headers);
             *part++ = (struct iovec){head, sizeof *head};
-        } else if (port->ring) {
+        } else {
             *part++ = (struct iovec){(void *)&no_offload, sizeof no_offload};
         }
         for (uint32_t i = first; i < first + segments; i++)
@@ -238,7 +230,7 @@ void port_flush(packet_port *port)
     describe_batch(port, &out);
     port->send_error = 0;
     for (uint32_t done = 0; done < out.count;) {
-        int sent = sendmmsg(port->socket, out.messages + done, out.count - done, port->ring ? MSG_DONTWAIT : MSG_NOSIGNAL);
+        int sent = sendmmsg(port->socket, out.messages + done, out.count - done, MSG_DONTWAIT);
         if (sent < 0 && errno == EINTR)
             continue;
         /* A full queue drops frames as a wire may, and the transport sends them again. */

@@ -30,7 +30,8 @@ static epic_engine *lay_out(epic_arena *arena, const engine_config *config, cons
 epic_engine *engine_create(const engine_config *config, uint64_t min_retransmit_ns, epic_counters *counters)
 {
     uint32_t count = config->children + config->has_parent;
-    softrc_settings settings = {config->mac, config->mac, config->address, min_retransmit_ns, counters, config->traffic_class, 0, true};
+    uint64_t gateway_mac = config->gateway_mac ? config->gateway_mac : config->mac;
+    softrc_settings settings = {config->mac, gateway_mac, config->address, min_retransmit_ns, counters, config->traffic_class, 0, true};
     epic_queue_spec *specs = calloc(count, sizeof *specs);
     if (!specs)
         return NULL;

@@ -16,6 +16,7 @@ typedef struct engine_config {
     const engine_edge *edges; /* The children in the order in which they are combined, then the parent. */
     uint32_t traffic_class;
     uint32_t parent_takes_headers; /* 1 if it may leave a payload of zeros out. */
+    uint64_t gateway_mac;          /* Of a reducer's switch; 0 for an engine in a switch. */
 } engine_config;
 
 /* One flat block, like a soft_host. */

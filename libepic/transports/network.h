@@ -15,7 +15,7 @@ struct epic_network {
     int readable;           /* A descriptor to sleep on after `exchange` has returned false. */
     /* Lets the rank progress, without blocking. Returns whether more is waiting. */
     bool (*exchange)(epic_network *self);
-    /* When `exchange` next has work even if nothing arrives. */
+    /* When `exchange` next has work even if nothing arrives. Ask just before each sleep on `readable`. */
     uint64_t (*deadline)(epic_network *self);
     /* Whether everything sent has been acknowledged. */
     bool (*is_quiet)(epic_network *self);
@@ -43,19 +43,17 @@ epic_status comm_refuse(epic_status status, const char *reason, epic_comm **comm
 
 /* Whoever holds the communicator's place in its group. */
 typedef struct comm_keeper {
-    void (*on_fallback)(void *context); /* Once, when the group has given up its switches. It must not block. */
-    void (*on_close)(void *context);    /* Last of all in epic_close(). */
+    void (*before_close)(void *context), (*after_close)(void *context); /* First and last of all in epic_close(). */
     void *context;
 } comm_keeper;
 
 void comm_set_keeper(epic_comm *comm, comm_keeper keeper);
 
-/* Set once the group has given up its switches. It lives as long as the communicator. */
-const bool *comm_fallback_flag(const epic_comm *comm);
-
 /* What the group's rules say, whether or not the switches have failed. */
 epic_algorithm comm_planned_algorithm(const epic_comm *comm, const epic_call *call);
 
 uint32_t comm_ranks(const epic_comm *comm);
+
+void counters_add(epic_counters *total, const epic_counters *more);
 
 #endif

@@ -48,9 +48,7 @@ except epic.EpicError as error:
 def test_a_fabric_that_is_short_of_descriptors(can_raise):
     limits = 64, resource.getrlimit(resource.RLIMIT_NOFILE)[1] if can_raise else 64
     command = "launch", "--ranks", 4, "--grace", "1s", "--", PYTHON, "-c", MANY_GROUPS
-    done = epicc(
-        *command, status=int(not can_raise), preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    )
+    done = epicc(*command, status=int(not can_raise), open_files=limits)
     assert ("the local fabric cannot take another connection: Too many open files" in done.stderr) != can_raise
     assert "hardware" not in done.stderr
 

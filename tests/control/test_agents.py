@@ -3,11 +3,14 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from threading import Event
+from unittest.mock import Mock
 
 import pytest
 
+from epic.control.agents import pool
 from epic.control.agents.service import Agents, fingerprint
 from epic.control.messages import Share
+from epic.control.rpc import Security, Unreachable
 from epic.ir.entries import MulticastGroup, Replica, SwitchEntries
 from epic.ir.fabric import Switch
 from epic.ir.processor import IDLE
@@ -56,6 +59,18 @@ def test_a_failed_removal_can_be_repeated(plan, method):
     assert agents.inventory(None).packets == {"switch0": {7: 0}}
     agents.remove(Share("switch0", 7))
     assert (switch.held, agents.inventory(None).packets) == (0, {"switch0": {}})
+
+
+def test_a_change_that_is_lost_as_an_agent_comes_back_is_sent_again(plan, monkeypatch):
+    agents = Agents(plan, {"switch0": Device()}, {})
+    remote = Mock(wraps=agents, install=Mock(side_effect=Unreachable("down")), health=lambda: agents.health(None))
+    monkeypatch.setattr(pool, "RemoteAgents", lambda *_: remote)
+    members = pool.AgentPool(["agent"], Security(), fingerprint(plan))
+    # Another thread may run while this one logs that the agent serves.
+    monkeypatch.setattr(pool._log, "info", lambda *_: members.install(Share("switch0", 7, ENTRIES)))
+    for _ in range(2):
+        members._look(members._members[0])
+    assert agents.inventory(None).packets == {"switch0": {7: 0}}
 
 
 def test_the_fingerprint_outlives_a_new_field_but_not_a_new_memory(plan):

@@ -1,10 +1,7 @@
 """Jobs that start again or fall back, and managers that meet."""
 
 import logging
-import os
 import re
-import shlex
-import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +15,7 @@ from epic.control.manager.policies import Policy
 from epic.control.messages import REVISION, Attempt, Fallback, Join, MemberId
 from epic.support.errors import ToolError
 from tests.support.common import EPICC, epicc
-from tests.support.managed import add_rightly, job, join_all, on_ranks, status_of
+from tests.support.managed import ROOM_FOR_TWO, add_rightly, built, job, join_all, on_ranks, start_rank, status_of
 
 OLD_RANK = """import epic, numpy, sys
 comm = epic.connect(timeout=60)
@@ -32,15 +29,6 @@ for attempt in (lambda: comm.subgroup(range(3)), epic.connect, lambda: comm.allr
     except epic.EpicError as error:
         print(error)
 """
-
-
-def start_rank(stack, address, rank, *command):
-    environment = os.environ | {"EPIC_MANAGER": address, "EPIC_JOB": "a", "RANK": str(rank), "WORLD_SIZE": "3"}
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    environment["EPIC_JOIN"] = shlex.join([*EPICC, "join"])
-    process = stack.enter_context(subprocess.Popen(command, env=environment, text=True, **pipes))
-    stack.callback(process.kill)
-    return process
 
 
 @pytest.mark.parametrize("policy", [Policy.DISJOINT, Policy.SPATIAL])
@@ -101,13 +89,6 @@ int main(void) {
     puts(epic_connect(atoi(getenv("RANK")), 3, NULL, &comm) ? epic_error(comm) : "3");
     epic_close(comm);
 }"""
-
-
-def built(source, directory):
-    (directory / "ranks.c").write_text(source)
-    flags = shlex.split(epicc("flags").stdout)
-    subprocess.run(["cc", directory / "ranks.c", *flags, "-o", directory / "ranks"], check=True)
-    return directory / "ranks"
 
 
 @pytest.mark.parametrize("language", ["python", "c"])
@@ -263,6 +244,7 @@ def test_a_group_whose_switch_fails_says_so_once_and_frees_its_memory(cluster, c
     site = cluster()
     with job(site.address, "a") as comms:
         add_rightly(comms, 0)
+        site.keep_on_hosts()
         site.silence_switch()
         add_rightly(comms, 1, rounds=3)
         status = site.manager.status(None)
@@ -275,6 +257,7 @@ def test_a_group_whose_switch_fails_says_so_once_and_frees_its_memory(cluster, c
 def test_a_group_that_takes_turns_is_refused_them_after_a_failure(cluster, monkeypatch):
     site = cluster(policy=Policy.TEMPORAL)
     monkeypatch.setattr(site.fabric.agents, "install", lambda share: None)
+    site.keep_on_hosts()
     with job(site.address, "a") as comms:
         add_rightly(comms, 0, rounds=4)
         status = site.manager.status(None)
@@ -300,6 +283,7 @@ int main(void) {
     with ExitStack() as stack:
         ranks = [start_rank(stack, site.address, rank, program) for rank in range(3)]
         assert [each.stdout.readline() for each in ranks] == ["3\n"] * 3
+        site.keep_on_hosts()
         site.silence_switch()
         printed, logged = zip(*on_ranks(lambda each: each.communicate("\n"), ranks), strict=True)
     assert printed == ("3\n",) * 3 and "".join(logged).count("falls back to the hosts") == 1
@@ -314,21 +298,8 @@ def test_a_group_that_is_refused_the_switches_says_so(cluster, caplog):
 
 
 def test_the_report_lists_groups_that_fell_back(tmp_path):
-    script = "import epic; epic.connect().barrier()"
-    report = tmp_path / "report.json"
-    done = epicc(
-        "launch",
-        "--ranks",
-        8,
-        "--target",
-        "tofino",
-        "--rate",
-        "1Gbps",
-        "--report",
-        report,
-        "--",
-        sys.executable,
-        "-c",
-        script,
-    )
-    assert done.stderr.count("only routes under a manager") == 1 and "only routes" in report.read_text()
+    script = "import epic; [each.barrier() for each in [epic.connect(group=name) for name in 'abc']]"
+    spec, report = tmp_path / "f.epic", tmp_path / "report.json"
+    spec.write_text(ROOM_FOR_TWO)
+    done = epicc("launch", spec, "--mode", "translated", "--report", report, "--", sys.executable, "-c", script)
+    assert done.stderr.count("s has no room") == 1 and "s has no room" in report.read_text()

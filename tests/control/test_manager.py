@@ -21,7 +21,7 @@ from epic.labs.managed import Managed
 from epic.labs.settings import Settings
 from epic.runtime.communicator import Communicator
 from tests.support.common import DATA, EXAMPLES, compile_text, epicc, need
-from tests.support.managed import ROOM_FOR_TWO, add_rightly, certify, job, join_all, on_ranks, status_of
+from tests.support.managed import ROOM_FOR_TWO, add_rightly, certify, job, join_all, on_ranks, status_of, wait_until
 
 
 @pytest.mark.parametrize(("policy", "offloaded"), [(Policy.DISJOINT, 1), (Policy.SPATIAL, 2), (Policy.TEMPORAL, 3)])
@@ -68,20 +68,22 @@ def test_jobs_between_the_same_racks_take_different_spines(spines, policy, tmp_p
 
 
 @pytest.mark.slow
-def test_a_thousand_groups_leak_nothing_and_see_no_old_data(cluster):
+@pytest.mark.parametrize("groups", [100, pytest.param(1000, marks=pytest.mark.soak)])
+def test_many_groups_leak_nothing_and_see_no_old_data(cluster, groups):
     site = cluster()
     before = site.entry_count()
-    for number in range(1000):
+    for number in range(groups):
         with job(site.address, f"job {number}") as comms:
             add_rightly(comms, number, length=300)
     status = site.manager.status(None)
     assert (status.groups, status.switches["s"].used, site.entry_count()) == ([], 0, before)
-    assert status.switches["s"].packets >= 3000
+    assert status.switches["s"].packets >= 3 * groups
 
 
 @pytest.mark.parametrize("mode", ["translated", "augmented"])
 def test_a_switch_that_loses_its_state_costs_only_time(cluster, mode):
     site = cluster(mode=mode)
+    site.keep_on_hosts()
     with job(site.address, "a") as comms, ThreadPoolExecutor() as pool:
         running = pool.submit(add_rightly, comms, 0, 2, 4_000_000)
         while site.manager.status(None).groups[0].packets < 300:
@@ -127,13 +129,14 @@ def test_an_installation_that_fails_half_way_leaves_nothing(cluster, monkeypatch
 
 
 def test_a_lapsed_lease_gives_everything_back(cluster):
-    site = cluster(lease=1)
+    site = cluster(lease=3)
     before = site.entry_count()
-    join_all(site.manager, [Join(MemberId("silent", rank, f"process {rank}"), 3, rank) for rank in range(3)])
-    with job(site.address, "alive"):
-        assert site.manager.status(None).switches["s"].trees == 2
-        time.sleep(3)
+    with job(site.address, "alive") as comms:
+        joins = [Join(MemberId("silent", rank, f"process {rank}"), 3, rank) for rank in range(3)]
+        assert all(each.config.members[0].tree_ranks for each in join_all(site.manager, joins))
+        wait_until(lambda: len(site.manager.status(None).groups) < 2)
         assert [group.key for group in site.manager.status(None).groups] == ["alive"]
+        assert site.manager.status(None).switches["s"].trees == 1 and comms[0].uses_switches
     assert site.entry_count() == before
 
 

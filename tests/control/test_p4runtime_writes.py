@@ -24,9 +24,15 @@ def switch_that_reports(tmp_path):
 
     class Servicer(p4runtime_pb2_grpc.P4RuntimeServicer):
         def StreamChannel(self, requests, _):
-            yield from (p4runtime_pb2.StreamMessageResponse(arbitration={}) for _ in requests)
+            """Nobody is primary, but an earlier client had an id that no clock reaches."""
+            for request in requests:
+                bid = request.arbitration.election_id
+                code = OK if (bid.high, bid.low) >= (7, 9) else NOT_FOUND
+                answer = {"status": {"code": code}, "election_id": {"high": 7, "low": 9}}
+                yield p4runtime_pb2.StreamMessageResponse(arbitration=answer)
 
         def Write(self, request, context):
+            assert (request.election_id.high, request.election_id.low) == (7, 10)
             rows = (each.entity.packet_replication_engine_entry.multicast_group_entry for each in request.updates)
             writes.append([row.multicast_group_id for row in rows])
             if len(writes) == 1:
@@ -76,3 +82,14 @@ def test_details_that_explain_nothing_leave_the_failure_as_it_is(details, switch
     client, _ = switch_that_reports(verdicts(*details) if isinstance(details, tuple) else details)
     with pytest.raises(ToolError, match="cannot remove the entries: UNKNOWN: the batch failed"):
         client.remove(THREE_GROUPS)
+
+
+def test_a_write_that_is_cut_short_leaves_no_group_without_its_mark(switch_that_reports):
+    from epic.control.agents.p4runtime_messages import message
+
+    client, writes = switch_that_reports(verdicts(ALREADY_EXISTS))
+    group = {"multicast_group_entry": {"multicast_group_id": 4}}
+    entities = [message("Entity", packet_replication_engine_entry=group), message("Entity", table_entry={})]
+    assert list(client._write("INSERT", entities)) == [1]
+    client._write("DELETE", entities)
+    assert writes == [[0], [4], [4], [0]]  # A table entry shows as group 0.

@@ -17,10 +17,11 @@ import epic
 from epic.labs.mininet.emulation import Emulation
 from epic.labs.mininet.isolation import isolated
 from epic.labs.mininet.lab import run_jobs
-from epic.labs.mininet.processes import Remote
+from epic.labs.mininet.processes import Remote, visiting_network
 from epic.labs.settings import Faults, Settings
 from epic.labs.workload.jobs import make_jobs
 from epic.labs.workload.oracle import count_wrong
+from epic.tools.bench.peers import peer_network
 from tests.support.common import DATA, EPICC, EXAMPLES, GOLDEN, compile_text, epicc, need, need_mininet, run_right
 from tests.support.frames import has_valid_icrc
 
@@ -158,6 +159,25 @@ def test_bench_runs_the_peers_on_the_same_fabric():
     assert results[0]["speedup"] == min(each["seconds"] for each in results[1:]) / results[0]["seconds"]
 
 
+def packets_through_spines(plan):
+    network, (a, b) = peer_network(plan, Settings()), plan.fabric.hosts
+    with visiting_network(network.pid(b)):
+        receiver = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    receiver.bind(("", 5000))
+    receiver.settimeout(30)
+    for _ in range(60):
+        with visiting_network(network.pid(a)), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+            sender.sendto(bytes(1000), (plan.addresses[b], 5000))
+        receiver.recv(1000)
+    counts = (Path(f"/proc/{network.pid(spine)}/net/dev").read_text() for spine in ("spine0", "spine1"))
+    return [sum(int(line.split()[1]) for line in text.splitlines() if "eth" in line) // 1000 for text in counts]
+
+
+def test_the_peers_get_every_path():
+    spec = "fabric f = clos(leaves = 2, hosts = 1, spines = 2)  group g = host[*]  collective c = barrier over g"
+    assert min(isolated(packets_through_spines, compile_text(spec).plan)) > 10
+
+
 def run_twice(bundle, jobs):
     emulation = Emulation(bundle, Settings(timeout=3))
     first = run_jobs(emulation, jobs)
@@ -179,9 +199,6 @@ def test_the_users_shell_settings_and_file_limit_neither_harm_nor_are_harmed(tmp
     history.write_text("a command\n" * 2000)
     (tmp_path / "spec.epic").write_text("group g = 8 ranks\ncollective c = barrier over g")
     shell = {"HISTFILE": str(history), "PROMPT_COMMAND": "echo hello"}
-
-    def few_files():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (40, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-
-    epicc("run", tmp_path / "spec.epic", "--on", "mininet", env=os.environ | shell, preexec_fn=few_files)
+    few_files = 40, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    epicc("run", tmp_path / "spec.epic", "--on", "mininet", env=os.environ | shell, open_files=few_files)
     assert history.read_text() == "a command\n" * 2000

@@ -31,9 +31,10 @@ def fuzz(command, runs):
 
 
 @pytest.mark.slow
-def test_edited_frames_do_not_crash_the_core(tmp_path):
+@pytest.mark.parametrize("runs", [500, pytest.param(2000, marks=pytest.mark.soak)])
+def test_edited_frames_do_not_crash_the_core(runs, tmp_path):
     need(tools=["clang"])
-    done = fuzz(prepare("core", tmp_path), 2000)
+    done = fuzz(prepare("core", tmp_path), runs)
     assert done.returncode == 0, done.stderr[-4000:]
 
 

@@ -34,11 +34,14 @@ def test_six(choices, on):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("on", ["sim", "mininet"])
-def test_mixed_uses_several_kinds_of_switch(on):
+@pytest.mark.parametrize(
+    ("on", "length"),
+    [("sim", "128Ki"), ("sim", "1Mi"), ("mininet", "128Ki"), pytest.param("mininet", "1Mi", marks=pytest.mark.soak)],
+)
+def test_mixed_uses_several_kinds_of_switch(on, length):
     if on == "mininet":
         need_mininet()
-    bundle = epic.compile(EXAMPLES / "mixed.epic")
+    bundle = compile_text((EXAMPLES / "mixed.epic").read_text().replace("[1Mi]", f"[{length}]"))
     kinds = {switch.name: switch.kind for switch in bundle.plan.fabric.switches}
     assert bundle.plan.collectives[0].choices[0].algorithm is Algorithm.TREE
     assert len({kinds[name] for name in bundle.plan.group("everyone").trees[0].modes}) > 1

@@ -90,11 +90,9 @@ def test_collectives_of_different_groups_start_together():
     assert list(outcomes) == ["x", "z", "y"] and outcomes["z"].seconds == pytest.approx(outcomes["x"].seconds, rel=0.05)
 
 
-@pytest.mark.parametrize("events", [30, 400, 900])
-def test_the_hosts_finish_an_exchange_when_the_switch_loses_its_state(events):
-    bundle = compile_text(pair(), mode="translated")
+def assert_hosts_finish(bundle, events):
     simulator, (scatter, gather) = Simulator(bundle, Settings(fallback=0.1)), make_jobs(bundle.plan, {}, 0)
-    rounds = [[np.zeros(job.output_shape, np.int32) for job in (scatter, gather)] for _ in range(2)]
+    rounds = [[np.zeros(job.output_shape, job.inputs.dtype) for job in (scatter, gather)] for _ in range(2)]
     calls = [
         simulator.call("g", rank, scatter.call_of(rank, {"w": gathered[rank]}), scatter.inputs[rank], parts[rank])
         for parts, gathered in rounds
@@ -107,6 +105,21 @@ def test_the_hosts_finish_an_exchange_when_the_switch_loses_its_state(events):
     assert not any(
         count_wrong(bundle.plan, *each) for outputs in rounds for each in zip((scatter, gather), outputs, strict=True)
     )
+
+
+@pytest.mark.parametrize("events", [30, 400, 900])
+def test_the_hosts_finish_an_exchange_when_the_switch_loses_its_state(events):
+    assert_hosts_finish(compile_text(pair(), mode="translated"), events)
+
+
+@pytest.mark.parametrize("choices", FORCED[:3], ids=lambda each: each["mode"])
+@pytest.mark.parametrize("tail", [1, 4, 5])
+def test_a_copy_may_end_in_less_than_a_lane_of_the_sum(choices, tail):
+    bundle = compile_text(pair("int64[4]", f"uint8[{4096 + tail}]"), **choices)
+    assert bundle.plan.collective("s").exchange
+    run_right(bundle)
+    for events in range(10, 200, 20) if choices["mode"] != "terminated" else ():
+        assert_hosts_finish(bundle, events)
 
 
 @pytest.mark.parametrize(

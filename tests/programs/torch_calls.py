@@ -136,6 +136,52 @@ def functional_collectives(group):
 
 
 @as_on_gloo
+def functional_operators(group):
+    """Those that compiled code calls."""
+    operators, name = torch.ops._c10d_functional, group.group_name
+    results = [
+        operators.all_gather_into_tensor_out(mine, size, name, out=torch.empty(size * 6)),
+        operators.reduce_scatter_tensor_out(mine, "sum", size, name, out=torch.empty(2)),
+        operators.broadcast(mine, 1, name),
+        *operators.all_reduce_coalesced([mine, mine[:2]], "max", name),
+        *operators.all_gather_into_tensor_coalesced([mine, mine[:2]], size, name),
+        *operators.reduce_scatter_tensor_coalesced([mine, mine[:3]], "avg", size, name),
+        *operators.batch_p2p_ops(["isend", "irecv"], [after, before], [3, 3], [mine.clone(), torch.empty(6)], name),
+    ]
+    return [operators.wait_tensor(each) for each in results]
+
+
+@as_on_gloo
+def results_of_futures(group):
+    parts = [torch.empty(6) for _ in range(size)]
+    calls = (
+        lambda **how: dist.all_reduce(mine.clone(), **how),
+        lambda **how: dist.broadcast(mine.clone(), 1, **how),
+        lambda **how: dist.all_gather(parts, mine, **how),
+        lambda **how: dist.all_to_all_single(torch.empty(6), mine, **how),
+        lambda **how: dist.scatter(torch.empty(6), list(rows) if rank == 0 else None, 0, **how),
+        dist.barrier,
+    )
+    first = group._get_sequence_number_for_group()
+    results = [call(group=group, async_op=True).get_future().wait() for call in calls]
+    return results, group._get_sequence_number_for_group() - first
+
+
+@as_on_gloo
+def sparse_sums(group):
+    """Rank 0 has no entries, and the others repeat one."""
+    places = torch.tensor([[4, rank, 4], [0, 1, 0]])[:, : 3 * bool(rank)]
+    data = torch.sparse_coo_tensor(places, rows[: 3 * bool(rank)] + rank, (5, 2, 6), check_invariants=True)
+    nothing = torch.zeros(4, dtype=torch.int64).to_sparse()
+    dist.all_reduce(data, group=group)
+    dist.all_reduce(nothing, group=group)
+    torch.manual_seed(0)
+    table = torch.nn.parallel.DistributedDataParallel(torch.nn.Embedding(5, 2, sparse=True), process_group=group)
+    table(torch.tensor([rank, 4])).sum().backward()
+    return data, data.is_coalesced(), nothing.to_dense(), table.module.weight.grad.to_dense()
+
+
+@as_on_gloo
 def storage_can_still_grow(group):
     data = mine.clone()
     dist.all_reduce(data, group=group)
@@ -179,6 +225,51 @@ def test_what_gloo_lacks():
     assert data[::2].equal(mine[:3]) and data[1::2].equal(rows[before, ::2])
 
 
+def test_receiving_from_any_rank():
+    """On a new group, whose ranks have never sent to each other. Rank 2 is silent at first."""
+    group, data = dist.new_group(timeout=timedelta(seconds=100)), [torch.empty(6) for _ in range(3)]
+    if rank == 0:
+        other_tag = dist.irecv(data[2], group=group, tag=1)
+        named_first, then_any = dist.irecv(data[0], 1, group), dist.irecv(data[1], group=group)
+        assert named_first.wait() and then_any.wait() and then_any._source_rank() == 1
+        assert data[0].equal(rows[1]) and data[1].equal(-rows[1]) and not other_tag.is_completed()
+    elif rank == 1:
+        dist.send(mine, 0, group)
+        dist.send(-mine, 0, group)
+    dist.barrier(group)
+    if rank == 0:
+        assert other_tag._source_rank() == 2 and data[2].equal(rows[2])
+        group.set_timeout(timedelta(milliseconds=50))
+        for source, name in ((None, "any rank"), (1, "rank 1")):
+            with pytest.raises(RuntimeError, match=f"a receive from {name} timed out after 0.05 s"):
+                dist.recv(data[0], source, group)
+        group.set_timeout(timedelta(seconds=100))
+    elif rank == 2:
+        dist.send(mine, 0, group, tag=1)
+    dist.barrier()
+    if rank == 0:
+        for _ in range(10):  # Neither timeout has broken a line.
+            sender = dist.recv(data[0], group=group)
+            data[sender] -= data[0] / 5 * (-1 if sender == 1 else 1)
+        torch.testing.assert_close(torch.stack(data[1:]), torch.zeros(2, 6))
+    else:
+        for _ in range(5):
+            dist.send(mine, 0, group)
+    dist.destroy_process_group(group)
+
+
+def test_gathering_into_one_tensor():
+    """PyTorch calls it from 2.14 on."""
+    whole = torch.empty_like(rows) if rank == 1 else torch.empty(0)
+    world.gather_single(whole, mine, 1).wait()
+    assert rank != 1 or whole.equal(rows)
+
+
+def test_sparse_tensors_must_agree():
+    with pytest.raises(RuntimeError, match="ranks disagree: this one sums a sparse"):
+        dist.all_reduce(torch.ones(4 + rank).to_sparse(), group=dist.new_group())
+
+
 def test_objects_and_subgroups():
     objects, gathered = [None] * size, [None] * size
     dist.all_gather_object(objects, "x" * rank)
@@ -206,14 +297,14 @@ def test_checkpoints():
 
 def test_refusals():
     refusals = {
-        "CPU tensors only, but this one is on meta": lambda: dist.all_reduce(torch.empty(1, device="meta")),
-        "dense tensors only": lambda: dist.all_reduce(mine.to_sparse()),
+        "CPU and CUDA tensors only, but this one is on meta": lambda: dist.all_reduce(torch.empty(1, device="meta")),
+        "dense tensors only": lambda: dist.broadcast(mine.to_sparse(), 0),
+        "no MAX of sparse tensors": lambda: dist.all_reduce(mine.to_sparse(), ReduceOp.MAX),
         "one tensor a call, not 2": lambda: world.allreduce([mine, mine]),
         "no MAX of torch.complex64": lambda: dist.reduce(mine * 1j, 0, ReduceOp.MAX),
         "negated view": lambda: dist.all_reduce((mine * 1j).conj().imag),
         "for each of 3 ranks, but has 2": lambda: dist.all_to_all([mine] * 2, [mine] * 2),
         r"6 rows cannot be split among 3 ranks as \[3, 3\]": lambda: dist.all_to_all_single(mine, mine, [3, 3]),
-        "needs a source": lambda: dist.recv(mine),
     }
     for message, call in refusals.items():
         with pytest.raises(epic.InputError, match=message):
@@ -238,12 +329,15 @@ def test_timeouts_and_failures():
     with pytest.raises(RuntimeError, match="a receive from this rank itself timed out"):
         group.recv([torch.empty(1)], rank, 0).wait()
     if rank:
+        work = dist.barrier(group, async_op=True, timeout=timedelta(seconds=0.5))
         with pytest.raises(RuntimeError, match=r"timed out after 0\.5 s without progress"):
-            dist.barrier(group, timeout=timedelta(seconds=0.5))
+            work.wait()
+        assert work.get_future_result().wait() == int(torch._C._distributed_c10d.WorkResult.TIMEOUT)
     dist.barrier()
     work = dist.all_reduce(torch.zeros(1 + rank), async_op=True)
     with pytest.raises(RuntimeError, match="ranks disagree"):
         work.get_future().wait()
+    assert work.get_future_result().wait() == int(torch._C._distributed_c10d.WorkResult.COMM_ERROR)
     assert not work.is_success() and isinstance(work.exception(), epic.CollectiveError)
 
 
@@ -251,10 +345,10 @@ for name, test in list(globals().items()):
     if name.startswith("test_"):
         test()
 
-unanswered = dist.irecv(torch.empty(1), before, tag=77)
+unanswered = [dist.irecv(torch.empty(1), source, tag=77) for source in (before, None)]
 dist.barrier(gloo)
 dist.destroy_process_group()
-assert "destroyed" in str(unanswered.exception())
+assert all("destroyed" in str(work.exception()) for work in unanswered)
 
 # On a communicator, a group of two and the messages between its ranks must not be taken for each other.
 with epic.connect(timeout=100) as comm, epic.torch.process_group(comm):
@@ -265,4 +359,6 @@ with epic.connect(timeout=100) as comm, epic.torch.process_group(comm):
         dist.broadcast(second, 0, group)
         (work or dist.irecv(first, 0)).wait()
         assert first.equal(rows[0]) and second.equal(rows[0] + 100)
+    with pytest.raises(epic.InputError, match="a receive from any rank needs the store"):
+        dist.recv(first)
 print("done")

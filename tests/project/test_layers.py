@@ -70,7 +70,7 @@ def test_no_modules_import_each_other(imports):
 
 
 def test_nothing_but_its_own_lab_imports_a_chip(imports):
-    chips = ("epic.targets.bmv2", "epic.targets.tofino", "epic.targets.engine", "epic.targets.plain")
+    chips = tuple(f"epic.targets.{name}" for name in ("bmv2", "tofino", "engine", "plain", "reducer"))
     users = {user for user, used in imports.edges if used.startswith(chips) and not user.startswith(chips)}
     assert users == {"epic.labs.mininet.bmv2"}
 

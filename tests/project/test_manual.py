@@ -39,7 +39,7 @@ class Departure(NamedTuple):
 
 
 DEPARTURES = [
-    Departure("It would recurse.", r"make (test|test-slow|manual)", r"make --dry-run \1", r"make --dry-run \1"),
+    Departure("It would recurse.", r"make (test[\w-]*|soak|manual)", r"make --dry-run \1", r"make --dry-run \1"),
     Departure("It changes the machine.", r"(?:sudo )?apt install (.*)", NOT_RUN, r"apt-get install --simulate \1"),
     Departure(
         "It changes the environment that the tests share.",
@@ -50,9 +50,12 @@ DEPARTURES = [
     Departure("It downloads.", r"pip install (.*)", NOT_RUN, r"python -m venv new && new/bin/pip install \1"),
     Departure(
         "It takes minutes.",
-        r"(?:sudo )?make (lint|verbs|verify(?: .*)?|campaign|fuzz(?: .*)?)",
+        r"(?:sudo )?make (lint|verbs|torch-suite|verify(?: .*)?|campaign|fuzz(?: .*)?)",
         r"make --dry-run \1",
         AS_WRITTEN,
+    ),
+    Departure(
+        "It takes minutes.", r"epicc bench --peers gloo,mpi", r"\g<0> --ranks 2 --sizes 4KiB --repeats 1", AS_WRITTEN
     ),
     Departure("It takes minutes.", r"epicc simulate --preset tenants .*", r"\g<0> --jobs 3", AS_WRITTEN),
     Departure(
@@ -75,9 +78,9 @@ TOFINO_COMPILER = r"--target tofino.* --check"
 NEEDS = {
     r"--on bmv2|simple_switch_grpc": lambda: (need_unpackaged(bmv2.TOOLS), need(modules=["p4runtime_sh"])),
     TOFINO_COMPILER: lambda: need_unpackaged(compiler.TOOLS),
-    r"^sudo |--peers|^python -m benchmarks.(against_peers|bfloat16|ddp|switch_cpu)": need_mininet,
+    r"^sudo |--peers|^python -m benchmarks.(against_peers|bfloat16|ddp|recovery|reducers|switch_cpu)": need_mininet,
     r"^python -m benchmarks.gradients": lambda: need(modules=["transformers"]),
-    r"torch|--peers|benchmarks.(bfloat16|loss_curve)": lambda: need(modules=["torch"]),
+    r"torch|--peers|benchmarks.(bfloat16|loss_curve|recovery|reducers)": lambda: need(modules=["torch"]),
     r"mpirun|mpicc|--peers": lambda: need(tools=["mpirun", "mpicc"]),
     r"^tshark": lambda: need(tools=["tshark"]),
     r"epicc defrag|monkeytree": lambda: need(modules=["highspy"]),
@@ -127,7 +130,7 @@ def samples():
     for sample in distinct.values():
         compiles = any(re.search(TOFINO_COMPILER, command.text) for command in sample.commands)
         seconds = max(SECONDS, COMPILER_SECONDS * compiles)
-        marks = [pytest.mark.timeout(seconds + 60), *([pytest.mark.slow] if compiles else [])]
+        marks = [pytest.mark.timeout(seconds + 60), *([pytest.mark.slow, pytest.mark.soak] if compiles else [])]
         yield pytest.param(sample, seconds, id=sample.place, marks=marks)
 
 

@@ -10,18 +10,20 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import msgspec
 import numpy as np
 import pytest
 
 import epic
+from epic.control.manager.journal import StateFile
 from epic.control.manager.ledger import Terms
 from epic.control.manager.policies import Policy
 from epic.control.manager.service import Manager
-from epic.control.manager.state import StateFile
 from epic.control.messages import MemberId, Turn
 from epic.control.rpc import Security
+from epic.emit.entries import switch_entries
 from epic.ir import memory
 from epic.labs.local.fabric import LocalFabric
 from epic.labs.managed import Managed
@@ -32,6 +34,7 @@ from epic.targets.registry import capacity_of
 from epic.tools.diagnose.evidence import diagnose, read_evidence
 from epic.tools.diagnose.job import describe, read_log
 from tests.support.common import DATA, run_right
+from tests.support.managed import groups_in
 
 BUNDLES = ["translated", "augmented", "mixed"]
 
@@ -59,16 +62,31 @@ def holds(whole, part):
     return whole == part
 
 
-@pytest.mark.parametrize("name", BUNDLES)
+def stored_bundles():
+    """Each archive with each of its bundles. Those with servers came with version 3."""
+    archives = sorted((DATA / "stored").iterdir())
+    pairs = [(path, name) for path in archives for name in BUNDLES + ["servers"] * (int(path.name[0]) >= 3)]
+    ids = [f"{path.name}-{name}" for path, name in pairs]
+    return pytest.mark.parametrize(("samples", "name"), pairs, ids=ids, indirect=["samples"])
+
+
+@stored_bundles()
 def test_a_bundle_opens_whole_and_is_written_back_the_same(samples, name):
     bundle = epic.Bundle.read(samples / name)
     assert holds(json.loads(msgspec.json.encode(bundle.plan)), json.loads(bundle.files["plan.json"]))
     bundle.write(samples / "copy")
-    for path in (samples / name / "plan.json", *(samples / name).glob("*/*")):
+    for path in (samples / name / "plan.json", *filter(Path.is_file, (samples / name).glob("*/**/*"))):
         assert (samples / "copy" / path.relative_to(samples / name)).read_bytes() == path.read_bytes()
 
 
-@pytest.mark.parametrize("name", BUNDLES)
+def test_a_stored_plan_gives_the_entries_that_its_programs_take(samples):
+    """The model checker writes them anew, and this bundle has a Tofino."""
+    bundle = epic.Bundle.read(samples / "translated")
+    for switch, entries in switch_entries(bundle.plan).items():
+        assert entries == bundle.entries(switch)
+
+
+@stored_bundles()
 def test_a_bundle_gives_the_results_that_it_gave(samples, name):
     inputs = read_arrays(samples / name / "input.npz")
     outcomes = run_right(epic.Bundle.read(samples / name), inputs)
@@ -109,7 +127,7 @@ def test_a_manager_takes_up_its_groups_turns_and_migrations(samples):
         samples / "manager.json",
         Managed.of(epic.Bundle.read(samples / "translated"), Terms(Policy.TEMPORAL)),
     )
-    before = json.loads(path.read_text())["groups"]
+    before = groups_in(path)
     with closing(LocalFabric(managed, Settings(), samples / "f")) as fabric:
         manager = Manager(managed.bundle.plan, managed.hosts, managed.terms, fabric.agents, path)
         assert [(group.key, group.hosts) for group in manager.status(None).groups] == [
@@ -117,7 +135,7 @@ def test_a_manager_takes_up_its_groups_turns_and_migrations(samples):
             ("b", ("h3", "h4")),
         ]
         assert manager.begin_turn(Turn(MemberId("a", 1, "a1"), 0))
-    after = json.loads(path.read_text())["groups"]
+    after = groups_in(path)
     assert holds(after["a"], before["a"])
     assert holds(after["b"]["migration"], {"moves": {"1": "h5"}, "verdict": "called off"})
 
@@ -135,12 +153,8 @@ def test_records_tell_the_same_story(samples):
 
 
 def test_a_later_version_of_any_format_asks_for_an_upgrade(samples):
-    def later(document):
-        document.clear()
-        document["version"] = 99
-
     for path in ("mixed/plan.json", "augmented/switch/top1.entries.json", "manager.json", "records/switches.json"):
-        edit(samples / path, later)
+        (samples / path).write_text(json.dumps({"version": 99}))
     probe = min((samples / "records").glob("*.probe"))
     probe.write_bytes(probe.read_bytes()[:8] + (99).to_bytes(4, "little") + probe.read_bytes()[12:])
     advice = r"has format version 99, but this epicc reads \d+: upgrade epicc"

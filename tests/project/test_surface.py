@@ -1,11 +1,11 @@
 import subprocess
 
 import epic
-from epic.runtime.binding import library_path
+from epic.runtime.binding import library_path, why_no_verbs
 from tests import surface
 from tests.support.common import DATA, EXAMPLES, need
 
-EPIC_H = surface.HEADERS[0]
+EPIC_H, EPIC_VERBS_H = surface.HEADERS
 
 
 def exports(library):
@@ -20,8 +20,9 @@ def test_the_promises_are_as_listed():
     assert surface.listing().splitlines() == (DATA / "surface.txt").read_text().splitlines()
 
 
-def test_the_c_library_exports_its_header_alone():
-    assert exports(library_path(is_public=True)) == surface.c_functions(EPIC_H)
+def test_the_c_library_exports_its_headers_alone():
+    verbs = set() if why_no_verbs() else surface.c_functions(EPIC_VERBS_H)
+    assert exports(library_path(is_public=True)) == surface.c_functions(EPIC_H) | verbs
 
 
 def test_a_bundles_library_exports_its_headers_alone(tmp_path):

@@ -13,6 +13,9 @@ class SlowToAbort:
         self._real, self.order = real, []
         self.has_begun, self.may_go_on = threading.Event(), threading.Event()
 
+    def __getattr__(self, name):
+        return getattr(self._real, name)
+
     def epic_abort(self, handle):
         self.has_begun.set()
         assert self.may_go_on.wait(60)

@@ -158,7 +158,7 @@ def test_a_verdict_that_cannot_be_saved_is_not_given(start):
     job = start()
     ledger, save = job.manager._ledger, job.manager._ledger.save
 
-    def full_disk():
+    def full_disk(*_):
         ledger.save = save
         raise OSError("no space left")
 

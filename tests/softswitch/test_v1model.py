@@ -72,12 +72,18 @@ def test_arithmetic_agrees_with_python(width, flag, monkeypatch):
         ("h.d.b = 1;", "no member 'b'"),
         ("h.d.a = 16w1;", "expected bit<8>, found bit<16>"),
         ("clone(1, 2);", "'clone' is not declared, or not supported"),
-        ("switch (h.d.a) { default: { } }", "unexpected"),
+        ("for (bit<8> i in 0..3) { }", "unexpected"),
         ("bit<100> x = 0;", "widths are 1 to 64"),
-        ("#define X 1", "the only directive"),
+        ('#include "missing.p4"', "missing.p4"),
     ],
 )
 def test_p4_outside_the_subset_is_refused_at_its_line(body, message):
     with pytest.raises(SourceError, match=message) as caught:
         translate("t.p4", program(body=body))
     assert str(caught.value).startswith("t.p4:11:")
+
+
+def test_an_action_gets_a_copy_of_a_header_that_it_also_sees():
+    action = "action swap(in data_t old) { h.d.a = old.b; h.d.b = old.a; }"
+    text = program("bit<8> a; bit<8> b;", "swap(h.d);").replace("{ apply { s.egress", f"{{ {action} apply {{ s.egress")
+    assert EmbeddedSwitch(load_program("t.p4", text)).process(1, b"ab") == [(3, b"ba")]

@@ -70,8 +70,11 @@ def across_pipes(chip, hosts, loopback=0, group="", data="int32[640]", rate=None
         group g = h[*] {{ {group} }}  collective c = allreduce(sum) of {data} over g"""
 
 
-def epicc(*arguments, status=0, **options):
-    done = subprocess.run([*EPICC, *map(str, arguments)], capture_output=True, text=True, timeout=500, **options)
+def epicc(*arguments, status=0, open_files=None, **options):
+    """`open_files` is a soft and a hard limit. Not by `preexec_fn`, which gRPC's threads make unsafe."""
+    limited = ["prlimit", "--nofile={}:{}".format(*open_files)] if open_files else []
+    command = [*limited, *EPICC, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=500, **options)
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done

@@ -23,6 +23,10 @@ def roce(source, destination, body=b"", tos=0, **bth):
     return bytes(ethernet() / ip / UDP(sport=50000, chksum=0) / BTH(**bth) / body)
 
 
+def tagged(frame, vlan):
+    return frame[:12] + struct.pack("!HH", 0x8100, vlan) + frame[12:]
+
+
 def immediate(size, operation=ADD, lane_bits=32, last=0, receiver=None, check=0):
     fields = operation << 29 | (8, 16, 32, 64).index(lane_bits) << 27 | SIZES.index(size) << 22 | last << 21
     return fields | (0 if receiver is None else 1 << 20 | receiver << 8) | check

@@ -8,5 +8,5 @@ from epic.support.headers import Library
 
 @cache
 def internals():
-    headers = ["soft_host.h", "packet_port.h", "offloads.h", "crc32.h", "probe.h", "call.h"]
+    headers = ["soft_host.h", "packet_port.h", "offloads.h", "roce_port.h", "crc32.h", "probe.h", "call.h"]
     return Library(library_path(), headers, runtime_includes())

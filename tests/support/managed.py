@@ -2,7 +2,9 @@
 
 import json
 import os
+import shlex
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 
@@ -26,17 +28,23 @@ collective c = barrier over g"""
 
 
 class Cluster:
-    def __init__(self, stack, directory, policy=Policy.SPATIAL, mode="translated", lease=30):
-        managed = Managed.of(compile_text(ROOM_FOR_TWO, mode=mode), Terms(policy))
+    def __init__(
+        self, stack, directory, policy=Policy.SPATIAL, mode="translated", lease=30, spec=ROOM_FOR_TWO, **terms
+    ):
+        managed = Managed.of(compile_text(spec, mode=mode), Terms(policy, **terms))
         self.fabric = stack.enter_context(closing(LocalFabric(managed, Settings(), directory / "f")))
         self.manager = Manager(managed.bundle.plan, managed.hosts, managed.terms, self.fabric.agents, None, lease)
         server, self.address = self.manager.serve("127.0.0.1:0", Security())
         stack.callback(server.stop, None)
 
-    def silence_switch(self):
+    def silence_switch(self, name="s"):
         """It stops aggregating, and its agent does not know."""
-        (share,) = self.fabric.agents._shares["s"].values()
-        self.fabric.between_packets(self.fabric.switches["s"].remove, share.entries)
+        (share,) = self.fabric.agents._shares[name].values()
+        self.fabric.between_packets(self.fabric.switches[name].remove, share.entries)
+
+    def keep_on_hosts(self):
+        """A group that falls back gets no new tree."""
+        self.manager._ledger.restore = lambda *_: False
 
     def entry_count(self):
         return self.fabric.between_packets(self.fabric.switches["s"].entry_count)
@@ -54,8 +62,8 @@ def on_ranks(function, items=range(3)):
 
 
 @contextmanager
-def job(address, name):
-    comms = on_ranks(lambda rank: epic.connect(rank=rank, size=3, group=name, manager=address, timeout=60))
+def job(address, name, **options):
+    comms = on_ranks(lambda rank: epic.connect(rank=rank, size=3, group=name, manager=address, timeout=60, **options))
     try:
         yield comms
     finally:
@@ -95,16 +103,50 @@ def manage(tmp_path):
         yield lambda listen, *more: service(*common, "--listen", listen, *more)
 
 
+def start_rank(stack, address, rank, *command):
+    environment = os.environ | {"EPIC_MANAGER": address, "EPIC_JOB": "a", "RANK": str(rank), "WORLD_SIZE": "3"}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    environment["EPIC_JOIN"] = shlex.join([*EPICC, "join"])
+    process = stack.enter_context(subprocess.Popen(command, env=environment, text=True, **pipes))
+    stack.callback(process.kill)
+    return process
+
+
+def built(source, directory):
+    (directory / "ranks.c").write_text(source)
+    flags = shlex.split(epicc("flags").stdout)
+    subprocess.run(["cc", directory / "ranks.c", *flags, "-o", directory / "ranks"], check=True)
+    return directory / "ranks"
+
+
+def groups_in(path):
+    """Those in a manager's state, read without the manager's own code."""
+    groups, rule_sets = {}, {}
+    for change in map(json.loads, path.read_text().splitlines()):
+        groups |= change["groups"]
+        rule_sets |= change.get("rule_sets", {})
+    groups = {key: each for key, each in groups.items() if each}
+    return {key: each | {"rules": rule_sets.get(each.get("rule_set"), each["rules"])} for key, each in groups.items()}
+
+
 def status_of(address, **environment):
     return json.loads(epicc("manager", "status", "--manager", address, "--json", env=os.environ | environment).stdout)
 
 
 def join_all(manager, joins):
     def join(request):
-        while not manager.join(request).config:
+        while not (welcome := manager.join(request)).config:
             pass
+        return welcome
 
-    on_ranks(join, joins)
+    return on_ranks(join, joins)
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def certify(directory, name="own"):

@@ -14,7 +14,7 @@ from epic.labs.local.fabric import LocalFabric
 from epic.labs.managed import Managed
 from epic.labs.settings import Settings
 from tests.support.common import compile_text
-from tests.support.managed import add_rightly, on_ranks
+from tests.support.managed import add_rightly, groups_in, on_ranks
 
 # A switch has room for one group, so the new one can only have the old one's place.
 RACKS = """fabric f {
@@ -95,7 +95,7 @@ class Job:
         on_ranks(lambda comm: comm.close(), self.comms)
         status = self.manager.status(None)
         assert (status.groups, self.manager._migrations._pending, self.entry_counts()) == ([], {}, self.entries)
-        assert not any(each.used for each in status.switches.values()) and b'"groups":{}' in self.path.read_bytes()
+        assert not any(each.used for each in status.switches.values()) and not groups_in(self.path)
 
 
 @pytest.fixture

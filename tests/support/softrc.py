@@ -10,15 +10,18 @@ RETRANSMIT_NS, LINK_RATE = 1000, 100 * 10**9
 
 
 class End:
-    def __init__(self, address, peer, qpn=17, first_psn=100, window=128, receives=64, traffic_class=0):
+    def __init__(
+        self, address, peer, qpn=17, first_psn=100, window=128, receives=64, traffic_class=0, reserve=0, floor=0
+    ):
         self._c, self._ffi, new = internals().c, internals().ffi, internals().new
         self._memory, self._kept = self._ffi.new("uint8_t[]", 1 << 20), []
         self.counters = self._ffi.new("epic_counters *")
         connection = Connection(qpn, int(IPv4Address(peer)), qpn, 50000, 1024, window, RETRANSMIT_NS)
         arena = {"base": self._memory + -int(self._ffi.cast("uintptr_t", self._memory)) % 16}
         settings = {"mac": 1, "gateway_mac": 2, "address": int(IPv4Address(address)), "counters": self.counters}
-        settings |= {"traffic_class": traffic_class, "link_rate": LINK_RATE}
+        settings |= {"traffic_class": traffic_class, "link_rate": LINK_RATE, "min_retransmit_ns": floor}
         queue = {"connection": connection, "first_psn": first_psn, "send_depth": 64, "receive_depth": 64}
+        queue["reserve"] = reserve
         structs = new("epic_arena", arena), new("softrc_settings", settings), new("epic_queue_spec", queue)
         self._rc = self._c.softrc_create(*structs, 1)
         self._transport = self._c.softrc_transport(self._rc)
@@ -32,6 +35,9 @@ class End:
 
     def defer_acks(self, margin):
         self._c.softrc_defer_acks(self._rc, 0, margin)
+
+    def seek_path(self):
+        self._transport.seek_path(self._transport, 0)
 
     def register(self, memory):
         """Returns the key and the address with which a peer writes to this bytearray."""

@@ -4,9 +4,15 @@ The driver's own tables are not in that file. Their fields, and what they refuse
 p4lang/open-p4studio.
 """
 
+import json
+import threading
+import time
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
+INVALID_ARGUMENT, NOT_FOUND, ALREADY_EXISTS, RESOURCE_EXHAUSTED = 3, 5, 6, 8
 # The lanes of 10, 25 or 50 Gbps that each speed can have. Tofino 1 has no lanes of 50.
 LANES = {10: {1}, 25: {1}, 40: {4}, 50: {1, 2}, 100: {2, 4}, 200: {4, 8}, 400: {8}}
 # Each fixed table's key and data. A number is a width; a word is the argument of DataTuple that carries the field.
@@ -39,12 +45,29 @@ FIXED = {
 
 
 class RefusalError(Exception):
-    """The client's BfruntimeRpcException."""
+    """The client's BfruntimeRpcException. Only a failure of the code UNKNOWN reports on single updates."""
+
+    def __init__(self, reason, errors=(), code="UNKNOWN"):
+        super().__init__(reason)
+        self.sub_errors_get = lambda: list(errors)
+        self.grpc_error_get = lambda: SimpleNamespace(code=lambda: SimpleNamespace(name=code), details=lambda: reason)
 
 
-def require(condition, reason):
+def require(condition, reason, code=INVALID_ARGUMENT):
     if not condition:
-        raise RefusalError(reason)
+        raise RefusalError(reason, [(0, SimpleNamespace(canonical_code=code, message=reason))])
+
+
+def each_of(updates, apply):
+    """The driver goes on past an update that it refuses."""
+    errors = []
+    for index, update in enumerate(updates):
+        try:
+            apply(*update)
+        except RefusalError as refusal:
+            errors.append((index, refusal.sub_errors_get()[0][1]))
+    if errors:
+        raise RefusalError("; ".join(error.message for _, error in errors), errors)
 
 
 @dataclass
@@ -66,15 +89,19 @@ def key_tuple(name, value, mask=None, prefix_len=None):
 
 
 class Record(dict):
-    action = None
+    action = second = None
+    """`second` names the second of a pair of values: a mask, or a prefix's length."""
 
     def to_dict(self):
-        return {name: {"value": value} for name, value in self.items()}
+        return {
+            name: {"value": value[0], self.second: value[1]} if isinstance(value, tuple) else {"value": value}
+            for name, value in self.items()
+        }
 
 
 class Data(Record):
     def to_dict(self):
-        return dict(self)
+        return dict(self, action_name=self.action, is_default_entry=False)
 
 
 def record(fields, kinds):
@@ -85,44 +112,60 @@ def record(fields, kinds):
         assert field.argument == (kind if isinstance(kind, str) else "val")
         if isinstance(kind, int) and not 0 <= field.value < 1 << kind:
             raise ValueError(f"{field.name} is too wide")
-    return Record((field.name, field.value) for field in fields)
+    made = Record((field.name, field.value) for field in fields)
+    made.second = next((field.argument for field in fields if field.argument != "val"), None)
+    return made
 
 
 class Table:
-    def __init__(self, board, keys, actions, size=1 << 16):
-        self.board, self._keys, self._actions, self._size, self.rows = board, keys, actions, size, {}
-        self.info = SimpleNamespace(action_name_list_get=lambda: list(actions))
+    def __init__(self, board, name, keys, actions, size=1 << 16):
+        self.board, self.name, self._keys, self._actions, self.size, self.rows = board, name, keys, actions, size, {}
+        self.info = SimpleNamespace(
+            action_name_list_get=lambda: list(actions),
+            data_field_name_list_get=lambda: list(actions[None]),
+            size_get=lambda: size,
+        )
 
     def make_key(self, fields):
         return record(fields, self._keys)
 
-    def make_data(self, fields, action=None):
+    def make_data(self, fields, action=None, get=False):
+        if get:
+            assert all(field.name in self._actions[action] for field in fields)
+            return Data()
         data = Data(record(fields, self._actions[action]))
         data.action = action
         return data
 
     def check(self, key, data):
-        require(len(self.rows) < self._size, "the table is full")
+        require(len(self.rows) < self.size, "the table is full", RESOURCE_EXHAUSTED)
 
     def entry_add(self, _, keys, rows):
         assert keys
-        for key, data in zip(keys, rows, strict=True):
-            require(frozenset(key.items()) not in self.rows, "the entry exists")
-            self.check(key, data)
-            self.rows[frozenset(key.items())] = key, data
+        each_of(zip(keys, rows, strict=True), self._add)
+
+    def _add(self, key, data):
+        require(frozenset(key.items()) not in self.rows, "the entry exists", ALREADY_EXISTS)
+        self.check(key, data)
+        self.rows[frozenset(key.items())] = key, data
+        self.board.chip.add(self.name, key, data)
 
     def entry_del(self, _, keys=None):
         if not keys:
             self.clear()
-        for key in keys or ():
-            require(self.rows.pop(frozenset(key.items()), None), "there is no such entry")
+        each_of(zip(keys or ()), self._delete)
+
+    def _delete(self, key):
+        require(frozenset(key.items()) in self.rows, "there is no such entry", NOT_FOUND)
+        self.board.chip.delete(self.name, *self.rows.pop(frozenset(key.items())))
 
     def clear(self):
-        self.rows.clear()
+        for key, _ in list(self.rows.values()):
+            self._delete(key)
 
     def entry_get(self, _, keys, flags):
-        assert not keys
-        return ((data, key) for key, data in list(self.rows.values()))
+        assert not keys and not flags["from_hw"]
+        return [(data, key) for key, data in self.rows.values()]
 
 
 class ValueSet(Table):
@@ -130,12 +173,34 @@ class ValueSet(Table):
         super().entry_add(target, keys, [Data() for _ in keys])
 
 
-class Nodes(Table):
+class Register(Table):
+    def entry_mod(self, _, keys, rows):
+        for key, data in zip(keys, rows, strict=True):
+            require(key["$REGISTER_INDEX"] < self.size, "the index is out of range")
+            assert not any(data.values()), "the stand-in can only write zeros"
+            self.board.chip.zero(self.name, key["$REGISTER_INDEX"])
+
+
+class Counter(Table):
+    def entry_get(self, _, keys, flags):
+        assert flags["from_hw"], "the driver's own copy is as old as its last sync"
+        (field,) = self._actions[None]
+        return [(Data({field: self.board.chip.count(self.name, key["$COUNTER_INDEX"])}), key) for key in keys]
+
+
+class Multicast(Table):
     def clear(self):
-        raise RefusalError("Table Clear not supported")
+        require(False, "Table Clear not supported")
 
 
-class Groups(Nodes):
+class Nodes(Multicast):
+    def _delete(self, key):
+        groups = (data["$MULTICAST_NODE_ID"] for _, data in self.board.rows("$pre.mgid"))
+        require(not any(key["$MULTICAST_NODE_ID"] in each for each in groups), "the node is in a group")
+        super()._delete(key)
+
+
+class Groups(Multicast):
     def check(self, key, data):
         free = {node["$MULTICAST_NODE_ID"] for node, _ in self.board.tables["$pre.node"].rows.values()}
         free -= {node for _, group in self.rows.values() for node in group["$MULTICAST_NODE_ID"]}
@@ -175,47 +240,171 @@ class Ports(Table):
 class Loops(Table):
     entry_add = None
 
+    def _check(self, key):
+        pipe, port = divmod(key["dev_port"], 128)
+        require(pipe < self.board.pipes, "no such pipe")
+        assert port == {1: 68, 2: 6}[self.board.generation], "bf_switchd brings up no such port at 100 Gbps"
+
+    def entry_get(self, _, keys, flags, asked):
+        for key in keys:
+            self._check(key)
+            require(not flags["from_hw"], "Read from hardware not supported")
+            yield self.rows.get(key["dev_port"], (key, Data(recirculation_enable=False)))[1], key
+
     def entry_mod(self, _, keys, rows):
         for key, data in zip(keys, rows, strict=True):
-            pipe, port = divmod(key["dev_port"], 128)
-            require(pipe < self.board.pipes, "no such pipe")
-            assert port == {1: 68, 2: 6}[self.board.generation], "bf_switchd brings up no such port at 100 Gbps"
+            self._check(key)
             self.rows[key["dev_port"]] = key, data
+            self.board.chip.add(self.name, key, data)
+
+
+class NoChip:
+    """For a board that only keeps what it is told."""
+
+    def __getattr__(self, _):
+        return lambda *_: 0
+
+
+class Client:
+    """A ClientInterface. As in the real one, every call goes through `stub`."""
+
+    def __init__(self, board, _, client_id, device_id, perform_subscribe=True):
+        self._board, self.is_alive = board, False
+        methods = "Write", "Read", "GetForwardingPipelineConfig", "SetForwardingPipelineConfig"
+        self.stub = SimpleNamespace(**{method: partial(self._call, method) for method in methods})
+        self.stream = SimpleNamespace(cancel=self.tear_down_stream)
+        self.stream_recv_thread = SimpleNamespace(is_alive=lambda: self.is_alive)
+        if perform_subscribe:
+            self.set_up_stream()
+
+    def _call(self, method, request, timeout=None):
+        board = self._board
+        with board.lock:
+            board.timeouts.add(timeout)
+            if not self.is_alive:
+                raise RefusalError("Socket closed", code="UNAVAILABLE")
+            answer = request()
+            if method == "Write":
+                board.writes += 1
+                if board.writes == board.unanswered_write:
+                    raise RefusalError("Deadline Exceeded", code="DEADLINE_EXCEEDED")
+            return answer
+
+    def set_up_stream(self):
+        with self._board.lock:
+            if self._board.is_reachable:
+                self.is_alive = True
+                self._board.sessions.append(self)
+
+    def subscribe(self, notifications, timeout, num_tries):
+        time.sleep(0 if self.is_alive else 0.02)
+        return self.is_alive
+
+    def tear_down_stream(self):
+        with self._board.lock:
+            self.is_alive = False
+            self._board.sessions = [each for each in self._board.sessions if each is not self]
+
+    def bfrt_info_get(self):
+        name, tables = self.stub.GetForwardingPipelineConfig(lambda: (self._board.program, self._board.tables))
+        return SimpleNamespace(
+            p4_name_get=lambda: name, table_name_list_get=tables.keys, table_get=lambda full: self._remote(tables[full])
+        )
+
+    def _remote(self, table):
+        def write(method):
+            return lambda *arguments: self.stub.Write(lambda: self._bound(getattr(table, method))(*arguments))
+
+        return SimpleNamespace(
+            info=table.info,
+            make_key=table.make_key,
+            make_data=table.make_data,
+            entry_get=lambda *arguments: self.stub.Read(lambda: iter(list(self._bound(table.entry_get)(*arguments)))),
+            **{method: write(method) for method in ("entry_add", "entry_mod", "entry_del")},
+        )
+
+    def _bound(self, method):
+        assert self._board.owner is self, "Unable to get bound_program"
+        return method
+
+    def bind_pipeline_config(self, name):
+        def bind():
+            assert name == self._board.program
+            if self._board.owner in self._board.sessions:
+                raise RefusalError("another client already owns this P4", code="ALREADY_EXISTS")
+            self._board.owner = self
+
+        self.stub.SetForwardingPipelineConfig(bind)
+
+    def send_set_forwarding_pipeline_config_request(self, action, base_path, configs):
+        ((name, schema, ((profile, context, binary, pipes),)),) = configs
+        assert action == "begin and end" and profile == "pipe" and pipes == list(range(self._board.pipes))
+        assert Path(context).is_file() and Path(binary).is_file()
+        self.stub.SetForwardingPipelineConfig(lambda: self._board.start(json.loads(Path(schema).read_text()), name))
+        return True
 
 
 class Board:
     """`wiring` gives the device port of each label on the front panel, and `module` is the client."""
 
     def __init__(self, schema, wiring, generation, pipes=4):
-        self.wiring, self.generation, self.pipes, self.clients = wiring, generation, pipes, 0
-        self.tables = {table["name"]: self._table(table) for table in schema["tables"]}
-        for kind, (name, (keys, data)) in zip((Ports, Labels, Nodes, Groups, Loops), FIXED.items(), strict=True):
-            self.tables[name if "$" in name else f"tf{generation}.{name}"] = kind(self, keys, {None: data})
+        self.wiring, self.generation, self.pipes, self.chip = wiring, generation, pipes, NoChip()
+        self.lock, self.sessions, self.owner, self.is_reachable = threading.RLock(), [], None, True
+        self.timeouts, self.writes, self.unanswered_write = set(), 0, 0
+        self.tables = {}
+        self.start(schema)
+        actions = SimpleNamespace(VERIFY_AND_WARM_INIT_BEGIN_AND_END="begin and end")
         self.module = SimpleNamespace(
-            ClientInterface=self._connect,
+            ClientInterface=partial(Client, self),
             Target=SimpleNamespace,
             KeyTuple=key_tuple,
             DataTuple=data_tuple,
             BfruntimeRpcException=RefusalError,
+            **dict.fromkeys(("Notifications", "ProfileInfo", "ForwardingConfig"), lambda *fields: fields),
+            bfruntime_pb2=SimpleNamespace(SetForwardingPipelineConfigRequest=actions),
         )
+
+    @property
+    def clients(self):
+        return len(self.sessions)
+
+    def start(self, schema, program="program"):
+        """With empty tables and registers. Without a schema, it has no program."""
+        with self.lock:
+            self.chip.reset(self.tables)
+            self.schema, self.program = schema, program if schema else "$SHARED"
+            self.tables = {table["name"]: self._table(table) for table in (schema["tables"] if schema else ())}
+            for kind, (name, (keys, data)) in zip((Ports, Labels, Nodes, Groups, Loops), FIXED.items(), strict=True):
+                self.tables[name if "$" in name else f"tf{self.generation}.{name}"] = kind(
+                    self, name, keys, {None: data}
+                )
+
+    def cut(self):
+        """Ends every session, and takes no new one until `is_reachable` is set again."""
+        with self.lock:
+            self.is_reachable = False
+            for session in self.sessions:
+                session.tear_down_stream()
 
     def _table(self, schema):
         def kinds(fields):
             arguments = {"LPM": "prefix_len", "Ternary": "mask"}
-            return {each["name"]: arguments.get(each.get("match_type"), each["type"].get("width")) for each in fields}
+            widths = {"uint32": 32, "uint64": 64}
+            return {
+                each["name"]: arguments.get(each.get("match_type"))
+                or each["type"].get("width", widths.get(each["type"].get("type")))
+                for each in fields
+            }
 
         actions = {action["name"]: kinds(action["data"]) for action in schema.get("action_specs", [])}
-        kind = ValueSet if schema["table_type"] == "ParserValueSet" else Table
-        return kind(self, kinds(schema["key"]), actions, schema["size"])
+        kind = {"ParserValueSet": ValueSet, "Register": Register, "Counter": Counter}.get(schema["table_type"], Table)
+        if kind in (Register, Counter):
+            actions = {None: kinds(each["singleton"] for each in schema["data"])}
+        return kind(self, schema["name"], kinds(schema["key"]), actions, schema["size"])
 
-    def _connect(self, _, client_id, device_id):
-        def leave():
-            self.clients -= 1
-
-        self.clients += 1
-        names, table = self.tables.keys, self.tables.__getitem__
-        info = SimpleNamespace(p4_name_get=lambda: "program", table_name_list_get=names, table_get=table)
-        return SimpleNamespace(bfrt_info_get=lambda: info, bind_pipeline_config=len, tear_down_stream=leave)
+    def table(self, name):
+        (found,) = (table for full, table in self.tables.items() if full.endswith(name))
+        return found
 
     def rows(self, name):
-        return [row for full, table in self.tables.items() if full.endswith(name) for row in table.rows.values()]
+        return list(self.table(name).rows.values())

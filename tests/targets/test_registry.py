@@ -36,6 +36,20 @@ def test_the_toys_limits_shape_the_plan(tmp_path):
     assert "has 16 ports, and no port 17" in refusal.stderr
 
 
+def test_entries_for_an_include_file_that_is_missing_are_refused(tmp_path):
+    (tmp_path / "partial.py").write_text(
+        "from toy_target import Toy\n"
+        "from epic.targets.interface import Target\n"
+        "class Partial(Toy):\n"
+        "    include_file = Target.include_file\n"
+        "    def include_entries(self, switch): return []\n"
+    )
+    env = installed(tmp_path, toy="partial:Partial")
+    refusal = epicc("compile", ALLREDUCE, "--target", "toy", "-o", tmp_path / "toy", env=env, status=2)
+    assert "the target 'toy' has `include_entries` but no `include_file`" in refusal.stderr
+    assert not (tmp_path / "toy").exists()
+
+
 def test_the_toy_conforms(tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", ROOT / "tests" / "targets" / "test_conformance.py", "-k", "toy"]
     done = subprocess.run(command, env=installed(tmp_path, toy="toy_target:Toy"), capture_output=True, text=True)

@@ -45,7 +45,14 @@ def test_a_short_campaign_passes_and_reaches_every_algorithm_and_mix():
     wanted += ["calls in fixed point", "bad ICRCs seen by hosts", "frames dropped by full buffers"]
     wanted += ["runs in which a switch loses its state", "runs with several groups"]
     wanted += ["calls with flowcells", "rate cuts", "pause frames"]
+    wanted += ["runs with NICs in which a link is cut", "queue pairs connected again"]
     assert [name for name in wanted if not report.tally[name]] == []
+
+
+def test_a_run_at_the_limit_on_msns_is_counted():
+    tally = Counter()
+    assert Bench(5172 // SEEDS_PER_SCENARIO, DEFAULT_KINDS).run(5172, tally) == ""
+    assert tally["runs"] == tally["runs that time out at the limit on MSNs, and are repeated"] == 1
 
 
 def test_a_seed_does_the_same_alone_as_after_others(tmp_path):
@@ -84,7 +91,7 @@ def test_a_late_duplicate_outlives_its_call(fault, is_late, tmp_path):
 @pytest.mark.parametrize(
     ("right", "wrong", "symptom"),
     [
-        ("std.checksum_error == 0 && ", "", "are wrong"),
+        (" && std.checksum_error == 0", "", "are wrong"),
         (SUCCESSOR, "held_tag[23:0] != hdr.bth.psn", ""),
         (SUCCESSOR, "held_tag[23:0] < hdr.bth.psn", "timed out"),
     ],

@@ -14,7 +14,7 @@ from epic.tools.cluster.colouring import Colouring, Hop
 from epic.tools.cluster.racks import Racks, with_memory
 from epic.tools.defrag import memory
 from epic.tools.defrag.patches import improve
-from epic.tools.defrag.placement import Segment, read_placement
+from epic.tools.defrag.placement import Segment, read_placement, write_placement
 from epic.tools.defrag.planner import Planner, idle_hosts, route
 from epic.tools.defrag.problem import Problem
 from epic.tools.simulate.presets import fabric_of
@@ -287,3 +287,18 @@ def test_flows_keep_apart_with_an_uplink_down_or_are_said_not_to(tmp_path):
 def test_a_row_that_may_not_be_a_worker_is_refused(tmp_path, row, message):
     error = defrag_with_an_uplink_down(tmp_path, f"a,host1\n{row}\n", status=2).stderr
     assert "row 3" in error and message in error
+
+
+def test_a_large_cluster_prints_a_page_unless_all_is_asked_for(tmp_path):
+    segments = scatter(clos(40, 16), random.Random(0), 60, (4, 8, 16))
+    (tmp_path / "f.epic").write_text("fabric f = clos(leaves = 40, hosts = 16, spines = 2)")
+    write_placement(tmp_path / "p.csv", segments, {})
+    command = "defrag", tmp_path / "p.csv", "--fabric", tmp_path / "f.epic", "--time-limit", 0
+    short, whole = (epicc(*command, *more).stdout.splitlines() for more in ((), ("--all",)))
+    moves = int(short[0].split()[0])
+    shown = next(index for index, line in enumerate(short) if line.startswith("... and")) - 4
+    assert len(short) < 80 < 200 < moves and short[4 + shown] == f"... and {moves - shown} more, which --all shows"
+    assert [line.split() for line in whole[:9]] == [line.split() for line in short[:9]] and not whole[4 + moves]
+    epicc(*command, "--html", tmp_path / "page.html")
+    assert short[0] in (page := (tmp_path / "page.html").read_text()) and "The worst rack is leaf" in page
+    assert len({line.rindex("leaf") for line in whole[4 : 4 + moves]}) == 1

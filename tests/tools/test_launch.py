@@ -12,8 +12,6 @@ from tests.support.common import EXAMPLES, FORCED, ROOT, epicc, need, need_minin
 
 PROGRAMS = ROOT / "tests" / "programs"
 PYTHON = sys.executable
-MPIRUN = ["mpirun", "--oversubscribe", "-n", "3", "--mca", "mpi_yield_when_idle", "1"]
-MPIRUN += ["--allow-run-as-root"] * (os.geteuid() == 0)
 
 
 def launch(report, *arguments, **options):
@@ -134,51 +132,6 @@ def test_c(tmp_path):
         "EPIC_JOB is not set"
         in subprocess.run([tmp_path / "a"], env=environment, capture_output=True, text=True).stderr
     )
-
-
-@pytest.fixture(scope="module")
-def preload():
-    need(tools=["mpirun", "mpicc"])
-    return ["-x", f"LD_PRELOAD={epicc('flags', '--preload').stdout.strip()}"]
-
-
-@pytest.fixture(scope="module")
-def mpi_corners(preload, tmp_path_factory):
-    program, include = tmp_path_factory.mktemp("mpi") / "corners", epicc("flags").stdout.split()[0]
-    subprocess.run(["mpicc", "-rdynamic", include, PROGRAMS / "mpi_corners.c", "-o", program, "-ldl"], check=True)
-    return [*preload, program]
-
-
-def launch_mpi(report, *arguments):
-    return launch(report, "--ranks", 3, "--mode", "translated", "--once", "--", *MPIRUN, *arguments)
-
-
-def test_mpi_gives_the_same_results_with_the_preload(preload, tmp_path):
-    need(modules=["mpi4py"])
-    program = [PYTHON, PROGRAMS / "mpi_calls.py"]
-    plain = subprocess.run([*MPIRUN, *program], capture_output=True, text=True, check=True).stdout
-    done, packets = launch_mpi(tmp_path, *preload, *program)
-    assert done.stdout == plain and len(plain.split()) == 3 and packets > 500
-
-
-def test_mpi_keeps_its_promises_with_the_preload(mpi_corners, tmp_path):
-    """The first `progress` is while the ranks join, and the second in a call."""
-    done, packets = launch_mpi(tmp_path, *mpi_corners, "progress", "progress", "fallback", "datatypes", "errors")
-    assert done.stdout == "done\n" * 3 and packets >= 3 * 8
-    assert "rank 0: MPI_Allgather sends another number of bytes" in done.stderr and "rank 0 has aborted" in done.stderr
-
-
-def test_an_mpi_call_times_out_when_it_is_told_to(mpi_corners, tmp_path):
-    done, _ = launch_mpi(tmp_path, "-x", "EPIC_MPI_TIMEOUT=1.5", *mpi_corners, "absence")
-    assert done.stdout == "done\n" * 3 and "timed out after 1.5 s without progress: rank 2" in done.stderr
-
-
-def test_mpi_runs_by_itself_if_one_rank_has_no_manager(mpi_corners, tmp_path):
-    *preload, program = mpi_corners
-    script = '[ "$OMPI_COMM_WORLD_RANK" = 1 ] && unset EPIC_MANAGER; exec "$0" datatypes'
-    done, packets = launch_mpi(tmp_path, *preload, "sh", "-c", script, program)
-    assert (done.stdout, packets) == ("done\n" * 3, 0)
-    assert "rank 1 leaves all collectives to MPI: EPIC_MANAGER or EPIC_JOB is not set" in done.stderr
 
 
 def test_torch_calls(tmp_path):

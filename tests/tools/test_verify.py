@@ -21,6 +21,7 @@ from tests.support.scenarios.verify_matrix import (
     FLOATS,
     HYBRIDS,
     LAYOUTS,
+    MANY_LOSSES,
     ON_HOSTS,
     ONE_LOSS,
     ONE_OF_EACH,
@@ -37,6 +38,9 @@ ROWS = [
     *(Row(layout, ALLREDUCE, Size(3, 2), ANY_ONE) for layout in ON_HOSTS),
     *(Row(layout, ALLREDUCE, Size(3, 1), ANY_ONE) for layout in HYBRIDS),
     Row("three translated switches", ALLREDUCE, Size(4, 1), ONE_LOSS),
+    Row("ring", ALLREDUCE, Size(2, 2, 6), ANY_ONE, has_credits=True),
+    *(Row(layout, ALLREDUCE, Size(2, 2), ANY_ONE, probes=True) for layout in ("translated", "terminated", "ring")),
+    Row("translated", ALLREDUCE, Size(2, 1), MANY_LOSSES, probes=True),
 ]
 
 

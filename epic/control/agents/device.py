@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from epic.ir.entries import SwitchEntries
 from epic.ir.processor import ProcessorConfig
+from epic.targets.connection import Disconnected, SwitchDevice
+
+__all__ = ["Disconnected", "EmulatedSwitch", "ProcessorDevice", "SwitchDevice"]
 
 
-class SwitchDevice(Protocol):
-    def install(self, entries: SwitchEntries) -> None: ...
-    def remove(self, entries: SwitchEntries) -> None: ...
-    def hits(self, entries: SwitchEntries) -> int: ...
-    def counts(self, wanted: Mapping[str, Sequence[int]]) -> dict[str, dict[int, int]]: ...
+class EmulatedSwitch(SwitchDevice, Protocol):
+    def read(self, name: str, index: int) -> list[int]: ...
 
 
 class ProcessorDevice(Protocol):

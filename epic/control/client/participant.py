@@ -9,7 +9,8 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
-from epic.control.client.session import FIRST_CONTACT_SECONDS, LEAVE_SECONDS, Membership, Site, require_own_job
+from epic.control.client.lease import LEAVE_SECONDS, require_own_job
+from epic.control.client.session import FIRST_CONTACT_SECONDS, Membership, Site
 from epic.control.messages import Offer, Part, Progress, Proposal, Report, Stage, Standby, Verdict
 from epic.support.errors import CollectiveError, EpicError
 

@@ -1,36 +1,28 @@
-"""A rank's side of the manager: joining groups, and keeping its lease."""
+"""A rank's side of the manager: joining a group, and leaving it."""
 
 from __future__ import annotations
 
 import logging
 import os
-import threading
 import time
-import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from ipaddress import IPv4Address
 from itertools import count
-from pathlib import Path
 from typing import Any
 
-from epic.control.messages import (
-    REVISION,
-    SERVICE,
-    SWITCHES_FAILED,
-    Admission,
-    Attempt,
-    Join,
-    MemberId,
-    Turn,
-    Welcome,
-    job_of,
-)
-from epic.control.rpc import Client, Security, Unable, Unreachable
-from epic.ir.host import Options
+import msgspec
+
+from epic.control.client import environment, roce
+from epic.control.client.carrier import Carrier, Nics
+from epic.control.client.follower import Follower, QueuePairs
+from epic.control.client.lease import LEAVE_SECONDS, Lease, lease_with, require_own_job
+from epic.control.messages import REVISION, Admission, Attempt, Join, MemberId, StripeOffer, StripeTerms, Turn, Welcome
+from epic.control.rpc import Unreachable
+from epic.ir.host import GroupConfig, Options
 from epic.ir.program import RING, Tolerance
 from epic.ir.types import CallTolerance
-from epic.support.complaints import Complaint
 from epic.support.errors import CollectiveError, EpicError, InputError
 from epic.support.log import start_log
 from epic.support.phrases import name_ranks
@@ -38,21 +30,9 @@ from epic.support.phrases import name_ranks
 DEFAULT_ADDRESS = "127.0.0.1:4790"
 DEFAULT_TIMEOUT = 600.0
 FIRST_CONTACT_SECONDS = 30.0
-LEAVE_SECONDS = _TURN_ATTEMPT_SECONDS = 2.0
+_TURN_ATTEMPT_SECONDS = 2.0
 _EXPLAIN_CONNECTING_SECONDS = 0.1
 _log = logging.getLogger(__name__)
-
-
-def manager_client(address: str) -> Client:
-    trusted = os.environ.get("EPIC_MANAGER_CA")
-    return Client(SERVICE, address, Security(os.environ.get("EPIC_TOKEN", ""), Path(trusted) if trusted else None))
-
-
-def setting(name: str, given: Any = None) -> Any:
-    value = os.environ.get(name) if given is None else given
-    if value is None or (isinstance(value, str) and not value):
-        raise InputError(f"{name} is not set: start this with `epicc launch`, or see docs/reference/manager.md")
-    return value
 
 
 def _attempt() -> Attempt:
@@ -60,94 +40,12 @@ def _attempt() -> Attempt:
     return Attempt(os.environ.get("SLURM_JOB_ID", ""), int(restarts) if restarts.isdecimal() else 0)
 
 
-class _Lease:
-    """One for each process and manager."""
-
-    def __init__(self, address: str) -> None:
-        self.client, self.process = manager_client(address), uuid.uuid4().hex
-        self._renewer: threading.Thread | None = None
-        self._members: dict[MemberId, bool] = {}
-        """Whether each has been granted, or only asked for."""
-        self._firsts: dict[str, MemberId] = {}
-        """By job, the first group that it joined, even if it has left."""
-        self._undelivered: list[tuple[str, MemberId]] = []
-        self._lock, self._delivering = threading.Lock(), threading.Lock()
-
-    def take(self, member: MemberId) -> MemberId | None:
-        """Returns the first of its other memberships in that job, or else the one with which it began."""
-        with self._lock:
-            if member in self._members:
-                raise InputError(f"this process is rank {member.rank} of '{member.group}' already: give another name")
-            self._members[member] = False
-            granted = (each for each, is_granted in self._members.items() if is_granted)
-            job = job_of(member.group)
-            return next((each for each in granted if job_of(each.group) == job), self._firsts.get(job))
-
-    def is_member_of(self, job: str) -> bool:
-        return any(job_of(member.group) == job for member in list(self._members))
-
-    def give_up(self, member: MemberId) -> None:
-        with self._lock:
-            self._members.pop(member, None)
-
-    def tell(self, method: str, member: MemberId) -> None:
-        """Now if the manager can take it, and otherwise with a later renewal."""
-        try:
-            self._deliver(method, member, LEAVE_SECONDS)
-        except (Unreachable, Unable) as error:
-            _log.info("'%s' of group %a will be sent again: %s", method, member.group, error)
-            self._undelivered.append((method, member))
-
-    def catch_up(self, seconds: float, group: str | None = None) -> None:
-        """Raises if something is left to tell, of that group or of any."""
-        with self._delivering:
-            failure = None
-            for method, member in list(self._undelivered):
-                try:
-                    self._deliver(method, member, seconds)
-                    self._undelivered.remove((method, member))
-                except Unable as error:
-                    if group in (None, member.group):
-                        failure = error
-            if failure:
-                raise failure
-
-    def _deliver(self, method: str, member: MemberId, seconds: float) -> None:
-        """Raises only what a later try may overcome."""
-        try:
-            self.client.call(method, member, None, seconds)
-        except (Unreachable, Unable):
-            raise
-        except EpicError as error:
-            _log.warning("'%s' of group %a is given up: %s", method, member.group, error)
-
-    def keep(self, member: MemberId, seconds: float) -> None:
-        with self._lock:
-            self._members[member] = True
-            if self._firsts.setdefault(job_of(member.group), member).group == member.group:
-                self._firsts[job_of(member.group)] = member  # It may have come back as another rank.
-            if self._renewer is None:
-                self._renewer = threading.Thread(target=self._renew_forever, args=(seconds / 4,), daemon=True)
-                self._renewer.start()
-
-    def _renew_forever(self, interval: float) -> None:
-        complaint = Complaint(_log, "running groups go on, but the manager cannot be kept up to date")
-        while True:
-            # A process that is in no group has nothing to lose.
-            with complaint.instead_of(EpicError) if self._members else suppress(EpicError):
-                self.client.call("renew", self.process, None, interval)
-                self.catch_up(interval)
-            time.sleep(interval)
-
-
-_leases: dict[tuple[str, int], _Lease] = {}
-
-
-def require_own_job(key: str) -> None:
-    """A forked child would take the names of its parent's next groups, or the place of its present ones."""
-    for (_, pid), lease in list(_leases.items()):
-        if pid != os.getpid() and lease.is_member_of(job_of(key)):
-            raise InputError(f"process {pid} is in the job '{job_of(key)}', and a forked child cannot join it too")
+def _usable_roce_addresses() -> tuple[str, ...]:
+    transport = environment.transport()
+    addresses = () if transport == "software" else roce.roce_addresses()
+    if transport == "verbs" and not addresses:
+        raise InputError("EPIC_TRANSPORT is verbs, but this machine has no RoCE v2 device with an IPv4 address")
+    return addresses
 
 
 @dataclass(frozen=True)
@@ -158,12 +56,11 @@ class Site:
     host: str | int
     timeout: float
     tolerance: Tolerance = None
+    reproducible: bool = False
 
     @property
-    def lease(self) -> _Lease:
-        key = self.manager, os.getpid()
-        # Threads that race get the same one, which functools.cache does not promise.
-        return _leases.get(key) or _leases.setdefault(key, _Lease(self.manager))
+    def lease(self) -> Lease:
+        return lease_with(self.manager)
 
 
 class Membership:
@@ -185,45 +82,96 @@ class Membership:
         process: str | None = None,
         tolerance: Tolerance = None,
         revision: int = REVISION,
+        stripe: StripeTerms | None = None,
+        reproducible: bool = False,
+        nics: Nics | None = None,
     ) -> None:
         """`place` is the process's rank in its whole job, which picks its host unless `host` or EPIC_HOST names it.
 
         With a `welcome`, the manager has already admitted it. `process` names another process for which this one joins.
+        Without `nics` it uses the software transport.
         """
         start_log()
         require_own_job(key)
         if host is None:
             host = os.environ.get("EPIC_HOST") or (rank if place is None else place)
-        self.site = Site(str(setting("EPIC_MANAGER", manager)), host, timeout, tolerance)
-        self.is_aborted, self.migrations = False, count()
+        self.site = Site(str(environment.setting("EPIC_MANAGER", manager)), host, timeout, tolerance, reproducible)
+        self.is_aborted, self.migrations, self._stripes = False, count(), list[Membership]()
         lease = self.site.lease
         lease.process = process or lease.process
         self._lease, self._client, self._timeout, self._turns = lease, lease.client, timeout, count()
-        self.member, self._has_fallen_back = MemberId(key, rank, lease.process), False
-        earlier, number = lease.take(self.member), None if tolerance == RING else tolerance
+        self.member, self._nics = MemberId(key, rank, lease.process), nics
+        self._pairs: QueuePairs | None = None
+        request = Join(
+            self.member,
+            ranks,
+            host,
+            wants_switches,
+            can_take_turns and not reproducible,  # A turn that is refused would change its arithmetic.
+            attempt=_attempt(),
+            revision=revision,
+            tolerance=None if tolerance == RING else tolerance,
+            local_rank=environment.local_rank(),
+            stripe=stripe,
+            addresses=environment.own_addresses(),
+            roce_addresses=_usable_roce_addresses() if nics else (),
+            owner=environment.own_job(),
+            reproducible=reproducible,
+        )
+        earlier = lease.take(self.member)
         try:
-            request = Join(
-                self.member, ranks, host, wants_switches, can_take_turns, {}, _attempt(), earlier, revision, number
-            )
-            welcome = welcome or self._join(request)
+            welcome = welcome or self._join(msgspec.structs.replace(request, earlier=earlier))
+            assert welcome.config
+            self._check_transport(welcome.config)
+            self.config = self._with_stripes(welcome.config, welcome.stripes, wants_switches)
         except Unreachable:
+            self._let_go()
             lease.give_up(self.member)
             raise
         except BaseException:
             self.leave()
             raise
-        assert welcome.config
-        self.config, self.hosts, self.takes_turns = welcome.config, welcome.hosts, welcome.takes_turns
+        self.hosts, self.may_take_turns = welcome.hosts, welcome.takes_turns or welcome.may_take_turns
+        # One that began on its hosts would change its arithmetic.
+        self._may_return = revision > 1 and not (reproducible and welcome.fallback)
         # The manager gives every group a new epoch, so there is nothing stale to check for.
         self.options = Options(
-            round(timeout * 1e9), welcome.min_retransmit_ns, fresh_switches=1, takes_turns=self.takes_turns
+            round(timeout * 1e9),
+            welcome.min_retransmit_ns,
+            fresh_switches=1,
+            takes_turns=welcome.takes_turns,
+            reproducible=reproducible,
         )
         if tolerance == RING:
             self.options = replace(self.options, tolerance=CallTolerance.TOLERANCE_RING)
         lease.keep(self.member, welcome.lease_seconds)
         _log.info("rank %d of %d has joined group %a, on %s", rank, ranks, key, self.hosts[rank])
-        if welcome.fallback:
-            self._say_fallback(welcome.fallback)
+        self.follower = Follower(self.member, lease, welcome, self._pairs, self.loss)
+
+    def follow(self, carrier: Carrier) -> None:
+        """Once the group is open. It then goes back onto the switches whenever it can, until `stop_following`."""
+        part = None if self.config.servers else 0
+        self.follower.follow(carrier, part, has_calls=True, may_return=self._may_return)
+        for index, stripe in enumerate(self._stripes):
+            stripe.follower.follow(carrier, index, has_calls=False, may_return=stripe._may_return)
+
+    @property
+    def uses_verbs(self) -> bool:
+        return any(each._pairs for each in (self, *self._stripes))
+
+    def stop_following(self) -> None:
+        for each in (self, *self._stripes):
+            each.follower.stop()
+
+    def _check_transport(self, config: GroupConfig) -> None:
+        if self._pairs or config.servers:
+            return
+        address = str(IPv4Address(config.members[self.member.rank].address))
+        if self._nics and environment.transport() == "verbs":
+            cause = "the fabric is emulated" if config.local_fabric else f"no RoCE v2 device has the address {address}"
+            raise InputError(f"EPIC_TRANSPORT is verbs, but {cause}")
+        if not config.local_fabric:
+            roce.require_software_transport(address)
 
     @classmethod
     def admitted(cls, site: Site, admission: Admission) -> Membership:
@@ -238,6 +186,7 @@ class Membership:
             host=site.host,
             welcome=welcome,
             tolerance=site.tolerance,
+            reproducible=site.reproducible,
         )
 
     def _join(self, request: Join) -> Welcome:
@@ -247,11 +196,45 @@ class Membership:
             welcome: Welcome = self._call("join", request, Welcome, patience)
             if welcome.config:
                 return welcome
-            if time.monotonic() > deadline:
+            if welcome.pairs_wanted and self._nics and not self._pairs:
+                self._pairs = QueuePairs(self._nics, welcome.pairs_wanted, request.ranks)
+                request = msgspec.structs.replace(request, queue_pairs=self._pairs.numbers())
+            elif time.monotonic() > deadline:
                 if welcome.missing:
                     raise CollectiveError(f"{name_ranks(welcome.missing)} did not join within {self._timeout:g} s")
                 gone = f"{name_ranks(welcome.gone)} had joined, but gave up waiting or died before the last rank came"
                 raise CollectiveError(f"the group did not form within {self._timeout:g} s: {gone}")
+
+    def _with_stripes(self, config: GroupConfig, offers: Sequence[StripeOffer], wants_switches: bool) -> GroupConfig:
+        """Joins those that this rank drives. All ranks do so in the same order, so none waits for ever."""
+        stripes = list(config.stripes or ())
+        for index, offer in enumerate(offers):
+            if self.member.rank in offer.drivers:
+                server = offer.drivers.index(self.member.rank)
+                self._stripes.append(
+                    Membership(
+                        f"{self.member.group}/stripe{index}",
+                        server,
+                        len(offer.nics),
+                        host=offer.nics[server],
+                        manager=self.site.manager,
+                        timeout=self._timeout,
+                        wants_switches=wants_switches,
+                        can_take_turns=False,
+                        tolerance=self.site.tolerance,
+                        stripe=offer.terms,
+                        reproducible=self.site.reproducible,
+                        nics=self._nics,
+                    )
+                )
+                stripes[index] = replace(stripes[index], group=(self._stripes[-1].config,))
+        return replace(config, stripes=tuple(stripes) or None)
+
+    def _let_go(self) -> None:
+        while self._stripes:
+            self._stripes.pop().leave()
+        if self._pairs:
+            self._pairs.release()
 
     def _call(self, method: str, request: Any, shape: Any, seconds: float) -> Any:
         """Every request can be repeated."""
@@ -259,9 +242,9 @@ class Membership:
         return self._client.insist(method, request, shape, seconds, patience, lambda: self.is_aborted)
 
     @contextmanager
-    def turn(self, seconds: float) -> Iterator[bool]:
+    def turn(self, generation: int, seconds: float) -> Iterator[bool]:
         """Yields whether the group has the switches for one collective."""
-        turn = Turn(self.member, next(self._turns))
+        turn = Turn(self.member, next(self._turns), generation)
         granted = self._call("begin_turn", turn, bool, seconds)
         try:
             yield granted
@@ -280,6 +263,8 @@ class Membership:
             timeout=self._timeout,
             wants_switches=wants_switches,
             tolerance=tolerance,
+            reproducible=self.site.reproducible,
+            nics=self._nics,
         )
 
     def loss(self) -> str:
@@ -290,19 +275,8 @@ class Membership:
             _log.info("cannot ask whether group %a still has its place: %s", self.member.group, error)
             return ""
 
-    def fall_back(self) -> None:
-        """The ranks have given up their switches."""
-        if not self._has_fallen_back:
-            self._has_fallen_back = True
-            self._say_fallback(self.loss() or SWITCHES_FAILED)
-            self._lease.tell("fall_back", self.member)
-
-    def _say_fallback(self, reason: str) -> None:
-        """Rank 0 warns for the whole group."""
-        level = logging.INFO if self.member.rank else logging.WARNING
-        _log.log(level, "group %a falls back to the hosts: %s", self.member.group, reason)
-
     def leave(self) -> None:
         _log.info("rank %d leaves group %a", self.member.rank, self.member.group)
-        self._lease.tell("leave", self.member)
+        self._let_go()
+        self._lease.tell("leave", self.member, self.member)
         self._lease.give_up(self.member)

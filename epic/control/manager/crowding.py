@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from epic.ir.plan import Tree
 from epic.ir.topology import Topology
@@ -13,12 +13,10 @@ _NEARBY = 1 << 20
 
 
 class Crowding:
-    def __init__(self, topology: Topology, trees: Iterable[Tree] = ()) -> None:
+    def __init__(self, topology: Topology) -> None:
         self._topology = topology
         self._trees: Counter[str] = Counter()
         self._trees_from: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for tree in trees:
-            self.count(tree, 1)
 
     def count(self, tree: Tree, change: int) -> None:
         switches = {node for edge in tree.edges for node in edge.path if node in self._topology.switches}

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from epic.control.messages import Attempt, Join, MemberId, Welcome
+from epic.control.messages import Attempt, Join, MemberId, PairsWanted, Welcome
 from epic.support.errors import EpicError, InputError
 
 POLL_SECONDS = 0.25
@@ -33,6 +33,8 @@ class Gathering:
         self._gave_up: set[int] = set()
         self._refused: dict[MemberId, EpicError] = {}
         self._latest_arrival = 0.0
+        self.pairs_wanted: dict[int, PairsWanted] = {}
+        """By rank, as of the last time that all were there."""
 
     @property
     def joins(self) -> dict[str, Join]:
@@ -46,6 +48,8 @@ class Gathering:
         if (waiter := self._waiters.get(member.rank)) and waiter.join == join:
             waiter.heard = self.touched
             return
+        if not waiter or waiter.join.member != member:
+            self.pairs_wanted = {}
         for other in list(self._waiters.values()):
             self._make_room(join, host, other)
         if member.rank in self._gave_up:  # The job is trying again.
@@ -56,9 +60,13 @@ class Gathering:
     def is_complete(self, ranks: int) -> bool:
         return len(self._waiters) == ranks and not self._silent()
 
-    def unfinished(self, ranks: int) -> Welcome:
+    def lacks_pairs(self) -> set[int]:
+        return {rank for rank, each in self._waiters.items() if rank in self.pairs_wanted and not each.join.queue_pairs}
+
+    def unfinished(self, rank: int, ranks: int) -> Welcome:
         gone = (self._gave_up | self._silent()).intersection(range(ranks))
-        return Welcome(tuple(sorted(set(range(ranks)) - self._waiters.keys() - gone)), gone=tuple(sorted(gone)))
+        missing = tuple(sorted((set(range(ranks)) - self._waiters.keys() | self.lacks_pairs()) - gone))
+        return Welcome(missing, gone=tuple(sorted(gone)), pairs_wanted=self.pairs_wanted.get(rank))
 
     def drop(self, member: MemberId) -> None:
         self._refused.pop(member, None)
@@ -112,4 +120,6 @@ def _contradiction(join: Join, host: str, other: _Waiter) -> str:
         return "uses another release of the library, which cannot be in one group with this one"
     if other.join.tolerance != join.tolerance:
         return "asks for another tolerance: give every rank the same EPIC_TOLERANCE"
+    if other.join.reproducible != join.reproducible:
+        return "disagrees about being reproducible: give every rank the same EPIC_REPRODUCIBLE"
     return f"has already joined from {host}" if other.host == host else ""

@@ -1,82 +1,70 @@
-"""The groups of a fabric: planning them, and giving and taking their places in the switches."""
+"""The groups of a fabric: forming them, and giving and taking their places in the switches."""
 
 from __future__ import annotations
 
 import logging
-import secrets
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from itertools import count
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any
 
 from epic.control.agents.service import AgentService
-from epic.control.manager.crowding import Crowding
-from epic.control.manager.policies import Policy, Refused, admit
-from epic.control.manager.state import EPOCHS, GroupRecord, Holding, State
-from epic.control.messages import Join, Share
+from epic.control.manager.places import Places
+from epic.control.manager.planner import Planner, Request, arithmetic_of
+from epic.control.manager.policies import Policy, Refused
+from epic.control.manager.state import EPOCHS, GroupRecord, Holding, State, Striping
+from epic.control.manager.striping import arrange, striped_config
+from epic.control.manager.tenancy import Tenancy
+from epic.control.manager.terms import Terms as Terms
+from epic.control.messages import Join, PairsWanted, Share, job_of
 from epic.emit.entries import tree_entries
-from epic.ir import wire
 from epic.ir.host import GroupConfig
-from epic.ir.plan import GroupPlan, Plan, Traffic
-from epic.ir.program import MAX_GROUPS, Group
+from epic.ir.plan import GroupPlan, Plan
 from epic.ir.topology import Topology
-from epic.ir.types import Mode, Multipath
-from epic.ir.wire import GROUP_QPN_SHIFT
 from epic.lower.configs import processor_configs
-from epic.lower.dynamic import DynamicGroup, plan_group, plan_on_hosts
 from epic.lower.nic_numbers import with_nic_numbers
-from epic.lower.queue_pairs import number_group
-from epic.lower.source_ports import pin_beside
-from epic.support.errors import EpicError, InputError, ToolError
+from epic.lower.stripes import Rail
+from epic.support.errors import EpicError, InputError
 from epic.support.phrases import some
-from epic.targets.registry import capacity_of, target_of
 
-_TREES_TRIED = 4
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Terms:
-    """What a manager offers every group."""
-
-    policy: Policy = Policy.SPATIAL
-    mode: Mode = Mode.AUTO
-    tolerance: float | None = None
-    payload: int | None = None
-    window: int | None = None
-    traffic: Traffic = field(default_factory=Traffic)
-
-
-class _Request(NamedTuple):
-    hosts: tuple[str, ...]
-    tolerance: float | None
 
 
 class Ledger:
     """Every change is saved before the switches hear of it, so a restart can always finish or undo it."""
 
     def __init__(
-        self, base: Plan, terms: Terms, agents: AgentService, state: State, save: Callable[[State], None]
+        self,
+        base: Plan,
+        hosts: Sequence[str],
+        terms: Terms,
+        agents: AgentService,
+        state: State,
+        save: Callable[[State, Collection[str]], None],
     ) -> None:
         self.base, self.terms, self.state, self.topology = base, terms, state, Topology(base.fabric)
-        self._agents, self._save = agents, save
-        self._has_strays = False
-        self._laid_out = lru_cache(maxsize=64)(self._lay_out)
-        self._unmanaged = frozenset(each.name for each in base.fabric.switches if not target_of(each).is_manageable)
+        self._agents, self._save, self.places = agents, save, Places(self.topology, hosts, base.addresses)
+        self._has_strays, self._unsaved = False, dict[str, None]()
+        self._tenancy = Tenancy(base, self.topology, terms, state)
+        self.planner = Planner(base, self.topology, terms, self._tenancy, agents.serving)
+        self._migrated = {key: record for key, record in state.groups.items() if record.job}
+        self.releases = 0
+        """How often something has come free."""
 
-    def save(self) -> None:
-        self._save(self.state)
+    def save(self, *changed: GroupRecord) -> None:
+        self._unsaved |= dict.fromkeys(record.key for record in changed)
+        self._save(self.state, self._unsaved)
+        self._unsaved = {}
 
-    def check(self, source: str) -> None:
+    def take_up(self, source: str) -> None:
         """Refuses a stored state that is well formed but does not fit the fabric, before any switch is touched."""
         for key, record in self.state.groups.items():
             try:
                 self.config(record)
+                self._tenancy.add(record)
                 if record.holding:
                     self._shares(record.holding)
+                    self._tenancy.hold(record, record.holding)
             except (LookupError, ValueError) as error:
                 raise InputError(f"{source} is damaged: group {key!a} does not fit the fabric at {error}") from None
 
@@ -89,33 +77,72 @@ class Ledger:
         for share in wanted.values():
             self._agents.install(share)
 
+    def pairs_wanted(self, joins: dict[str, Join]) -> dict[int, PairsWanted]:
+        """By rank, what those that would use verbs must make before the group can form."""
+        if not any(join.roce_addresses and not join.queue_pairs for join in joins.values()):
+            return {}
+        rail = self._arrange(joins)
+        if isinstance(rail, Striping):  # Its stripes are asked in their turn.
+            return {}
+        return {
+            join.member.rank: PairsWanted(address, self.terms.traffic.paths)
+            for nic, join in zip(rail.nics, joins.values(), strict=True)
+            if (address := self.base.addresses[nic]) in join.roce_addresses and not join.queue_pairs
+        }
+
     def create(self, key: str, joins: dict[str, Join]) -> None:
-        """`joins` is by host, in rank order."""
-        record = self.state.groups[key] = self._draft(joins)
+        """`joins` is by place, in rank order."""
+        record = self._draft(key, joins)
+        self._enter(record)
         try:
-            if record.plan.trees and not record.takes_turns:
-                self.hold(record)
-            else:
-                self.save()
+            self._begin(record)
         except Exception:
-            del self.state.groups[key]
+            self.forget(key)
             self.save()
             raise
         place = some(record.plan.modes) or f"the hosts: {record.reason}"
         _log.info("group %a of %d ranks has formed, and runs on %s", key, len(joins), place)
 
+    def restore(self, old: GroupRecord, pairs: Mapping[int, dict[int, int]]) -> bool:
+        """Gives a group that runs on its hosts a new generation, if there is a tree for it. `pairs` is by rank."""
+        hosts = old.plan.hosts
+        rail = Rail(hosts, tuple(range(len(hosts))), 1.0, old.plan.link_share, old.reducer)
+        planned = self.planner.choose(self._request(rail, old))
+        is_alike = (planned.rules, arithmetic_of(planned.group)) == (old.rules, arithmetic_of(old.plan))
+        if not planned.group.trees or (old.reproducible and not is_alike):
+            return False
+        try:
+            plan = self._tenancy.number(planned.group)
+        except Refused:
+            return False
+        record = replace(old, plan=plan, rules=planned.rules, rule_set="", reason="", has_fallen_back=False)
+        record.generation, record.former_qpn = old.generation + 1, old.plan.side_qpn
+        record.takes_turns = self.terms.policy is Policy.TEMPORAL and old.can_take_turns
+        record.queue_pairs = {hosts[rank]: numbers for rank, numbers in pairs.items() if numbers}
+        self._enter(record)
+        try:
+            self._begin(record)
+        except Exception:
+            self._enter(old)
+            self.save()
+            raise
+        _log.info("group %a goes back onto %s", record.key, some(plan.modes))
+        return True
+
     def succeed(self, old: GroupRecord, key: str, job: str, joins: dict[str, Join]) -> None:
         """Creates a group that may have the old one's place in the switches. One save does both, or nothing changes."""
         self.clear_strays()
-        held, old.holding = old.holding, None
+        held = old.holding
+        self._set_holding(old, None)
         try:
-            record = self.state.groups[key] = replace(self._draft(joins), job=job)
+            record = replace(self._draft(key, joins), job=job)
+            self._enter(record)
             if record.plan.trees and not record.takes_turns:
-                record.holding = self._place(record)
-            self.save()
+                self._set_holding(record, self._place(record))
+            self.save(old)
         except Exception:
-            old.holding = held
-            self.state.groups.pop(key, None)
+            self.forget(key)
+            self._set_holding(old, held)
             raise
         try:
             self._remove(held)
@@ -125,25 +152,77 @@ class Ledger:
             _log.warning("the switches could not be told of group %a: %s", key, error)
             self._has_strays = True
 
-    def _draft(self, joins: dict[str, Join]) -> GroupRecord:
-        hosts, members = tuple(joins), {join.member.rank: join.member.process for join in joins.values()}
-        takes_turns = self.terms.policy is Policy.TEMPORAL and all(join.can_take_turns for join in joins.values())
+    def namesakes(self, key: str) -> dict[str, GroupRecord]:
+        """The group with this key, and what migrations have made of it."""
+        found = {key: self.state.groups[key]} if key in self.state.groups else {}
+        return found | {name: record for name, record in self._migrated.items() if record.job == key}
+
+    def forget(self, key: str) -> None:
+        """Tells no switch, and leaves it to the next save."""
+        if record := self.state.groups.pop(key, None):
+            self._leave(record)
+
+    def _enter(self, record: GroupRecord) -> None:
+        if earlier := self.state.groups.get(record.key):
+            self._leave(earlier)
+        self.state.groups[record.key], self._unsaved[record.key] = record, None
+        self._tenancy.add(record)
+        if record.job:
+            self._migrated[record.key] = record
+
+    def _leave(self, record: GroupRecord) -> None:
+        self._migrated.pop(record.key, None)
+        self._set_holding(record, None)
+        self._tenancy.remove(record)
+        self.releases += 1
+
+    def _begin(self, record: GroupRecord) -> None:
+        self.config(record)  # It checks the numbers that NICs chose.
+        if record.plan.trees and not record.takes_turns:
+            self.hold(record)
+        else:
+            self.save()
+
+    def _arrange(self, joins: dict[str, Join]) -> Rail | Striping:
+        wishes = self.planner.wishes(Rail(tuple(joins), (), 1.0))
+        return arrange(self.base, self.topology, self.places, joins, wishes, self.terms.mode)
+
+    def _request(self, rail: Rail, record: GroupRecord) -> Request:
+        tolerance = self.terms.tolerance if record.tolerance is None else record.tolerance
+        takes_turns = self.terms.policy is Policy.TEMPORAL and record.can_take_turns
+        return Request(rail, tolerance, record.owner, takes_turns, record.reproducible)
+
+    def _draft(self, key: str, joins: dict[str, Join]) -> GroupRecord:
+        first, rail = next(iter(joins.values())), self._arrange(joins)
+        inherited: dict[str, Any] = {"attempt": first.attempt, "revision": first.revision, "tolerance": first.tolerance}
+        members = {join.member.rank: join.member.process for join in joins.values()}
+        record = GroupRecord(GroupPlan("ranks", tuple(joins)), (), members, key=key, **inherited)
+        record.owner, record.reproducible = first.owner or job_of(key), first.reproducible
+        if isinstance(rail, Striping):
+            record.reason = "its stripes are groups of their own" if rail.stripes else "it is inside one server"
+            record.striping = rail
+            return record
+        record.can_take_turns, record.reducer = all(join.can_take_turns for join in joins.values()), rail.reducer
+        request = self._request(rail, record)
         wants_switches = all(join.wants_switches for join in joins.values())
-        first = joins[hosts[0]]
-        request = _Request(hosts, self.terms.tolerance if first.tolerance is None else first.tolerance)
-        planned = self._choose(request, takes_turns) if wants_switches else self._on_hosts(hosts, "it asked for none")
+        planned = self.planner.choose(request) if wants_switches else self.planner.on_hosts(rail, "it asked for none")
         try:
-            group = self._number(planned.group)
+            record.plan = self._tenancy.number(planned.group)
         except Refused as refusal:
-            planned = replace(self._on_hosts(hosts, str(refusal)), is_refused=True)
-            group = self._number(planned.group)
-        record = GroupRecord(group, planned.rules, members, planned.reason, takes_turns and bool(group.trees))
-        record.attempt, record.has_fallen_back = first.attempt, planned.is_refused
-        record.revision, record.tolerance = first.revision, first.tolerance
-        record.queue_pairs = {host: join.queue_pairs for host, join in joins.items() if join.queue_pairs}
+            planned = replace(self.planner.on_hosts(rail, str(refusal)), is_refused=True)
+            record.plan = self._tenancy.number(planned.group)
+        record.rules, record.reason, record.has_fallen_back = planned.rules, planned.reason, planned.is_refused
+        record.takes_turns = request.takes_turns and bool(record.plan.trees)
+        numbered = zip(rail.nics, joins.values(), strict=True)
+        record.queue_pairs = {nic: join.queue_pairs for nic, join in numbered if join.queue_pairs}
         return record
 
+    def hosts(self, record: GroupRecord) -> tuple[str, ...]:
+        return tuple(map(self.places.host, record.plan.hosts))
+
     def config(self, record: GroupRecord) -> GroupConfig:
+        if record.striping:
+            return striped_config(record.striping, self.hosts(record))
         config = with_nic_numbers(self.base, record.plan, self.topology, record.queue_pairs).config
         config = replace(config, rule_count=len(record.rules), rules=record.rules)
         return config if record.revision > 1 else config.for_first_release()
@@ -151,34 +230,30 @@ class Ledger:
     def destroy(self, key: str) -> None:
         _log.info("group %a ends", key)
         self.release(self.state.groups[key])
-        del self.state.groups[key]
+        self.forget(key)
         self.save()
 
     def hold(self, record: GroupRecord, after: Sequence[GroupRecord] = ()) -> None:
         """Gives a group its place, unless that would leave none for those to be served first. May raise Refused."""
         self.clear_strays()
-        record.holding = self._place(record, after)
-        self.save()
+        self._set_holding(record, self._place(record, after))
         try:
+            self.save()
             self._install(record.holding)
-        except EpicError:
-            record.holding, self._has_strays = None, True
+        except (EpicError, OSError):
+            self._set_holding(record, None)
+            self._has_strays = True
             self.save()
             with suppress(EpicError):  # The first error is the one to report, and this is tried again later.
                 self.clear_strays()
             raise
 
     def _place(self, record: GroupRecord, after: Sequence[GroupRecord] = ()) -> Holding:
-        holders = [holding.group for holding in self._holdings()]
-        for other in after:
-            with suppress(Refused):  # No place need be kept for one that would not fit anyway.
-                holders.append(admit(self.terms.policy, other.plan, holders, self.topology))
-        placed = admit(self.terms.policy, record.plan, holders, self.topology)
+        placed = self._tenancy.place(record.plan, record.owner, [other.plan for other in after])
         if record.queue_pairs:
             placed = with_nic_numbers(self.base, placed, self.topology, record.queue_pairs).group
         epoch = self.state.last_epoch = self.state.last_epoch % EPOCHS + 1
-        switches = (switch for tree in placed.trees for switch in tree.modes)
-        ids = {name: next(_free({each.tree_ids.get(name) for each in self._holdings()})) for name in switches}
+        ids = {switch: self._tenancy.free_tree_id(switch) for switch in placed.modes}
         return Holding(replace(placed, trees=tuple(replace(tree, epoch=epoch) for tree in placed.trees)), ids)
 
     def clear_strays(self) -> None:
@@ -190,7 +265,15 @@ class Ledger:
     def release(self, record: GroupRecord) -> None:
         """The switches forget it first, so that its place is never given out while it is still in use."""
         self._remove(record.holding)
-        record.holding = None
+        self._set_holding(record, None)
+
+    def _set_holding(self, record: GroupRecord, holding: Holding | None) -> None:
+        if record.holding:
+            self._tenancy.release(record, record.holding)
+            self.releases += 1
+        record.holding, self._unsaved[record.key] = holding, None
+        if holding:
+            self._tenancy.hold(record, holding)
 
     def _install(self, holding: Holding | None) -> None:
         for share in self._shares(holding) if holding else ():
@@ -208,86 +291,3 @@ class Ledger:
         processors = processor_configs(replace(self.base, groups=(holding.group,)), self.topology)
         entries = tree_entries(self.base, self.topology, holding.group, holding.tree_ids)
         return [Share(switch, holding.epoch, each, processors.get(switch)) for switch, each in entries.items()]
-
-    def _wishes(self, hosts: tuple[str, ...]) -> Group:
-        terms, traffic = self.terms, self.terms.traffic
-        multipath = Multipath.CELLS if traffic.paths > 1 else Multipath.PINNED
-        return Group(
-            "ranks", hosts, terms.payload, terms.window, 0, traffic.dscp, traffic.congestion, multipath, traffic.paths
-        )
-
-    def _on_hosts(self, hosts: tuple[str, ...], reason: str) -> DynamicGroup:
-        return plan_on_hosts(self.base, self.topology, self._wishes(hosts), reason)
-
-    def _lay_out(
-        self, request: _Request, mode: Mode, avoid: frozenset[str], crowding: frozenset[tuple[str, int]]
-    ) -> DynamicGroup:
-        wishes = self._wishes(request.hosts)
-        return plan_group(self.base, self.topology, wishes, mode, request.tolerance, avoid, Counter(dict(crowding)))
-
-    def _plan(self, request: _Request, mode: Mode, avoid: frozenset[str]) -> DynamicGroup:
-        """Among equals, on the switches and links that other groups' trees use least."""
-        racks = set(map(self.topology.home, request.hosts))
-        if mode is Mode.HOST or len(racks) == 1:
-            return self._laid_out(request, mode, avoid, frozenset())
-        records = (record for record in self.state.groups.values() if record.holding or record.takes_turns)
-        running = [tree for record in records for tree in record.plan.trees]
-        crowding = Crowding(self.topology, running).seen_from(request.hosts)
-        planned = self._laid_out(request, mode, avoid, frozenset(crowding.items()))
-        nearby = [tree for tree in running if not racks.isdisjoint(map(self.topology.home, tree.hosts))]
-        return replace(planned, group=pin_beside(self.base, self.topology, planned.group, nearby))
-
-    def _choose(self, request: _Request, takes_turns: bool) -> DynamicGroup:
-        """The best layout that the policy admits, going round the switches that refuse."""
-        best = self._plan(request, self.terms.mode, self._unmanaged)
-        if takes_turns and best.group.trees:
-            # Only a translated switch has no connection state to lose between turns.
-            return self._plan(request, Mode.TRANSLATED, self._unmanaged)
-        if not best.group.trees and self._plan(request, self.terms.mode, frozenset()).group.trees:
-            return replace(best, reason="its switches are of a kind that only routes under a manager", is_refused=True)
-        planned, avoid, reason = best, self._unmanaged, best.reason
-        for _ in range(_TREES_TRIED):
-            if not planned.group.trees:
-                break
-            try:
-                admit(self.terms.policy, planned.group, [holding.group for holding in self._holdings()], self.topology)
-                return planned
-            except Refused as refusal:
-                avoid, reason = avoid | refusal.switches, reason or str(refusal)
-                planned = self._plan(request, self.terms.mode, avoid)
-        on_hosts = self._plan(request, Mode.HOST, self._unmanaged)
-        return replace(on_hosts, reason=reason, is_refused=best.is_refused or bool(best.group.trees))
-
-    def _number(self, group: GroupPlan) -> GroupPlan:
-        others = [record.plan for record in self.state.groups.values()]
-        taken = {other.side_qpn >> GROUP_QPN_SHIFT for other in others if set(other.hosts).intersection(group.hosts)}
-        # Numbers go round, and PSNs start anywhere, so that a packet of a group that has just ended fits no new one.
-        numbers = ((self.state.last_number + step) % MAX_GROUPS + 1 for step in range(MAX_GROUPS))
-        self.state.last_number = next((number for number in numbers if number not in taken), 0)
-        if not self.state.last_number:
-            raise ToolError(f"these hosts are already in {MAX_GROUPS} groups")
-        ends = [
-            end
-            for edge in (edge for other in others for tree in other.trees for edge in tree.edges)
-            for end in ((edge.child, edge.child_qpn), (edge.parent, edge.parent_qpn))
-        ]
-        switches = (switch for tree in group.trees for switch in tree.modes)
-        used = {name: {qpn ^ wire.SWITCH_QPN_BIT for node, qpn in ends if node == name} for name in switches}
-
-        def next_edge(switch: str) -> int:
-            """These go round too. A rank that has outlived its group still sends to its old connection."""
-            most, last = capacity_of(self.topology.switches[switch]).edges, self.state.last_edges.get(switch, 0)
-            edges = ((last + step) % most + 1 for step in range(most))
-            if not (edge := next((each for each in edges if each not in used[switch]), 0)):
-                raise Refused(f"{switch} has no more connections", [switch])
-            used[switch].add(edge)
-            self.state.last_edges[switch] = edge
-            return edge
-
-        return replace(
-            number_group(group, self.state.last_number, next_edge), first_psn=secrets.randbelow(wire.PSN_MODULUS)
-        )
-
-
-def _free(taken: set[int | None]) -> Iterator[int]:
-    return (number for number in count(1) if number not in taken)

@@ -91,11 +91,10 @@ class Migrations:
     def __init__(
         self,
         ledger: Ledger,
-        host_of: Callable[[str | int], str],
         welcome: Callable[[GroupRecord], Welcome],
         announce: Callable[[], None],
     ) -> None:
-        self._ledger, self._groups, self._host_of, self._welcome = ledger, ledger.state.groups, host_of, welcome
+        self._ledger, self._groups, self._welcome = ledger, ledger.state.groups, welcome
         self._announce = announce
         self._pending: dict[str, _Attempt] = {}
         for key, group in list(self._groups.items()):
@@ -120,11 +119,11 @@ class Migrations:
             return
         if not attempt.arrived:
             attempt.record.moves = moves
-            self._ledger.save()
+            self._ledger.save(group)
         self._count(attempt.arrived, member.rank, len(group.plan.hosts))
 
     def offer(self, standby: Standby) -> Offer:
-        host = self._host_of(standby.host)
+        host = self._ledger.places.find(standby.host)
         self.review()
         for attempt in [each for each in self._pending.values() if each.job == standby.job]:
             rank = next((rank for rank, to in attempt.record.moves.items() if to == host), None)
@@ -194,9 +193,11 @@ class Migrations:
         return attempt if not part.is_replacement or (standby and standby.process == part.member.process) else None
 
     def _checked(self, group: GroupRecord, moves: dict[int, str | int]) -> dict[int, str]:
-        hosts, named = group.plan.hosts, {rank: self._host_of(host) for rank, host in moves.items()}
+        hosts, named = group.plan.hosts, {rank: self._ledger.places.find(host) for rank, host in moves.items()}
         if not named or not named.keys() <= set(range(len(hosts))):
             raise InputError(f"the moves must name some of the ranks below {len(hosts)}")
+        if group.queue_pairs:
+            raise InputError("a group on verbs cannot migrate: set EPIC_TRANSPORT=software")
         if gone := [rank for rank in range(len(hosts)) if rank not in group.members]:
             raise InputError(f"{name_ranks(gone)} left the group")
         for rank in (rank for rank, host in named.items() if hosts[rank] == host):
@@ -223,7 +224,7 @@ class Migrations:
     def _joins(self, old: GroupRecord, key: str, processes: dict[str, str], wants_switches: bool) -> dict[str, Join]:
         if key in self._groups:
             raise InputError(f"another job has a group called '{key}'")
-        inherited: dict[str, Any] = {"revision": old.revision, "tolerance": old.tolerance}
+        inherited: dict[str, Any] = {"revision": old.revision, "tolerance": old.tolerance, "owner": old.owner}
         return {
             host: Join(MemberId(key, rank, process), len(processes), host, wants_switches, **inherited)
             for rank, (host, process) in enumerate(processes.items())
@@ -263,9 +264,9 @@ class Migrations:
         attempt.record.verdict, attempt.record.reason = Verdict.CALLED_OFF, reason[:_MAX_REASON_LENGTH]
         self._drop_pairs(attempt)
         with suppress(EpicError, OSError):  # A restart comes to the same verdict.
-            self._ledger.save()
+            self._ledger.save(attempt.group)
 
     def _drop_pairs(self, attempt: _Attempt) -> None:
         """They have nothing in the switches."""
         for rank in attempt.record.moves:
-            self._groups.pop(attempt.pair_key(rank), None)
+            self._ledger.forget(attempt.pair_key(rank))

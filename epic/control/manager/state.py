@@ -1,21 +1,14 @@
-"""What a manager must not forget, and the file in which it outlives the process."""
+"""What a manager must not forget."""
 
 from __future__ import annotations
 
-import fcntl
 import secrets
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from epic.control.messages import Attempt, Verdict
+from epic.control.messages import Attempt, StripeOffer, Verdict
 from epic.ir.host import Rule
 from epic.ir.plan import GroupPlan
-from epic.support.encoding import encode_json
-from epic.support.errors import InputError
-from epic.support.files import replacing
-from epic.support.stored import read_versioned
 
-STATE_VERSION = 2
 EPOCHS = (1 << 24) - 1
 
 
@@ -47,6 +40,12 @@ class MigrationRecord:
 
 
 @dataclass
+class Striping:
+    stripes: tuple[StripeOffer, ...]
+    meeting: str = field(default_factory=lambda: secrets.token_hex(8))
+
+
+@dataclass
 class GroupRecord:
     plan: GroupPlan
     rules: tuple[Rule, ...]
@@ -69,40 +68,28 @@ class GroupRecord:
     """It was refused switches that would have served it, or has given them up."""
     revision: int = 1
     tolerance: float | None = None
+    striping: Striping | None = None
+    """If it is set, `plan` has only the ranks' places, and each stripe is a group of its own."""
+    key: str = ""
+    owner: str = ""
+    """The job that it counts for in quotas and metrics."""
+    reducer: str = ""
+    can_take_turns: bool = False
+    reproducible: bool = False
+    generation: int = 0
+    """How often it has been given a new tree."""
+    former_qpn: int = 0
+    """The `side_qpn` of the generation before, which the ranks use until they have changed over."""
+    rule_set: str = ""
+    """The name under which the state's file holds `rules`."""
 
 
 @dataclass
 class State:
     fingerprint: int
-    version: int = STATE_VERSION
     last_epoch: int = field(default_factory=lambda: secrets.randbelow(EPOCHS))
     """Random at first, so that a manager that lost its file does not hand out the epochs of stale slots."""
     last_number: int = 0
     groups: dict[str, GroupRecord] = field(default_factory=dict)
     last_edges: dict[str, int] = field(default_factory=dict)
     """By switch, the connection that was given out last."""
-
-
-class StateFile:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        try:
-            self._lock = path.with_name(f"{path.name}.lock").open("a")
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"another manager is using {path}") from None
-        except OSError as error:
-            raise InputError(f"cannot write {path}: {error.strerror}") from None
-
-    def load(self, fingerprint: int) -> State:
-        if not self._path.exists():
-            return State(fingerprint)
-        state = read_versioned(self._path, State, STATE_VERSION)
-        if state.fingerprint != fingerprint and state.groups:
-            raise InputError(f"{self._path} holds groups of another fabric: give that fabric, or another --state")
-        state.fingerprint, state.version = fingerprint, STATE_VERSION
-        return state
-
-    def save(self, state: State) -> None:
-        with replacing(self._path) as scratch:
-            scratch.write_bytes(encode_json(state))

@@ -18,6 +18,8 @@ from epic.control.telemetry import records
 from epic.control.telemetry.samples import SAMPLES_FILE, UNCOUNTED, CounterSamples, Hop, Sample, TreeCounts
 from epic.ir.entries import SwitchEntries
 from epic.ir.plan import Plan
+from epic.ir.topology import Topology
+from epic.lower.subgroups import bind_ranks
 from epic.support.complaints import Complaint
 from epic.support.encoding import encode_json
 from epic.support.errors import EpicError
@@ -45,10 +47,30 @@ class _Tree:
     """Counters are never reset, and edges change hands."""
 
 
+def _first_ranks(plan: Plan) -> dict[str, int]:
+    hosts = list(dict.fromkeys(plan.job_hosts))
+    bindings = bind_ranks(Topology(plan.fabric), hosts, len(plan.job_hosts) // len(hosts)) if hosts else []
+    return {nic: rank for rank, nics in reversed(list(enumerate(bindings))) for nic in nics}
+
+
+def _stripe_members(plan: Plan) -> dict[int, list[int]]:
+    numbers = {group.name: group.side_qpn for group in plan.groups}
+    if len(set(numbers.values())) < len(numbers):
+        return {}
+    return {
+        numbers[stripe.group]: [subgroup.rows[rank] for rank in stripe.drivers]
+        for subgroups in plan.subgroups.values()
+        for subgroup in subgroups
+        for stripe in subgroup.stripes
+        if len(subgroups) * len(subgroup.rows) == len(plan.job_hosts)
+    }
+
+
 class CounterPoller:
     def __init__(self, plan: Plan, switches: Mapping[str, SwitchDevice], directory: Path) -> None:
         self._switches, self._directory = switches, directory
-        self._hosts = {host: plan.address(host) for host in plan.fabric.hosts}
+        self._hosts = {host: plan.address(host) for host in plan.fabric.endpoints}
+        self._ranks, self._members = _first_ranks(plan), _stripe_members(plan)
         self._host_names = {address: host for host, address in self._hosts.items()}
         self._names = {address: node for node, address in plan.addresses.items()}
         ends = [((link.a, link.a_port), (link.b, link.b_port), link.wire) for link in plan.fabric.links]
@@ -101,7 +123,13 @@ class CounterPoller:
     def save(self) -> None:
         hops = [Hop(a, b, wire.rate, wire.delay, wire.loss) for (a, _), (b, _), wire in self._ends]
         with replacing(self._directory / SAMPLES_FILE) as scratch:
-            scratch.write_bytes(encode_json(CounterSamples(hosts=self._hosts, hops=hops, samples=[*self._samples])))
+            scratch.write_bytes(
+                encode_json(
+                    CounterSamples(
+                        hosts=self._hosts, hops=hops, samples=[*self._samples], ranks=self._ranks, members=self._members
+                    )
+                )
+            )
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -72,6 +72,10 @@ class CounterSamples:
     hops: list[Hop]
     samples: list[Sample]
     """Evenly spaced and oldest first, leaving out the times when no rank was in a call."""
+    ranks: dict[str, int] = field(default_factory=dict)
+    """By NIC, the first rank of the job that has it, if no one group of the records spans the job."""
+    members: dict[int, list[int]] = field(default_factory=dict)
+    """By the number of its side channel, the job's ranks in each compiled stripe. Several may share a NIC."""
 
 
 def fresh_directory(path: Path) -> Path:

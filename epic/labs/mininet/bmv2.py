@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
 from functools import cache, partial
-from importlib.util import find_spec
 from multiprocessing.connection import wait
 from pathlib import Path
 
+from epic.control.agents.keeper import Keeper
 from epic.emit.bundle import Bundle
 from epic.ir import wire
-from epic.ir.entries import SwitchEntries
+from epic.ir.entries import SwitchEntries, TableEntry
 from epic.ir.fabric import Switch
+from epic.ir.plan import Plan
 from epic.labs.library import library
 from epic.labs.mininet.emulation import Emulation
 from epic.labs.mininet.lab import MininetLab
 from epic.labs.mininet.network import require_mininet
 from epic.labs.mininet.processes import START_SECONDS, Remote
+from epic.labs.settings import Settings
 from epic.labs.switches import build_programs
 from epic.support.errors import ToolError
 from epic.targets.bmv2.compiler import compile_program
+from epic.targets.bmv2.target import Bmv2, require_p4runtime
+from epic.targets.connection import Connection
 from epic.targets.registry import target_of
 
 TOOLS = {
@@ -30,6 +34,7 @@ TOOLS = {
 }
 _GRPC_ADDRESS = "127.0.0.1:9559"  # In the switch's own namespace.
 _DEVICE = 1
+_PACKET_NS = 2_000_000
 # A tree has up to two multicast groups, and each replica id in each takes an entry of both levels.
 _MULTICAST_LIMITS = {
     "--max-mc-groups": 2 * wire.MAX_TREES,
@@ -45,7 +50,7 @@ def can_run(switch: Switch) -> bool:
 
 def compile_programs(bundle: Bundle) -> dict[str, Path]:
     names = (switch.name for switch in bundle.plan.fabric.switches if can_run(switch))
-    return {name: compile_program(bundle.program(name)) for name in names}
+    return {name: compile_program(bundle.program(name), bundle.includes(name)) for name in names}
 
 
 @cache
@@ -56,40 +61,42 @@ def _multicast_options() -> list[str]:
     return [word for option, limit in _MULTICAST_LIMITS.items() if option in known for word in (option, str(limit))]
 
 
-class Bmv2Switch:
-    """Starts on the interfaces of the calling process's namespace."""
+def _most_in_flight(plan: Plan) -> int:
+    """Of one tree's packets. A timer that fires before BMv2 has worked through them only lengthens its queues."""
+    most = 0
+    for collective in plan.collectives:
+        group = plan.group(collective.spec.group)
+        size = collective.spec.nominal_length(len(group.hosts)) * collective.spec.dtype.size
+        for tree in group.trees:
+            most = max(most, min(tree.window, size // tree.payload) * len(tree.edges))
+    return most
+
+
+class Bmv2Switch(Keeper):
+    """Starts on the interfaces of the calling process's namespace, and is kept as `epicc agent` keeps a switch."""
 
     def __init__(self, name: str, ports: list[int], compiled: Path, entries: SwitchEntries) -> None:
-        # gRPC does not survive a fork, so it is loaded after.
-        from epic.control.agents.p4runtime import P4RuntimeSwitch
-
-        self._name = name
+        self._name, self._compiled = name, compiled
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         interfaces = [argument for port in ports for argument in ("-i", f"{port}@eth{port}")]
         command = ["simple_switch_grpc", "--no-p4", "--device-id", str(_DEVICE), *interfaces]
         command += ["--", "--grpc-server-addr", _GRPC_ADDRESS, *_multicast_options()]
         self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log)
         try:
-            self._client = P4RuntimeSwitch(_GRPC_ADDRESS, _DEVICE, lambda: self._process.poll() is None)
-            self._client.load(compiled / "p4info.txtpb", compiled / "program.json")
-            self._client.install(entries)
+            super().__init__(name, self._open, entries)
+            self.settle()  # It started empty, so no earlier agent has left anything.
         except ToolError as error:
             raise self._failure(str(error)) from None
 
-    def install(self, entries: SwitchEntries) -> None:
-        self._client.install(entries)
+    def _open(self) -> Connection:
+        from epic.control.agents.p4runtime import connect  # gRPC does not survive a fork, so it is loaded after.
 
-    def remove(self, entries: SwitchEntries) -> None:
-        self._client.remove(entries)
+        pipeline = self._compiled / "p4info.txtpb", self._compiled / "program.json"
+        self._client = connect(_GRPC_ADDRESS, _DEVICE, *pipeline, lambda: self._process.poll() is None)
+        return self._client
 
-    def counts(self, wanted: Mapping[str, Sequence[int]]) -> dict[str, dict[int, int]]:
-        return self._client.counts(wanted)
-
-    def hits(self, entries: SwitchEntries) -> int:
-        """Of entries for children. BMv2 counts their contributions, but not their ACKs."""
-        edges = [int(entry.parameters["edge"]) for entry in entries.tables]
-        counts = self.counts(dict.fromkeys(("edge_accepted", "edge_repeated"), edges))
-        return sum(sum(each.values()) for each in counts.values())
+    def direct_count(self, entry: TableEntry) -> tuple[int, int]:
+        return self._client.direct_count(entry)
 
     def work_until(self, control: int) -> None:
         while not wait([control], 1):  # Not select(), which takes only descriptors below 1024.
@@ -102,15 +109,17 @@ class Bmv2Switch:
 
 
 class Bmv2Emulation(Emulation):
-    min_retransmit_ns = 250_000_000  # BMv2 can take this long to work through every rank's window.
     takes_gso_batches = False
+
+    def __init__(self, bundle: Bundle, settings: Settings, idle_processors: Iterable[str] = ()) -> None:
+        self.min_retransmit_ns = max(Bmv2.min_retransmit_ns, _PACKET_NS * _most_in_flight(bundle.plan))
+        super().__init__(bundle, settings, idle_processors)
 
     @classmethod
     def prepare(cls, bundle: Bundle) -> None:
         require_mininet(bundle.plan, TOOLS)
         library()
-        if not find_spec("p4runtime_sh"):
-            raise ToolError("the Python module p4runtime_sh is missing: install epicc with its 'bmv2' extra")
+        require_p4runtime()
         build_programs(bundle, skipped=compile_programs(bundle))
 
     def _start_switches(self, gso_batches: bool) -> None:

@@ -14,16 +14,17 @@ from epic.control.telemetry.poller import CounterPoller
 from epic.emit.bundle import Bundle
 from epic.ir import wire
 from epic.ir.host import NEVER, Options
-from epic.ir.processor import IDLE, ProcessorConfig
+from epic.ir.processor import IDLE
 from epic.ir.topology import Topology
 from epic.labs.library import library
 from epic.labs.mininet.network import Network, open_ports, require_mininet
 from epic.labs.mininet.processes import Remote, cpu_seconds, gather, visiting_network
-from epic.labs.processors import Processors
+from epic.labs.processors import ProcessorNode
 from epic.labs.settings import Settings
 from epic.labs.switches import build_programs
-from epic.labs.wiring import processor_of
-from epic.lower.configs import group_config, processor_configs
+from epic.labs.wiring import processor_node
+from epic.lower.composites import Composition
+from epic.lower.configs import node_config, processor_configs
 from epic.runtime.comm import Comm
 from epic.softswitch.switch import EmbeddedSwitch, Program
 
@@ -47,17 +48,6 @@ def _roce_sink(host_pid: int) -> socket.socket:
     sink.setsockopt(socket.SOL_UDP, _UDP_GRO, 1)
     sink.bind(("", wire.ROCE_PORT))
     return sink
-
-
-class _ProcessorNode(Processors):
-    def __init__(self, config: ProcessorConfig, slots: int, min_timeout_ns: int, gso_batches: bool) -> None:
-        self._idle = library().new("processor_config", IDLE)
-        super().__init__(library().c.processor_create(self._idle, 0), min_timeout_ns)
-        self.attach(0, config)
-        self._ports = open_ports([1], wire.packet_bytes(max(wire.PATH_MTUS)), slots, gso_batches=gso_batches)
-
-    def work_until(self, control: int) -> None:
-        library().c.serve_processor(self._ports, self.first, control)
 
 
 class _Embedded(EmbeddedSwitch):
@@ -90,23 +80,23 @@ class Emulation:
         self.network = network = Network(bundle.plan, settings, processors)
         # Without falling back, which would hide a switch that does not work.
         self._options = Options(round(settings.timeout * 1e9), self.min_retransmit_ns, fallback_ns=NEVER)
-        self._bundle = bundle
+        self._bundle, self.composition = bundle, Composition(bundle.plan, Topology(bundle.plan.fabric))
         self._sinks: list[socket.socket] = []
         gso_batches = self.takes_gso_batches and not network.has_wires  # Faults strike single frames.
-        for host in bundle.plan.fabric.hosts:
-            home = network.topology.home(host)
-            gateway = bundle.plan.addresses[home]
-            neighbour = f"neighbour add {gateway} lladdr {network.mac(home)} dev eth1 nud permanent"
-            network.configure(host, "ip", [neighbour, f"route add default via {gateway} dev eth1 onlink"])
-            network.disable_offloads(host, keep_gso_batches=gso_batches)
-            self._sinks.append(_roce_sink(network.pid(host)))
+        for endpoint in bundle.plan.fabric.endpoints:
+            network.add_default_route(endpoint)
+            network.disable_offloads(endpoint, keep_gso_batches=gso_batches)
+            self._sinks.append(_roce_sink(network.pid(endpoint)))
         self.switches: dict[str, SwitchDevice] = {}
         self.processors: dict[str, ProcessorDevice] = {}
         self._switch_pids: list[int] = []
         self._start_switches(gso_batches)
-        for switch, config in processors.items():
-            make = partial(_ProcessorNode, config, _ring_slots(bundle), self.min_retransmit_ns, gso_batches)
-            remote = Remote.fork(f"the processor of {switch}", network.pid(processor_of(switch)), make)
+        for switch, config in processors.items():  # After the switches, which a reducer may have to ask for their MACs.
+            node = node_config(bundle.plan, network.topology, switch, config)
+            make = partial(ProcessorNode, node, "eth1", self.min_retransmit_ns, gso_batches)
+            remote = Remote.fork(
+                f"the processor of {switch}", network.pid(processor_node(network.topology, switch)), make
+            )
             network.start_services([remote])
             self.processors[switch] = remote.proxy
             self._switch_pids.append(remote.pid)
@@ -121,10 +111,11 @@ class Emulation:
         self.network.start_services(remotes)
         self._switch_pids += [remote.pid for remote in remotes]
 
-    def open_comm(self, group: str, rank: int) -> Comm:
-        """Call this in the rank's own process."""
-        plan = self.network.plan
-        return Comm(group_config(plan, plan.group(group), self.network.topology), rank, self._options)
+    def open_comm(self, group: str, row: int) -> Comm:
+        """For the subgroup that has this rank of the whole group. Call this in the rank's own process."""
+        subgroup = next(each for each in self.composition.subgroups(group) if row in each.rows)
+        rank = subgroup.rows.index(row)
+        return Comm(self.composition.config(subgroup, rank), rank, self._options)
 
     def record(self, directory: Path) -> CounterPoller:
         """Ranks that start from now on keep their records there. The counter poller must not sample during `gather`."""

@@ -1,4 +1,4 @@
-"""The lab of `--on mininet`, with a process on each host."""
+"""The lab of `--on mininet`, with a process for each rank of a host."""
 
 from __future__ import annotations
 
@@ -29,6 +29,12 @@ if TYPE_CHECKING:
     from epic.labs.managed import Managed
 
 _MASTER_PORT = 29500
+
+
+class _Process(NamedTuple):
+    host: str
+    place: int
+    """Among the host's ranks."""
 
 
 def hosts_of(network: Network, names: Sequence[str]) -> Hosts:
@@ -114,17 +120,20 @@ class _Host:
 
 def run_jobs(emulation: Emulation, jobs: Sequence[Job]) -> list[Outcome]:
     network = emulation.network
-    present = {
-        group.name: {rank: host for rank, host in enumerate(group.hosts) if rank not in network.settings.absent}
-        for group in network.plan.groups
-    }
-    ranks_on: dict[str, dict[str, int]] = {}
+    present: dict[str, dict[int, _Process]] = {}
+    for group in dict.fromkeys(job.spec.group for job in jobs):
+        subgroups = emulation.composition.subgroups(group)
+        rows = sorted(pair for each in subgroups for pair in zip(each.rows, each.hosts, strict=True))
+        firsts = {host: row for row, host in reversed(rows)}
+        absent = network.settings.absent
+        present[group] = {row: _Process(host, row - firsts[host]) for row, host in rows if row not in absent}
+    ranks_on: dict[_Process, dict[str, int]] = {}
     for group, members in present.items():
-        for rank, host in members.items():
-            ranks_on.setdefault(host, {})[group] = rank
+        for rank, process in members.items():
+            ranks_on.setdefault(process, {})[group] = rank
     hosts = {
-        host: Remote.fork(f"host {host}", network.pid(host), partial(_Host, emulation, jobs, ranks))
-        for host, ranks in ranks_on.items()
+        process: Remote.fork(f"host {process.host}", network.pid(process.host), partial(_Host, emulation, jobs, ranks))
+        for process, ranks in ranks_on.items()
     }
     emulation.gather(list(hosts.values()), START_SECONDS)
     outcomes = []
@@ -139,13 +148,15 @@ def _run_batch(
     emulation: Emulation,
     index: int,
     batch: Sequence[Job],
-    hosts: dict[str, Remote[_Host]],
-    present: dict[str, dict[int, str]],
+    hosts: dict[_Process, Remote[_Host]],
+    present: dict[str, dict[int, _Process]],
 ) -> list[Outcome]:
     remotes = {host: hosts[host] for job in batch for host in present[job.spec.group].values()}
     for remote in remotes.values():
         remote.ask(_Host.execute, index)
-    reports: dict[str, dict[str, _Report]] = dict(zip(remotes, emulation.gather(list(remotes.values())), strict=True))
+    reports: dict[_Process, dict[str, _Report]] = dict(
+        zip(remotes, emulation.gather(list(remotes.values())), strict=True)
+    )
     for remote in remotes.values():
         remote.ask(_Host.outputs)
     outputs = dict(zip(remotes, emulation.gather(list(remotes.values()), START_SECONDS), strict=True))

@@ -1,4 +1,4 @@
-"""A fabric's nodes and links in Mininet. Every node has a namespace, in which port n is the interface eth<n>."""
+"""A fabric's nodes and links in Mininet. Each machine has a namespace, in which port n is the interface eth<n>."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from importlib.util import find_spec, module_from_spec
 from multiprocessing.sharedctypes import RawArray
 from typing import Any
 
-from epic.ir import wire
 from epic.ir.entries import format_mac
+from epic.ir.fabric import Link
 from epic.ir.plan import Plan
 from epic.ir.topology import Port, Topology
 from epic.labs.library import library
@@ -47,7 +47,7 @@ def require_mininet(plan: Plan, more_tools: dict[str, str]) -> None:
         raise ToolError("Mininet needs root: run this with sudo, or use --on sim")
     native.require_tools(_TOOLS | more_tools)
     _mininet("net")
-    nodes = len(plan.fabric.hosts) + len(plan.fabric.switches)
+    nodes = len(plan.fabric.hosts) + len(plan.fabric.reducers) + len(plan.fabric.switches)
     if nodes > MAX_NODES:
         raise ToolError(f"{nodes} nodes are more than the {MAX_NODES} that we start in Mininet: use --on sim")
 
@@ -73,16 +73,20 @@ def open_ports(numbers: Sequence[int], mtu: int, slots: int = _RING_SLOTS, *, gs
 
 
 class _Wires:
-    """Linux cannot be relied on for netem, and netem takes no seed. So a process of ours damages the frames."""
+    """Linux cannot be relied on for netem, and netem takes no seed. So a process of ours damages the frames.
 
-    def __init__(self, plan: Plan, settings: Settings, losses: Any) -> None:
+    Nor does every kernel have 802.1Q interfaces, so the same process tags and untags the frames of hosts.
+    """
+
+    def __init__(self, plan: Plan, links: Sequence[Link], settings: Settings, losses: Any) -> None:
         self._settings, self._losses = settings, losses
-        self._ports = open_ports(range(len(losses)), max(link.wire.mtu for link in plan.fabric.links))
+        self._vlans = [plan.interface(node).vlan for link in links for node in (link.a, link.b)]
+        self._ports = open_ports(range(len(losses)), max(link.wire.mtu for link in links))
 
     def work_until(self, _: int) -> None:
         lab = library()
         faults, losses = lab.new("lab_faults", self._settings.faults), lab.ffi.from_buffer("double[]", self._losses)
-        lab.c.serve_wires(self._ports, faults, losses, self._settings.start_capture() or lab.ffi.NULL)
+        lab.c.serve_wires(self._ports, faults, losses, self._vlans, self._settings.start_capture() or lab.ffi.NULL)
         raise ToolError(f"cannot carry or capture the links' frames: {library().strerror()}")
 
 
@@ -95,16 +99,23 @@ class Network:
         self.plan, self.settings, self.topology = plan, settings, Topology(fabric)
         self.services: list[Remote[object]] = []
         self.has_wires = bool(settings.faults or settings.pcap or any(link.wire.loss for link in plan.fabric.links))
+        """Whether every link passes through the links' process. Those with a VLAN always do."""
         mininet = _mininet("net").Mininet
         mininet.inited = True  # Its set-up changes kernel limits for the whole machine.
         self._mininet = mininet(controller=None, build=False)
         # Mininet puts names into shell commands, so it gets ours, not the user's.
-        self._nodes = {name: self._mininet.addHost(f"n{index}") for index, name in enumerate(self.topology.ports)}
-        if self.has_wires:
-            self._link_through_wires()
+        machines = dict.fromkeys(map(self.topology.host_of, self.topology.ports))
+        namespaces = {name: self._mininet.addHost(f"n{index}") for index, name in enumerate(machines)}
+        self._nodes = {name: namespaces[self.topology.host_of(name)] for name in self.topology.ports}
+        wired = []
         for link in fabric.links:
-            if not self.has_wires or is_internal(link.a, link.b):
+            has_vlan = plan.interface(link.a).vlan or plan.interface(link.b).vlan
+            if (has_vlan or self.has_wires) and not is_internal(link.a, link.b):
+                wired.append(link)
+            else:
                 self._link(self._nodes[link.a], link.a_port, self._nodes[link.b], link.b_port)
+        if wired:
+            self._link_through_wires(wired)
         for name, ports in self.topology.ports.items():
             self.configure(name, "ip", self._interface_commands(name, ports))
             slow = (
@@ -124,6 +135,18 @@ class Network:
         """Runs `ip` or `tc` commands on a node."""
         _batch(self.pid(node), tool, commands)
 
+    def add_default_route(self, endpoint: str) -> None:
+        """Through its switch. The kernel prefers a host's first NIC."""
+        port = self.topology.uplink(endpoint)
+        gateway, device = (
+            self.plan.interface(endpoint).gateway or self.plan.addresses[port.peer],
+            f"dev eth{port.number}",
+        )
+        commands = [f"route add default via {gateway} {device} onlink metric {port.number}"]
+        if endpoint not in self.plan.interfaces:
+            commands.append(f"neighbour replace {gateway} lladdr {self.mac(port.peer)} {device} nud permanent")
+        self.configure(endpoint, "ip", commands)
+
     def disable_offloads(self, node: str, *, keep_gso_batches: bool = False) -> None:
         """A process that reads frames off a veth would otherwise see unfinished checksums and unsplit segments.
 
@@ -139,40 +162,44 @@ class Network:
         self.services += remotes
 
     def set_loss(self, source: str, target: str, loss: float) -> None:
-        """Of one direction of a link, from now on. The network must have begun with some fault."""
+        """Of one direction of the links between two nodes, from now on. The network must have begun with some fault."""
         if not self.has_wires:
             raise InputError("only a network that starts with faults or a capture can change its losses")
         halves = [ends for link in self.plan.fabric.links for ends in ((link.a, link.b), (link.b, link.a))]
-        self._losses[halves.index((source, target))] = loss
+        for index, ends in enumerate(halves):
+            if ends == (source, target):
+                self._losses[index] = loss
 
     def set_rate(self, source: str, target: str, rate: float) -> None:
-        """Of one direction of a link, from now on."""
-        port = self.topology.port(source, target)
-        self.configure(source, "tc", [self._shaper(port._replace(wire=replace(port.wire, rate=rate)))])
+        """Of one direction of the links between two nodes, from now on."""
+        ports = (port._replace(wire=replace(port.wire, rate=rate)) for port in self.topology.parallel(source, target))
+        self.configure(source, "tc", map(self._shaper, ports))
 
     def mac(self, node: str) -> str:
-        return format_mac(wire.mac_of(self.plan.address(node)))
+        return format_mac(self.plan.mac(node))
 
     def _link(self, a: Any, a_port: int, b: Any, b_port: int) -> None:
         self._mininet.addLink(a, b, intfName1=f"eth{a_port}", intfName2=f"eth{b_port}")
 
-    def _link_through_wires(self) -> None:
+    def _link_through_wires(self, links: Sequence[Link]) -> None:
         wires, commands = self._mininet.addHost("wires"), []
-        for index, link in enumerate(self.plan.fabric.links):
+        for index, link in enumerate(links):
             for half, (node, port) in enumerate(((link.a, link.a_port), (link.b, link.b_port)), start=2 * index):
                 self._link(self._nodes[node], port, wires, half)
                 commands.append(f"link set eth{half} mtu {link.wire.mtu}")
         _batch(wires.pid, "ip", commands)
-        self._losses = RawArray("d", [link.wire.loss for link in self.plan.fabric.links for _ in range(2)])
-        make = partial(_Wires, self.plan, self.settings, self._losses)
+        self._losses = RawArray("d", [link.wire.loss for link in links for _ in range(2)])
+        make = partial(_Wires, self.plan, links, self.settings, self._losses)
         self.start_services([Remote.fork("the links' process", wires.pid, make)])
 
     def _interface_commands(self, node: str, ports: list[Port]) -> Iterator[str]:
         yield "link set lo up"
         yield from (f"link set eth{port.number} mtu {port.wire.mtu}" for port in ports)
-        if node in self.plan.fabric.hosts:
-            yield f"link set eth1 address {self.mac(node)}"
-            yield f"address add {self.plan.addresses[node]}/32 dev eth1"
+        if node in self.plan.fabric.endpoints:
+            interface, device = self.plan.interface(node), f"eth{ports[0].number}"
+            if not interface.learns_macs:
+                yield f"link set {device} address {self.mac(node)}"
+            yield f"address add {self.plan.addresses[node]}/{interface.prefix_length} dev {device}"
 
     def _shaper(self, port: Port) -> str:
         limits = f"rate {port.wire.rate:.0f}bit burst {_BURST_BYTES} limit {max(self.settings.buffer, _BURST_BYTES)}"

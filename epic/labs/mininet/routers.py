@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from epic.ir.plan import Plan
@@ -25,13 +26,12 @@ class RoutedNetwork(Network):
     """Make one only under `isolated`, after `require_mininet`. A node has its plan's address, and one MAC."""
 
     def __init__(self, plan: Plan, settings: Settings) -> None:
-        super().__init__(plan, settings)
+        super().__init__(replace(plan, interfaces={}), settings)  # VLANs and gateways do not change a path.
         for switch in self.topology.switches:
             self._set_up_kernel(switch)
             self.configure(switch, "ip", self._router_commands(switch))
-        for host in plan.fabric.hosts:
-            gateway = plan.addresses[self.topology.home(host)]
-            self.configure(host, "ip", [*self._neighbours(host), f"route add default via {gateway} dev eth1 onlink"])
+        for endpoint in plan.fabric.endpoints:
+            self.add_default_route(endpoint)
         if self.has_wires:
             for node in self.topology.ports:
                 self.disable_offloads(node)

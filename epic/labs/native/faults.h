@@ -23,6 +23,12 @@ typedef struct faulty_link {
 /* `own_loss` is the link's loss in the fabric, which adds to that of `faults`. */
 faulty_link faulty_link_to(uint32_t node, uint32_t port, const lab_faults *faults, double own_loss, uint64_t longest_hold);
 
+static inline bool faulty_link_is_faultless(const faulty_link *link)
+{
+    const lab_faults *faults = &link->faults;
+    return !(faults->loss || faults->reorder || faults->duplicate || faults->corrupt || faults->burst || faults->late);
+}
+
 /* Queues the frame's arrivals at the far end: none, one, or with copies. */
 void faulty_link_carry(faulty_link *link, event_queue *queue, uint64_t arrival, const uint8_t *frame, size_t length);
 

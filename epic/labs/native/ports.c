@@ -25,7 +25,7 @@ port_set *ports_open(const uint32_t *numbers, uint32_t count, uint32_t max_frame
         uint32_t i = set->count;
         char name[IF_NAMESIZE];
         snprintf(name, sizeof name, "eth%u", numbers[i]);
-        if ((errno = port_open(&set->ports[i], name, max_frame, slots, NULL)))
+        if ((errno = port_open_forwarding(&set->ports[i], name, max_frame, slots)))
             return NULL;
         set->ports[i].sends_gso_batches &= may_send_gso_batches;
         set->numbers[i] = numbers[i];

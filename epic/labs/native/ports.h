@@ -7,7 +7,6 @@
 #include "faults.h"
 #include "p4_switch.h"
 #include "packet_port.h"
-#include "processor.h"
 
 #define FRAMES_PER_TURN 15
 
@@ -30,7 +29,6 @@ bool ports_wait(port_set *set, uint64_t nanoseconds, int control);
 
 /* The loops of serve.c. */
 void serve_switch(port_set *set, p4_switch *sw, int control);
-void serve_processor(port_set *set, epic_processor *processor, int control);
-void serve_wires(port_set *set, const lab_faults *faults, const volatile double *losses, const char *capture_path);
+void serve_wires(port_set *set, const lab_faults *faults, const volatile double *losses, const uint32_t *vlans, const char *capture_path);
 
 #endif

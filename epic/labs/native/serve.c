@@ -6,6 +6,7 @@
 #include "capture.h"
 #include "ports.h"
 #include "spinner.h"
+#include "vlan.h"
 
 #define LOOK_INTERVAL_NS 2000000u
 #define IDLE_NS 1000000000u
@@ -37,25 +38,6 @@ void serve_switch(port_set *set, p4_switch *sw, int control)
     }
 }
 
-/* On port 1. */
-void serve_processor(port_set *set, epic_processor *processor, int control)
-{
-    for (packet_port *port = set->ports;;) {
-        uint64_t now = monotonic_ns();
-        const uint8_t *frame;
-        size_t length;
-        for (int taken = 0; taken < 4 * FRAMES_PER_TURN && (frame = port_peek(port, &length)); taken++) {
-            processor_receive(processor, frame, length, now);
-            port_release(port);
-        }
-        while ((length = processor_transmit(processor, port_reserve(port), now)))
-            port_commit(port, length);
-        port_flush(port);
-        if (ports_wait(set, smaller(larger(processor_deadline(processor), now) - now, IDLE_NS), control))
-            return;
-    }
-}
-
 static uint64_t wall_clock_ns(void)
 {
     struct timespec time;
@@ -64,12 +46,14 @@ static uint64_t wall_clock_ns(void)
 }
 
 /* Stands in the middle of every link: ports 2n and 2n + 1 are the two halves of link n. Returns only if it fails.
- * Another process may change `losses` meanwhile. */
-void serve_wires(port_set *set, const lab_faults *faults, const volatile double *losses, const char *capture_path)
+ * Another process may change `losses` meanwhile. Where `vlans` has one for a port, it also stands in for the VLAN
+ * interface of the host behind that port. */
+void serve_wires(port_set *set, const lab_faults *faults, const volatile double *losses, const uint32_t *vlans, const char *capture_path)
 {
     faulty_link *links = calloc(set->count + 1, sizeof *links);
     FILE *capture = capture_path ? fopen(capture_path, "abe") : NULL;
-    if (!links || (capture_path && !capture))
+    uint8_t *tagged = malloc((set->count ? set->ports->max_frame : 0) + VLAN_TAG_BYTES);
+    if (!links || !tagged || (capture_path && !capture))
         return;
     for (uint32_t i = 0; i < set->count; i++)
         links[i] = faulty_link_to(set->numbers[i] ^ 1, 0, faults, losses[i], LONGEST_HOLD_NS);
@@ -79,6 +63,10 @@ void serve_wires(port_set *set, const lab_faults *faults, const volatile double 
             const uint8_t *frame;
             size_t length;
             for (int taken = 0; taken < FRAMES_PER_TURN && (frame = port_peek(&set->ports[i], &length)); taken++) {
+                if (vlans[i]) {
+                    length = vlan_tag(tagged, frame, length, vlans[i]);
+                    frame = tagged;
+                }
                 if (capture)
                     capture_frame(capture, wall_clock_ns(), frame, length);
                 links[i].faults.loss = 1 - (1 - faults->loss) * (1 - losses[i]);
@@ -91,7 +79,11 @@ void serve_wires(port_set *set, const lab_faults *faults, const volatile double 
             return;
         while (events_next_time(&held) <= now) {
             lab_event event = events_pop(&held);
-            ports_send(set, event.node, event.frame, event.length);
+            size_t length = event.length;
+            if (vlans[event.node])
+                length = vlan_untag(event.frame, event.frame, length, vlans[event.node]);
+            if (length)
+                ports_send(set, event.node, event.frame, length);
             free(event.frame);
         }
         ports_flush(set);

@@ -4,6 +4,7 @@
 
 #include "bytes.h"
 #include "capture.h"
+#include "vlan.h"
 
 #define ETHERNET_HEADER 14
 #define SHORTEST_FRAME 60
@@ -68,8 +69,8 @@ bool sim_connect(sim *self, const sim_link *link)
     uint64_t hold = delay + (uint64_t)(FRAMES_OVERTAKING * ROCE_MAX_FRAME * ps_per_byte);
     lab_faults faults = link->internal ? (lab_faults){0} : self->settings.faults;
     faulty_link faulty = faulty_link_to(link->peer, link->peer_port, &faults, link->loss, hold);
-    node->ports[link->port] =
-        (sim_channel){.link = faulty, .ps_per_byte = ps_per_byte, .delay_ps = delay, .mtu = link->mtu, .internal = link->internal};
+    node->ports[link->port] = (sim_channel){.link = faulty, .ps_per_byte = ps_per_byte, .delay_ps = delay, .mtu = link->mtu,
+                                            .vlan = link->vlan, .internal = link->internal};
     return true;
 }
 
@@ -79,13 +80,26 @@ void sim_capture(sim *self, const uint8_t *frame, size_t length)
         capture_frame(self->capture, self->now / PS_PER_NS, frame, length);
 }
 
-void sim_send(sim *self, sim_channel *channel, uint64_t ready, const uint8_t *frame, size_t length)
+/* Returns whether the link can carry it. */
+static bool enter_link(sim *self, const sim_channel *channel, const uint8_t *frame, size_t length)
 {
-    double duration = (double)(larger(length, SHORTEST_FRAME) + FRAMING_BYTES) * channel->ps_per_byte;
-    channel->free_at = larger(ready, channel->free_at) + (uint64_t)(duration + 0.5);
     if (!channel->internal)
         sim_capture(self, frame, length);
-    if (length <= channel->mtu + ETHERNET_HEADER)
+    return length <= channel->mtu + ETHERNET_HEADER + (vlan_is_tagged(frame, length) ? VLAN_TAG_BYTES : 0);
+}
+
+void sim_send(sim *self, sim_channel *channel, uint64_t ready, const uint8_t *frame, size_t length)
+{
+    uint8_t tagged[ROCE_MAX_FRAME + VLAN_TAG_BYTES];
+    if (channel->vlan) {
+        if (length < ETHERNET_HEADER || length > ROCE_MAX_FRAME)
+            return;
+        length = vlan_tag(tagged, frame, length, channel->vlan);
+        frame = tagged;
+    }
+    double duration = (double)(larger(length, SHORTEST_FRAME) + FRAMING_BYTES) * channel->ps_per_byte;
+    channel->free_at = larger(ready, channel->free_at) + (uint64_t)(duration + 0.5);
+    if (enter_link(self, channel, frame, length))
         faulty_link_carry(&channel->link, &self->events, channel->free_at + channel->delay_ps, frame, length);
 }
 
@@ -95,11 +109,54 @@ typedef struct {
     uint32_t ingress;
 } passage;
 
+static bool is_connected(const sim_node *node, uint32_t port) { return port < node->port_count && node->ports[port].ps_per_byte; }
+
+/* Whether a process takes what this link carries, just as it is. */
+static bool leads_to_process(const sim *self, const sim_channel *channel)
+{
+    const sim_node *peer = &self->nodes[channel->link.node];
+    return !peer->sw && !peer->processor && !peer->ports[channel->link.port].vlan;
+}
+
 static void leave_switch(void *context, uint32_t port, const uint8_t *frame, size_t length)
 {
     const passage *through = context;
-    if (port < through->node->port_count && through->node->ports[port].ps_per_byte)
-        sim_queue_add(through->sim, through->node, through->ingress, port, frame, length);
+    if (!is_connected(through->node, port))
+        return;
+    sim *self = through->sim;
+    const sim_channel *channel = &through->node->ports[port];
+    if (!sim_is_direct(self, channel))
+        sim_queue_add(self, through->node, through->ingress, port, frame, length);
+    else if (!enter_link(self, channel, frame, length))
+        return;
+    else if (leads_to_process(self, channel))
+        sim_sockets_deliver(self, channel->link.node, frame, length);
+    else /* It waits its turn, since it may come back to this switch, which has not finished with the last one. */
+        events_add(&self->events, self->now, channel->link.node, channel->link.port, frame, length);
+}
+
+static uint8_t *room_at_port(void *context, uint32_t port, size_t length)
+{
+    const passage *through = context;
+    if (!is_connected(through->node, port))
+        return NULL;
+    const sim_channel *channel = &through->node->ports[port];
+    bool is_taken_as_it_is = sim_is_direct(through->sim, channel) && leads_to_process(through->sim, channel);
+    return is_taken_as_it_is ? sim_sockets_room(through->sim, channel->link.node, length) : NULL;
+}
+
+static uint64_t queued_bytes(void *context, uint32_t port)
+{
+    const passage *through = context;
+    return is_connected(through->node, port) ? sim_queue_bytes(through->sim, through->node, port) : 0;
+}
+
+void sim_add_switch(sim *self, uint32_t node, p4_switch *sw, bool program_marks)
+{
+    self->nodes[node].sw = sw;
+    self->nodes[node].program_marks = program_marks;
+    sw->queued_bytes = queued_bytes;
+    sw->room_at_port = room_at_port;
 }
 
 void sim_wake(sim *self, uint32_t index, uint64_t time)
@@ -111,7 +168,24 @@ void sim_wake(sim *self, uint32_t index, uint64_t time)
     }
 }
 
-static void dispatch(sim *self, const lab_event *event)
+static void enter_switch(sim *self, sim_node *node, uint32_t port, const uint8_t *frame, size_t length)
+{
+    if (node->processor_node && !node->ports[port].internal)
+        sim_processor_note_traffic(self, node->processor_node);
+    node->sw->process(node->sw, port, frame, length, self->now / PS_PER_NS, leave_switch, &(passage){self, node, port});
+}
+
+void sim_send_from_process(sim *self, uint32_t node, const uint8_t *frame, size_t length)
+{
+    sim_channel *channel = &self->nodes[node].ports[HOST_PORT];
+    sim_node *peer = &self->nodes[channel->link.node];
+    if (!peer->sw || !sim_is_direct(self, channel))
+        sim_send(self, channel, self->now, frame, length);
+    else if (enter_link(self, channel, frame, length))
+        enter_switch(self, peer, channel->link.port, frame, length);
+}
+
+static void dispatch(sim *self, lab_event *event)
 {
     sim_node *node = &self->nodes[event->node];
     if (node->sw && !event->frame) {
@@ -125,17 +199,17 @@ static void dispatch(sim *self, const lab_event *event)
             return; /* An earlier wake-up took its place. */
         node->wake_at = EPIC_NEVER;
     }
-    if (node->processor_node && !node->ports[event->port].internal)
-        sim_processor_note_traffic(self, node->processor_node);
+    uint32_t vlan = event->frame && !node->sw ? node->ports[event->port].vlan : 0;
+    if (vlan && !(event->length = (uint16_t)vlan_untag(event->frame, event->frame, event->length, vlan)))
+        return;
     if (node->sw)
-        node->sw->process(node->sw, event->port, event->frame, event->length, self->now / PS_PER_NS, leave_switch,
-                          &(passage){self, node, event->port});
+        enter_switch(self, node, event->port, event->frame, event->length);
     else if (node->on_event)
         node->on_event(self, event, node->context);
     else if (node->processor)
         sim_processor_on_event(self, event);
     else if (self->sockets)
-        sim_sockets_deliver(self, event);
+        sim_sockets_deliver(self, event->node, event->frame, event->length);
     else
         sim_host_on_event(self, event);
 }

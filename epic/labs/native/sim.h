@@ -8,6 +8,7 @@
 #include "p4_switch.h"
 #include "probe.h"
 #include "processor.h"
+#include "sim_nic.h"
 #include "soft_host.h"
 
 #define PS_PER_NS 1000
@@ -27,11 +28,12 @@ typedef struct sim_settings {
 } sim_settings;
 
 typedef struct sim_queue_counters {
-    uint64_t overflows, marks, pauses, longest_bytes;
+    uint64_t overflows, marks, pauses, longest_bytes; /* The marks are not those that programs make. */
 } sim_queue_counters;
 
 typedef struct sim_link {
     uint32_t node, port, peer, peer_port, mtu;
+    uint32_t vlan;     /* At a host's end: its interface tags what it sends, and takes only frames with that tag. */
     uint32_t internal; /* Between a switch and its processor: free of faults, and not captured. */
     double rate, delay, loss;
 } sim_link;
@@ -52,8 +54,11 @@ typedef struct sim_operation {
 } sim_operation;
 
 typedef struct sim_rank {
-    soft_host *host;
+    soft_host *host; /* Null if it has a NIC instead. */
+    sim_nic *nic;
+    epic_rank *core;
     epic_counters counters;
+    nic_counters nic_counters;
     epic_probe *probe; /* May be null. */
     uint32_t node;
     sim_operation *first, *last;
@@ -69,7 +74,7 @@ typedef struct sim_channel {
     faulty_link link;
     double ps_per_byte; /* 0 if the port is not connected. */
     uint64_t delay_ps, free_at;
-    uint32_t mtu;
+    uint32_t mtu, vlan;
     bool internal;
     uint64_t marking_phase;
     /* The rest is for flow control. `admitted_bytes` came in on this port, and are still in the switch. */
@@ -80,6 +85,7 @@ typedef struct sim_channel {
 
 typedef struct sim_node {
     p4_switch *sw; /* Null for a host or a processor, which use HOST_PORT. */
+    bool program_marks; /* Otherwise its queues do, as a traffic manager's would. */
     struct sim_node *processor_node;
     epic_processor *processor;
     uint64_t last_traffic;
@@ -87,7 +93,7 @@ typedef struct sim_node {
     uint32_t port_count;
     sim_rank *ranks; /* The one that sent last. */
     uint64_t wake_at;
-    bool is_stopped; /* Its ranks do nothing any more. */
+    bool is_stopped; /* Its ranks, or its processor, do nothing. */
     void (*on_event)(struct sim *, const lab_event *, void *context); /* Set for a host that a benchmark runs. */
     void *context;
 } sim_node;
@@ -109,8 +115,11 @@ typedef enum { SIM_FINISHED, SIM_RUNNING, SIM_OUT_OF_MEMORY, SIM_CANNOT_CAPTURE 
 sim *sim_create(const sim_settings *settings, uint32_t nodes, const char *capture_path);
 void sim_destroy(sim *self);
 void sim_clear_switch(p4_switch *sw);
+void sim_add_switch(sim *self, uint32_t node, p4_switch *sw, bool program_marks);
 bool sim_connect(sim *self, const sim_link *link);
 sim_rank *sim_add_rank(sim *self, uint32_t node, const epic_group *group, uint32_t rank, const epic_options *options);
+sim_rank *sim_add_nic_rank(sim *self, uint32_t node, const epic_group *group, uint32_t rank, const epic_options *options,
+                           const nic_settings *nic);
 bool sim_add_processor(sim *self, uint32_t node, uint32_t switch_node, const processor_config *config);
 void sim_enqueue(sim *self, sim_rank *rank, sim_operation *operation);
 
@@ -133,11 +142,15 @@ size_t sim_script_transmit(sim *self, uint32_t node, uint8_t *frame);
 /* Between sim.c, which moves frames, and the files that run queues, hosts and processors. */
 void sim_capture(sim *self, const uint8_t *frame, size_t length);
 void sim_queue_add(sim *self, sim_node *node, uint32_t ingress, uint32_t port, const uint8_t *frame, size_t length);
+uint64_t sim_queue_bytes(const sim *self, const sim_node *node, uint32_t port);
 void sim_queue_wake(sim *self, sim_node *node, uint32_t port);
 bool sim_queue_obey_pause(sim *self, const lab_event *event); /* False if the frame is not a pause frame. */
 void sim_queue_free(sim_channel *channel);
 void sim_run_until(sim *self, uint64_t time);
-void sim_sockets_deliver(sim *self, const lab_event *event);
+bool sim_is_direct(const sim *self, const sim_channel *channel); /* A link of a local fabric that needs no simulating. */
+void sim_send_from_process(sim *self, uint32_t node, const uint8_t *frame, size_t length);
+uint8_t *sim_sockets_room(sim *self, uint32_t node, size_t length); /* Where its next frame likely goes, or null. */
+void sim_sockets_deliver(sim *self, uint32_t node, const uint8_t *frame, size_t length);
 void sim_sockets_free(sim *self);
 void sim_wake(sim *self, uint32_t node, uint64_t time);
 void sim_processor_on_event(sim *self, const lab_event *event);

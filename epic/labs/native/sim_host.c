@@ -7,19 +7,34 @@
 #define EACH_RANK(rank, node) \
     for (sim_rank *rank = (node)->ranks ? (node)->ranks->next : NULL; rank; rank = rank == (node)->ranks ? NULL : rank->next)
 
-sim_rank *sim_add_rank(sim *self, uint32_t index, const epic_group *group, uint32_t number, const epic_options *options)
+static sim_rank *add_rank(sim *self, uint32_t index, sim_rank *rank, epic_rank *core)
 {
     sim_node *node = &self->nodes[index];
-    sim_rank *rank = calloc(1, sizeof *rank);
-    if (!rank || !(rank->host = soft_host_create(group, number, options, &rank->counters))) {
-        free(rank);
-        return NULL;
-    }
+    rank->core = core;
     rank->node = index;
     rank->next = node->ranks ? node->ranks->next : rank;
     if (node->ranks)
         node->ranks->next = rank;
     return node->ranks = rank;
+}
+
+sim_rank *sim_add_rank(sim *self, uint32_t index, const epic_group *group, uint32_t number, const epic_options *options)
+{
+    sim_rank *rank = calloc(1, sizeof *rank);
+    if (rank && (rank->host = soft_host_create(group, number, options, &rank->counters)))
+        return add_rank(self, index, rank, rank->host->rank);
+    free(rank);
+    return NULL;
+}
+
+sim_rank *sim_add_nic_rank(sim *self, uint32_t index, const epic_group *group, uint32_t number, const epic_options *options,
+                           const nic_settings *nic)
+{
+    sim_rank *rank = calloc(1, sizeof *rank);
+    if (rank && (rank->nic = nic_create(group, number, options, nic, &rank->counters, &rank->nic_counters)))
+        return add_rank(self, index, rank, nic_rank(rank->nic));
+    free(rank);
+    return NULL;
 }
 
 void sim_host_free(sim_node *node)
@@ -30,6 +45,7 @@ void sim_host_free(sim_node *node)
         if (rank == node->ranks)
             node->ranks = NULL;
         free(rank->host);
+        free(rank->nic);
         free(rank);
     }
 }
@@ -56,7 +72,7 @@ void sim_enqueue(sim *self, sim_rank *rank, sim_operation *operation)
 
 static void advance_calls(sim *self, sim_rank *rank)
 {
-    epic_rank *core = rank->host->rank;
+    epic_rank *core = rank->core;
     for (sim_operation *operation; (operation = rank->first) && operation->started_ps <= self->now;) {
         if (!rank->running && operation->after && operation->after->status)
             operation->status = EPIC_ERROR_ABORTED;
@@ -82,7 +98,8 @@ static void transmit(sim *self, sim_node *node)
 {
     uint8_t frame[ROCE_MAX_FRAME];
     EACH_RANK(rank, node) {
-        size_t length = soft_host_transmit(rank->host, frame, self->now / PS_PER_NS);
+        uint64_t now = self->now / PS_PER_NS;
+        size_t length = rank->nic ? nic_transmit(rank->nic, frame, now) : soft_host_transmit(rank->host, frame, now);
         if (length) {
             sim_send(self, &node->ports[HOST_PORT], self->now, frame, length);
             node->ranks = rank;
@@ -95,10 +112,10 @@ static uint64_t next_work(const sim *self, const sim_node *node)
 {
     uint64_t free_at = node->ports[HOST_PORT].free_at, next = free_at > self->now ? free_at : EPIC_NEVER;
     EACH_RANK(rank, node) {
-        uint64_t deadline = soft_host_deadline(rank->host);
+        uint64_t deadline = rank->nic ? nic_deadline(rank->nic) : soft_host_deadline(rank->host);
         if (deadline < EPIC_NEVER / PS_PER_NS)
             next = smaller(next, larger(deadline * PS_PER_NS, free_at));
-        if (rank->first && !rank->host->rank->busy)
+        if (rank->first && !rank->core->busy)
             next = smaller(next, rank->first->started_ps);
     }
     return next;
@@ -110,7 +127,9 @@ void sim_host_on_event(sim *self, const lab_event *event)
     if (node->is_stopped)
         return;
     EACH_RANK(rank, node) {
-        if (event->frame)
+        if (event->frame && rank->nic)
+            nic_receive(rank->nic, event->frame, event->length, self->now / PS_PER_NS);
+        else if (event->frame)
             soft_host_receive(rank->host, event->frame, event->length, self->now / PS_PER_NS);
         advance_calls(self, rank);
     }

@@ -29,6 +29,8 @@ void sim_processor_on_event(sim *self, const lab_event *event)
     sim_channel *port = &node->ports[HOST_PORT];
     epic_generator *generator = &node->processor->generator;
     uint64_t now = self->now / PS_PER_NS;
+    if (node->is_stopped)
+        return;
     if (event->frame)
         processor_receive(node->processor, event->frame, event->length, now);
     if (port->free_at <= self->now) {

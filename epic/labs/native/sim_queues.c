@@ -3,6 +3,7 @@
 
 #include "bytes.h"
 #include "sim.h"
+#include "vlan.h"
 
 #define ETHERTYPE_OFFSET 12
 #define MAC_CONTROL 0x8808
@@ -123,9 +124,16 @@ static void hold(sim *self, sim_node *node, uint32_t ingress, uint32_t port, uin
     schedule_departure(self, node, port);
 }
 
-/* Without flow control a queue need not be stored: how long the link stays busy says how many bytes are waiting. */
-static uint64_t bytes_waiting(const sim *self, const sim_channel *channel, uint64_t ready)
+static uint64_t ready_time(const sim *self, const sim_node *node)
 {
+    return self->now + self->settings.switch_latency_ps + node->sw->delay_ps;
+}
+
+/* Without flow control a queue need not be stored: how long the link stays busy says how many bytes are waiting. */
+uint64_t sim_queue_bytes(const sim *self, const sim_node *node, uint32_t port)
+{
+    const sim_channel *channel = &node->ports[port];
+    uint64_t ready = ready_time(self, node);
     if (self->settings.pause_bytes)
         return channel->waiting_bytes;
     return channel->free_at > ready ? (uint64_t)((double)(channel->free_at - ready) / channel->ps_per_byte) : 0;
@@ -134,16 +142,15 @@ static uint64_t bytes_waiting(const sim *self, const sim_channel *channel, uint6
 void sim_queue_add(sim *self, sim_node *node, uint32_t ingress, uint32_t port, const uint8_t *frame, size_t length)
 {
     sim_channel *channel = &node->ports[port];
-    uint64_t ready = self->now + self->settings.switch_latency_ps + node->sw->delay_ps;
-    uint64_t waiting = bytes_waiting(self, channel, ready);
+    uint64_t ready = ready_time(self, node), waiting = sim_queue_bytes(self, node, port);
     /* With flow control, memory is budgeted by the port that a frame came in on. */
     if ((self->settings.pause_bytes ? node->ports[ingress].admitted_bytes : waiting) > self->settings.buffer_bytes) {
         self->queues.overflows++;
         return;
     }
     self->queues.longest_bytes = larger(self->queues.longest_bytes, waiting + length);
-    uint8_t marked[ROCE_MAX_FRAME];
-    if (length <= sizeof marked && is_congested(&self->settings.marking, channel, waiting)) {
+    uint8_t marked[ROCE_MAX_FRAME + VLAN_TAG_BYTES];
+    if (!node->program_marks && length <= sizeof marked && is_congested(&self->settings.marking, channel, waiting)) {
         frame = memcpy(marked, frame, length);
         self->queues.marks += roce_mark(marked, length);
     }

@@ -5,7 +5,7 @@
 
 epic_probe *sim_record(sim_rank *rank, const char *directory)
 {
-    rank->probe = probe_file_open(directory, rank->host->rank, &rank->counters);
+    rank->probe = probe_file_open(directory, rank->core, &rank->counters);
     if (rank->probe)
         rank->probe->page->header.job_rank = PROBE_UNKNOWN; /* This one process is every rank. */
     return rank->probe;

@@ -1,4 +1,4 @@
-/* The simulator on the real clock, with processes on Unix sockets for its hosts. */
+/* The simulator on the real clock, with processes for its hosts. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -8,19 +8,24 @@
 #include <unistd.h>
 
 #include "bytes.h"
+#include "local_link.h"
 #include "roce_port.h"
 #include "sim.h"
 
-#define FRAMES_PER_TURN 64
+#define FRAMES_PER_TURN 16
+#define TURNS_PER_POLL 8
 #define MAX_BACKLOG 4096
 #define LOOKAHEAD_PS 50000000u /* No sleep is as short as a link's delay. */
+#define UNTIMED_PS_PER_BYTE 200 /* 40 Gbps, which is more than one thread forwards. */
 #define IDLE_NS 20000000u
+#define BACKLOG_WAIT_NS 500000u
 #define UNKNOWN_NODE UINT32_MAX
 
 typedef struct connection {
-    packet_port port;
+    local_link link;
+    bool has_greeted;
     uint32_t node, group_qpn;
-    event_queue backlog; /* What the socket has not taken yet. */
+    event_queue backlog; /* What the link has not taken yet. */
 } connection;
 
 typedef struct sim_sockets {
@@ -30,7 +35,8 @@ typedef struct sim_sockets {
     connection *connections;
     struct pollfd *watched; /* The listener, the control descriptor, then each connection. */
     uint32_t count;
-    int spare; /* A descriptor to give up when there is none left, so that a rank can be told. */
+    int spare;        /* A descriptor to give up when there is none left, so that a rank can be told. */
+    uint32_t *latest; /* For each node, the index that its last frame went to. */
 } sim_sockets;
 
 bool sim_listen(sim *self, int listener, const uint32_t *addresses)
@@ -38,13 +44,13 @@ bool sim_listen(sim *self, int listener, const uint32_t *addresses)
     if (!(self->sockets = malloc(sizeof *self->sockets)))
         return false;
     *self->sockets = (sim_sockets){listener, addresses, monotonic_ns(), NULL, calloc(2, sizeof(struct pollfd)), 0,
-                                   fcntl(listener, F_DUPFD_CLOEXEC, 0)};
-    return self->sockets->watched;
+                                   fcntl(listener, F_DUPFD_CLOEXEC, 0), calloc(self->node_count, sizeof(uint32_t))};
+    return self->sockets->watched && self->sockets->latest;
 }
 
 static void drop_connection(sim_sockets *sockets, uint32_t index)
 {
-    port_close(&sockets->connections[index].port);
+    local_link_close(&sockets->connections[index].link);
     events_free(&sockets->connections[index].backlog);
     sockets->connections[index] = sockets->connections[--sockets->count];
 }
@@ -58,20 +64,16 @@ void sim_sockets_free(sim *self)
     close(self->sockets->spare);
     free(self->sockets->connections);
     free(self->sockets->watched);
+    free(self->sockets->latest);
     free(self->sockets);
 }
-
-/* If the rank has gone, there is nobody to tell. */
-static void send_refusal(int link, int error) { send(link, &(local_refusal){error}, sizeof(local_refusal), MSG_DONTWAIT | MSG_NOSIGNAL); }
 
 static void refuse_connection(sim_sockets *sockets, int error)
 {
     close(sockets->spare);
-    int link = accept4(sockets->listener, NULL, NULL, SOCK_CLOEXEC);
-    if (link >= 0) {
-        send_refusal(link, error);
-        close(link);
-    }
+    local_link link = {.socket = accept4(sockets->listener, NULL, NULL, SOCK_CLOEXEC)};
+    local_link_refuse(&link, error);
+    local_link_close(&link);
     sockets->spare = fcntl(sockets->listener, F_DUPFD_CLOEXEC, 0);
 }
 
@@ -81,105 +83,149 @@ static void accept_connection(sim_sockets *sockets)
     struct pollfd *watched = realloc(sockets->watched, (sockets->count + 3) * sizeof *watched);
     sockets->connections = connections ? connections : sockets->connections;
     sockets->watched = watched ? watched : sockets->watched;
-    int link = connections && watched ? accept4(sockets->listener, NULL, NULL, SOCK_CLOEXEC) : -1;
-    if (link < 0) {
-        if (errno != EAGAIN && errno != ECONNABORTED && errno != EINTR)
-            refuse_connection(sockets, errno);
-        return;
-    }
-    connections[sockets->count] = (connection){.node = UNKNOWN_NODE};
-    int error = port_adopt(&connections[sockets->count++].port, link, ROCE_MAX_FRAME);
-    if (error) {
-        send_refusal(link, error);
-        drop_connection(sockets, sockets->count - 1);
-    }
+    int socket = connections && watched ? accept4(sockets->listener, NULL, NULL, SOCK_CLOEXEC) : -1;
+    if (socket >= 0)
+        connections[sockets->count++] = (connection){.link.socket = socket, .node = UNKNOWN_NODE};
+    else if (errno != EAGAIN && errno != ECONNABORTED && errno != EINTR)
+        refuse_connection(sockets, errno);
 }
 
-void sim_sockets_deliver(sim *self, const lab_event *event)
+static void take_greeting(const sim *self, connection *each)
 {
-    if (event->length < ROCE_QPN_OFFSET + 4)
-        return;
-    for (uint32_t i = 0; i < self->sockets->count; i++) {
-        connection *each = &self->sockets->connections[i];
-        bool is_wanted = each->node == event->node && each->group_qpn == (load_be32(event->frame + ROCE_QPN_OFFSET) & GROUP_QPN_MASK);
-        /* A rank that does not keep up loses frames, as with a NIC's full ring. */
-        if (is_wanted && each->backlog.count < MAX_BACKLOG)
-            events_add(&each->backlog, 0, 0, 0, event->frame, event->length);
+    local_greeting greeting;
+    int error = local_link_take_greeting(&each->link, &greeting);
+    if (error && error != EAGAIN) {
+        local_link_refuse(&each->link, error);
+        each->link.is_closed = true;
     }
-}
-
-static void greet(const sim *self, connection *each, const uint8_t *message, size_t length)
-{
-    local_greeting greeting = {0};
-    memcpy(&greeting, message, smaller(length, sizeof greeting));
+    if (error)
+        return;
+    each->has_greeted = true;
     each->group_qpn = greeting.group_qpn & GROUP_QPN_MASK;
     for (uint32_t node = 0; node < self->node_count; node++)
         if (greeting.address && self->sockets->addresses[node] == greeting.address)
             each->node = node;
 }
 
-/* Returns whether more may be waiting. */
+bool sim_is_direct(const sim *self, const sim_channel *channel)
+{
+    return self->sockets && channel->ps_per_byte <= UNTIMED_PS_PER_BYTE && channel->delay_ps <= LOOKAHEAD_PS && !channel->vlan &&
+           !self->settings.pause_bytes && faulty_link_is_faultless(&channel->link);
+}
+
+uint8_t *sim_sockets_room(sim *self, uint32_t node, size_t length)
+{
+    sim_sockets *sockets = self->sockets;
+    if (sockets->latest[node] >= sockets->count)
+        return NULL;
+    connection *likely = &sockets->connections[sockets->latest[node]];
+    return likely->node == node && !likely->backlog.count ? local_link_room(&likely->link, length) : NULL;
+}
+
+/* A rank that has been started again has the same numbers as one that may still be there, so both get the frame. */
+void sim_sockets_deliver(sim *self, uint32_t node, const uint8_t *frame, size_t length)
+{
+    if (length < ROCE_QPN_OFFSET + 4)
+        return;
+    uint32_t group_qpn = load_be32(frame + ROCE_QPN_OFFSET) & GROUP_QPN_MASK;
+    for (uint32_t i = 0; i < self->sockets->count; i++) {
+        connection *each = &self->sockets->connections[i];
+        if (each->node != node || each->group_qpn != group_qpn)
+            continue;
+        self->sockets->latest[node] = i;
+        /* A rank that does not keep up loses frames, as with a NIC's full ring. */
+        if ((each->backlog.count || !local_link_send(&each->link, frame, length)) && each->backlog.count < MAX_BACKLOG)
+            events_add(&each->backlog, 0, 0, 0, frame, length);
+    }
+}
+
+/* Returns whether there were any. */
 static bool take_frames(sim *self, connection *each)
 {
     const uint8_t *frame;
     size_t length;
     int taken = 0;
-    for (; taken < FRAMES_PER_TURN && (frame = port_peek(&each->port, &length)); taken++) {
-        if (each->node == UNKNOWN_NODE)
-            greet(self, each, frame, length);
-        else
-            sim_send(self, &self->nodes[each->node].ports[HOST_PORT], self->now, frame, length);
-        port_release(&each->port);
+    for (; taken < FRAMES_PER_TURN && (frame = local_link_peek(&each->link, &length)); taken++) {
+        if (each->node != UNKNOWN_NODE && length <= ROCE_MAX_FRAME)
+            sim_send_from_process(self, each->node, frame, length);
+        local_link_release(&each->link);
     }
-    return taken == FRAMES_PER_TURN;
+    return taken;
 }
 
 static void hand_over(connection *each)
 {
-    while (each->backlog.count) {
-        const lab_event *first = each->backlog.heap;
-        /* After any other error the frame is lost, as on a wire. A rank that has gone is dropped by the caller. */
-        if (send(each->port.socket, first->frame, first->length, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 && errno == EAGAIN)
-            return;
+    while (each->backlog.count && local_link_send(&each->link, each->backlog.heap->frame, each->backlog.heap->length))
         free(events_pop(&each->backlog).frame);
-    }
+    local_link_flush(&each->link);
 }
 
 static uint64_t real_time(const sim *self) { return (monotonic_ns() - self->sockets->origin_ns) * PS_PER_NS; }
 
-void sim_serve(sim *self, int control)
+/* Returns whether any rank had sent something. */
+static bool take_turn(sim *self)
 {
     sim_sockets *sockets = self->sockets;
+    bool was_busy = false;
+    uint64_t now = real_time(self);
+    sim_run_until(self, now);
+    self->now = larger(self->now, now);
+    for (uint32_t i = 0; i < sockets->count; i++)
+        was_busy |= take_frames(self, &sockets->connections[i]);
+    sim_run_until(self, now + LOOKAHEAD_PS);
+    for (uint32_t i = 0; i < sockets->count; i++)
+        hand_over(&sockets->connections[i]);
+    return was_busy;
+}
+
+static uint64_t prepare_to_sleep(sim *self)
+{
+    uint64_t now = real_time(self), wait = smaller((larger(events_next_time(&self->events), now) - now) / PS_PER_NS, IDLE_NS);
+    for (uint32_t i = 0; wait && i < self->sockets->count; i++) {
+        connection *each = &self->sockets->connections[i];
+        if (!local_link_prepare_to_sleep(&each->link))
+            wait = 0;
+        else if (each->backlog.count)
+            wait = smaller(wait, BACKLOG_WAIT_NS);
+    }
+    return wait;
+}
+
+/* Returns whether `control` is readable. */
+static bool poll_sockets(sim *self, int control, uint64_t wait)
+{
+    sim_sockets *sockets = self->sockets;
+    sockets->watched[0] = (struct pollfd){sockets->listener, POLLIN, 0};
+    sockets->watched[1] = (struct pollfd){control, POLLIN, 0};
+    for (uint32_t i = 0; i < sockets->count; i++)
+        sockets->watched[2 + i] = (struct pollfd){sockets->connections[i].link.socket, POLLIN, 0};
+    /* Failing, as on a signal, only ends the sleep early. */
+    ppoll(sockets->watched, sockets->count + 2, &(struct timespec){0, (long)wait}, NULL);
+    for (uint32_t i = sockets->count; i--;) {
+        connection *each = &sockets->connections[i];
+        if (sockets->watched[2 + i].revents && each->has_greeted)
+            local_link_read_socket(&each->link);
+        else if (sockets->watched[2 + i].revents)
+            take_greeting(self, each);
+        if (each->link.is_closed && !local_link_peek(&each->link, &(size_t){0}))
+            drop_connection(sockets, i);
+    }
+    bool is_wanted = sockets->watched[1].revents;
+    if (sockets->watched[0].revents)
+        accept_connection(sockets);
+    return is_wanted;
+}
+
+void sim_serve(sim *self, int control)
+{
     /* Their groups may have changed. */
     for (uint32_t node = 0; node < self->node_count; node++)
         if (self->nodes[node].processor)
             sim_wake(self, node, self->now);
     for (bool stop = false; !stop;) {
-        bool more = false;
-        uint64_t now = real_time(self);
-        sim_run_until(self, now);
-        self->now = larger(self->now, now);
-        for (uint32_t i = 0; i < sockets->count; i++)
-            more |= take_frames(self, &sockets->connections[i]);
-        sim_run_until(self, now + LOOKAHEAD_PS);
-        for (uint32_t i = sockets->count; i--;) {
-            connection *each = &sockets->connections[i];
-            hand_over(each);
-            if (each->port.is_closed && each->port.next_slot == each->port.inbox_count)
-                drop_connection(sockets, i);
-        }
-        sockets->watched[0] = (struct pollfd){sockets->listener, POLLIN, 0};
-        sockets->watched[1] = (struct pollfd){control, POLLIN, 0};
-        for (uint32_t i = 0; i < sockets->count; i++) {
-            const connection *each = &sockets->connections[i];
-            sockets->watched[2 + i] = (struct pollfd){each->port.socket, POLLIN | (each->backlog.count ? POLLOUT : 0), 0};
-        }
-        now = real_time(self);
-        uint64_t wait = more ? 0 : smaller((larger(events_next_time(&self->events), now) - now) / PS_PER_NS, IDLE_NS);
-        /* Failing, as on a signal, only ends the sleep early. */
-        ppoll(sockets->watched, sockets->count + 2, &(struct timespec){0, (long)wait}, NULL);
-        stop = sockets->watched[1].revents;
-        if (sockets->watched[0].revents)
-            accept_connection(sockets);
+        int turns = 0;
+        while (turns < TURNS_PER_POLL && take_turn(self))
+            turns++;
+        stop = poll_sockets(self, control, turns == TURNS_PER_POLL ? 0 : prepare_to_sleep(self));
     }
 }

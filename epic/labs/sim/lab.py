@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from epic.emit.bundle import Bundle
+from epic.ir.servers import Subgroup
 from epic.labs.lab import Lab
 from epic.labs.settings import Settings
 from epic.labs.sim.recorded import RecordedSimulator
-from epic.labs.sim.simulator import Operation, Simulator
+from epic.labs.sim.servers import Progress, StripedCall
+from epic.labs.sim.simulator import Simulator
 from epic.labs.workload.jobs import Job, Outcome, batches, callers
+
+_ENDED = object()
 
 
 class SimLab(Lab):
@@ -23,7 +27,7 @@ class SimLab(Lab):
         simulator = RecordedSimulator(bundle, settings, records) if records else Simulator(bundle, settings)
         outcomes = []
         for batch in batches(jobs):
-            outcomes += _simulate(simulator, batch, settings)
+            outcomes += simulate_batch(simulator, batch, settings)
             if any(outcome.errors for outcome in outcomes):
                 break
         if isinstance(simulator, RecordedSimulator):
@@ -31,28 +35,48 @@ class SimLab(Lab):
         return outcomes
 
 
-def _simulate(simulator: Simulator, batch: Sequence[Job], settings: Settings) -> list[Outcome]:
+def simulate_batch(simulator: Simulator, batch: Sequence[Job], settings: Settings) -> list[Outcome]:
     outputs, carriers = {job.spec.name: np.zeros(job.output_shape, job.inputs.dtype) for job in batch}, callers(batch)
 
-    def ranks(job: Job) -> list[int]:
-        return [rank for rank in range(len(job.inputs)) if rank not in settings.absent]
-
     def retransmissions(job: Job) -> int:
-        return sum(simulator.counters(job.spec.group, rank).retransmissions for rank in ranks(job))
+        return sum(
+            simulator.counters(stripe.group, server).retransmissions
+            for subgroup in simulator.composition.subgroups(job.spec.group)
+            for stripe in subgroup.stripes
+            for server, driver in enumerate(stripe.drivers)
+            if subgroup.rows[driver] not in settings.absent
+        )
 
-    def call(job: Job, rank: int) -> Operation:
-        own = {name: rows[rank] for name, rows in outputs.items() if carriers[name] is job}
-        return simulator.call(job.spec.group, rank, job.call_of(rank, own), job.inputs[rank], own[job.spec.name])
+    def rounds(job: Job, subgroup: Subgroup, progress: Progress) -> Iterator[None]:
+        if not subgroup.is_ordinary:
+            striped = StripedCall(
+                simulator, subgroup, simulator.composition.config(subgroup), job.call, settings.absent
+            )
+            yield from striped.rounds(job.inputs, outputs[job.spec.name], progress)
+            return
+        calls = {}
+        for rank, row in enumerate(subgroup.rows):
+            if row not in settings.absent:
+                own = {name: rows[row] for name, rows in outputs.items() if carriers[name] is job}
+                buffers = job.inputs[row], own[job.spec.name]
+                calls[row] = simulator.call(subgroup.stripes[0].group, rank, job.call_of(row, own), *buffers)
+        progress.operations += calls.values()
+        yield
+        progress.errors |= {row: each.error for row, each in calls.items() if each.error}
 
     before, outcomes = list(map(retransmissions, batch)), []
-    calls = {
-        name: {rank: call(job, rank) for rank in ranks(job)} for name, job in carriers.items() if job.spec.name == name
-    }
-    simulator.run()
-    start = min((each.started for made in calls.values() for each in made.values()), default=0.0)
+    made = {job.spec.name: Progress() for job in carriers.values()}
+    running = [
+        rounds(carriers[name], subgroup, progress)
+        for name, progress in made.items()
+        for subgroup in simulator.composition.subgroups(carriers[name].spec.group)
+    ]
+    while running := [each for each in running if next(each, _ENDED) is not _ENDED]:
+        simulator.run()
+    start = min((each.started for progress in made.values() for each in progress.operations), default=0.0)
     for job, earlier in zip(batch, before, strict=True):
-        made = calls[carriers[job.spec.name].spec.name]
-        seconds = max((each.finished - start for each in made.values()), default=0.0)
-        errors = {rank: each.error for rank, each in made.items() if each.error}
-        outcomes.append(Outcome(job.spec.name, outputs[job.spec.name], seconds, retransmissions(job) - earlier, errors))
+        progress = made[carriers[job.spec.name].spec.name]
+        seconds = max((each.finished - start for each in progress.operations), default=0.0)
+        resent = retransmissions(job) - earlier
+        outcomes.append(Outcome(job.spec.name, outputs[job.spec.name], seconds, resent, dict(progress.errors)))
     return outcomes

@@ -1,4 +1,4 @@
-"""The simulator with probes and a counter poller, in which processes can stop and links go bad at a chosen moment."""
+"""The simulator with probes and a counter poller, in which links can slow down at a chosen moment."""
 
 from __future__ import annotations
 
@@ -22,22 +22,9 @@ class RecordedSimulator(Simulator):
         self._directory, self._recorded = directory, set[CData]()
         self.poller = CounterPoller.of_bundle(bundle, self.switches, directory)
 
-    @property
-    def now(self) -> float:
-        return float(self._handle.now) / 1e12
-
-    def advance(self, seconds: float) -> None:
-        """Runs for so long, whether or not the calls finish."""
-        end = self._handle.now + round(seconds * 1e12)
-        self._lab.sim_run_until(self._handle, end)
-        self._handle.now = end
-
-    def stop(self, host: str) -> None:
-        """As SIGSTOP would."""
-        self._handle.nodes[self._nodes[host]].is_stopped = True
-
     def set_rate(self, source: str, target: str, rate: float) -> None:
-        self._channel(source, target).ps_per_byte = 8e12 / rate
+        for channel in self._channels(source, target):
+            channel.ps_per_byte = 8e12 / rate
 
     def close(self) -> None:
         """Has the counter poller look once more, and write down what it saw."""

@@ -13,7 +13,7 @@ from epic.ir.types import Mode
 from epic.labs.settings import Settings
 from epic.labs.sim.simulator import Operation, Simulator
 from epic.labs.sim.trace import Action, Step
-from epic.labs.wiring import processor_of, with_processors
+from epic.labs.wiring import processor_node, with_processors
 from epic.labs.workload.jobs import Job, Outcome
 from epic.labs.workload.oracle import count_wrong
 from epic.support.errors import InputError
@@ -39,7 +39,9 @@ class _Replayer(Simulator):
         super().__init__(bundle, settings)
         self._jobs, self._group = jobs, bundle.plan.groups[0]
         modes = self._group.modes
-        self._engines = {processor_of(switch) for switch, mode in modes.items() if mode is Mode.TERMINATED}
+        self._engines = {
+            processor_node(self._topology, switch) for switch, mode in modes.items() if mode is Mode.TERMINATED
+        }
         self._aggregating = {switch for switch, mode in modes.items() if mode is not Mode.TERMINATED}
         ports = Topology(with_processors(self._topology, self._processors)).ports
         self._far_ends = {(name, port.number): (port.peer, port.peer_port) for name in ports for port in ports[name]}

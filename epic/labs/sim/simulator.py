@@ -16,9 +16,12 @@ from epic.ir.processor import IDLE
 from epic.ir.topology import Port, Topology
 from epic.labs.library import library
 from epic.labs.settings import Settings
+from epic.labs.sim.markers import Markers
+from epic.labs.sim.nics import NicCounters, c_settings, naming_nics
 from epic.labs.switches import start_switches
-from epic.labs.wiring import is_internal, processor_of, with_processors
-from epic.lower.configs import group_config, processor_configs
+from epic.labs.wiring import is_internal, processor_node, with_one_port_each, with_processors
+from epic.lower.composites import Composition
+from epic.lower.configs import processor_configs
 from epic.runtime.arrays import Array, address_of
 from epic.support.errors import CollectiveError, ToolError
 from epic.support.headers import CData
@@ -39,6 +42,7 @@ class QueueCounters:
 
     overflows: int
     marks: int
+    """Those that the simulator made, for programs that make none."""
     pauses: int
     longest_bytes: int
 
@@ -64,7 +68,7 @@ class Operation:
 
     def _collect(self) -> None:
         if self._struct.status:
-            self.error = library().text(self._rank.host.rank.error)
+            self.error = library().text(self._rank.core.error)
 
 
 def _allocated(result: T) -> T:
@@ -73,11 +77,22 @@ def _allocated(result: T) -> T:
     return result
 
 
+def _options(settings: Settings) -> Options:
+    return Options(
+        round(settings.timeout * 1e9),
+        round(settings.min_retransmit * 1e9),
+        fresh_switches=1,
+        fallback_ns=round(settings.fallback * 1e9),
+        reproducible=int(settings.reproducible),
+    )
+
+
 class Simulator:
     def __init__(self, bundle: Bundle, settings: Settings | None = None, idle_processors: Iterable[str] = ()) -> None:
         self._plan, self._settings = bundle.plan, settings or Settings()
         self._lab, self._ffi = library().c, library().ffi
-        self._topology = Topology(bundle.plan.fabric)
+        self._topology = Topology(with_one_port_each(bundle.plan.fabric))
+        self.composition = Composition(bundle.plan, self._topology)
         processors = dict.fromkeys(idle_processors, IDLE) | processor_configs(bundle.plan, self._topology)
         wiring = Topology(with_processors(self._topology, processors))
         self._nodes = {name: index for index, name in enumerate(wiring.ports)}
@@ -86,11 +101,14 @@ class Simulator:
         self._links = [self._link(name, port) for name, ports in wiring.ports.items() for port in ports]
         _log.info("starting a %s of the fabric %s", type(self).__name__, bundle.plan.fabric.name)
         self.switches = start_switches(bundle)
+        self._markers = Markers(bundle, self._topology, self.switches)
         self._start()
 
     def restart(self, settings: Settings) -> None:
         """Goes back to time zero, with new ranks and blank registers. Much quicker than a new simulator."""
         self._destroy()
+        if settings.nics.keys() != self._settings.nics.keys():
+            self._groups.clear()
         self._settings = settings
         for name in self.switches:
             self.wipe(name)
@@ -101,19 +119,43 @@ class Simulator:
         self._lab.sim_clear_switch(self.switches[switch].handle)
 
     def set_loss(self, node: str, peer: str, loss: float) -> None:
-        """From now on, of the frames from one node to its neighbour. 1 cuts that direction."""
-        self._channel(node, peer).link.faults.loss = loss
+        """From now on, of the frames from one node to its neighbour, on any cable. 1 cuts that direction."""
+        for channel in self._channels(node, peer):
+            channel.link.faults.loss = loss
+
+    def cut(self, node: str, peer: str) -> None:
+        """Both directions, for good. No route changes."""
+        self.set_loss(node, peer, 1)
+        self.set_loss(peer, node, 1)
+
+    def stop(self, host: str) -> None:
+        """As SIGSTOP would, except that what arrives meanwhile is lost."""
+        self._handle.nodes[self._nodes[host]].is_stopped = True
+
+    def stop_processor(self, switch: str) -> None:
+        """The switch goes on routing."""
+        self.stop(processor_node(self._topology, switch))
+
+    def resume(self, host: str) -> None:
+        self._handle.nodes[self._nodes[host]].is_stopped = False
+        self._lab.sim_wake(self._handle, self._nodes[host], self._handle.now)
+
+    @property
+    def now(self) -> float:
+        return float(self._handle.now) / 1e12
 
     def native_node(self, name: str) -> tuple[CData, int]:
         """The simulator's address and a node's index, for C code that stands in for a host."""
         return self._handle, self._nodes[name]
 
-    def _channel(self, node: str, peer: str) -> CData:
-        return self._handle.nodes[self._nodes[node]].ports[self._topology.port(node, peer).number]
+    def _channels(self, node: str, peer: str) -> list[CData]:
+        channels = self._handle.nodes[self._nodes[node]].ports
+        return [channels[port.number] for port in self._topology.parallel(node, peer)]
 
     def _link(self, name: str, port: Port) -> CData:
         ends = {"node": self._nodes[name], "port": port.number, "peer": self._nodes[port.peer]}
         wire = {field: getattr(port.wire, field) for field in ("mtu", "rate", "delay", "loss")}
+        wire["vlan"] = self._plan.interface(name).vlan
         internal = is_internal(name, port.peer)
         return self._ffi.new("sim_link *", {**ends, **wire, "peer_port": port.peer_port, "internal": internal})
 
@@ -132,10 +174,11 @@ class Simulator:
         if not self._handle:
             raise ToolError(f"cannot start the simulator: {library().strerror()}")
         self._destroy = weakref.finalize(self, self._lab.sim_destroy, self._handle)
+        self._markers.set(self._settings.marking)
         for name, switch in self.switches.items():
-            self._handle.nodes[self._nodes[name]].sw = switch.handle
+            self._lab.sim_add_switch(self._handle, self._nodes[name], switch.handle, name in self._markers)
         for name, config in self._processors.items():
-            nodes = self._nodes[processor_of(name)], self._nodes[name]
+            nodes = self._nodes[processor_node(self._topology, name)], self._nodes[name]
             _allocated(self._lab.sim_add_processor(self._handle, *nodes, config))
         for link in self._links:
             _allocated(self._lab.sim_connect(self._handle, link))
@@ -144,7 +187,7 @@ class Simulator:
         self,
         group: str,
         rank: int,
-        call: Call,
+        call: Call | CData,
         input: Array,
         output: Array,
         pause: float = 0.0,
@@ -155,11 +198,12 @@ class Simulator:
         It also waits for `after`, a call of the same host in any group, and is not made if that fails.
         """
         handle = self._rank(group, rank)
-        struct = self._ffi.new("sim_operation *", {"call": _c_call(call)[0], "pause_ps": round(pause * 1e12)})
+        c_call = _c_call(call) if isinstance(call, Call) else self._ffi.addressof(call)
+        struct = self._ffi.new("sim_operation *", {"call": c_call[0], "pause_ps": round(pause * 1e12)})
         struct.input, struct.output = (self._ffi.cast("void *", address_of(each)) for each in (input, output))
         if after:
             struct.after = after._struct
-        self._operations.append(Operation(struct, handle, (input, output, _c_call(call), after and after._struct)))
+        self._operations.append(Operation(struct, handle, (input, output, c_call, after and after._struct)))
         self._lab.sim_enqueue(self._handle, handle, struct)
         return self._operations[-1]
 
@@ -179,8 +223,18 @@ class Simulator:
         """Runs a little, so that something can be done to the fabric in mid-call."""
         self._lab.sim_run(self._handle, count)
 
+    def advance(self, seconds: float) -> None:
+        """Runs for so long, whether or not the calls finish."""
+        end = self._handle.now + round(seconds * 1e12)
+        self._lab.sim_run_until(self._handle, end)
+        self._handle.now = end
+
     def counters(self, group: str, rank: int) -> Counters:
         return Counters(**library().as_dict(self._ffi.addressof(self._rank(group, rank), "counters")))
+
+    def nic_counters(self, group: str, rank: int) -> NicCounters:
+        """All zero for a rank on the software transport."""
+        return NicCounters(**library().as_dict(self._ffi.addressof(self._rank(group, rank), "nic_counters")))
 
     @property
     def queues(self) -> QueueCounters:
@@ -189,13 +243,15 @@ class Simulator:
     def _rank(self, name: str, rank: int) -> CData:
         """A rank's process starts when it is first used."""
         if (name, rank) not in self._ranks:
-            group = self._plan.group(name)
+            group = self.composition.groups[name]
             if name not in self._groups:
-                self._groups[name] = library().new("epic_group", group_config(self._plan, group, self._topology))
-            timeout, fallback = round(self._settings.timeout * 1e9), round(self._settings.fallback * 1e9)
-            floor = round(self._settings.min_retransmit * 1e9)
-            options = library().new("epic_options", Options(timeout, floor, fresh_switches=1, fallback_ns=fallback))
+                numbered = naming_nics(self.composition.group_config(name), group.hosts, self._settings.nics)
+                self._groups[name] = library().new("epic_group", numbered)
+            options = library().new("epic_options", _options(self._settings))
             node, config = self._nodes[group.hosts[rank]], self._groups[name]
-            handle = self._lab.sim_add_rank(self._handle, node, config, rank, options)
+            if nic := self._settings.nics.get(group.hosts[rank]):
+                handle = self._lab.sim_add_nic_rank(self._handle, node, config, rank, options, c_settings(nic))
+            else:
+                handle = self._lab.sim_add_rank(self._handle, node, config, rank, options)
             self._ranks[name, rank] = _allocated(handle)
         return self._ranks[name, rank]

@@ -16,9 +16,12 @@ from epic.ir import wire
 from epic.ir.host import Call
 from epic.ir.plan import Choice, CollectivePlan, Plan
 from epic.ir.program import Collective
+from epic.ir.servers import Composite, Subgroup
+from epic.ir.topology import Topology
 from epic.ir.types import DType, Operator
 from epic.ir.units import format_size
 from epic.labs.workload.floats import from_real
+from epic.lower.composites import Composition, composite_call
 from epic.lower.configs import call_for, exchange_call
 from epic.runtime.arrays import Array, address_of, is_in_numpy, numpy_type
 from epic.support.errors import InputError, suggest
@@ -34,6 +37,9 @@ class Job:
     """The model checker's calls are all short. This has one scaled by blocks all the same."""
     gather: Job | None = None
     """The allgather that shares its steps, and so makes no call of its own."""
+    composite: Composite | None = None
+    subgroups: tuple[Subgroup, ...] = ()
+    """Those of a composite."""
 
     @property
     def spec(self) -> Collective:
@@ -48,7 +54,11 @@ class Job:
     @property
     def call(self) -> Call:
         length = self.inputs.shape[1]
-        if self.gather:
+        if self.composite:
+            call = composite_call(self.composite, length)
+            if self.gather:
+                call = replace(call, gather_type=self.gather.spec.dtype, gather_count=self.gather.inputs.shape[1])
+        elif self.gather:
             call = exchange_call(self.collective, length, self.gather.spec, self.gather.inputs.shape[1])
         else:
             call = call_for(self.collective, length)
@@ -68,30 +78,34 @@ class Job:
     @property
     def output_shape(self) -> tuple[int, int]:
         ranks, length = self.inputs.shape
-        return ranks, self.spec.kind.output_length(length, ranks)
+        return ranks, self.spec.kind.output_length(length, len(self.subgroups[0].rows) if self.subgroups else ranks)
 
 
 def make_jobs(plan: Plan, given: Mapping[str, Array], seed: int) -> list[Job]:
-    names = [each.spec.name for each in plan.collectives]
+    composition = Composition(plan, Topology(plan.fabric))
+    collectives = composition.collectives()
+    names = [each.spec.name for each in collectives]
     if name := min(given.keys() - set(names), default=None):
         raise InputError(f"the input has an array '{name}', but there is no such collective: {suggest(name, names)}")
-    ranks = {group.name: len(group.hosts) for group in plan.groups}
-    shapes = {}
-    for spec in (each.spec for each in plan.collectives):
-        length = spec.nominal_length(ranks[spec.group])
-        shapes[spec] = (
-            _checked(spec, ranks[spec.group], given[spec.name]).shape
-            if spec.name in given
-            else (ranks[spec.group], length)
-        )
-    require_memory(sum(n * (m + spec.kind.output_length(m, n)) * spec.dtype.size for spec, (n, m) in shapes.items()))
+    shapes, data_bytes = {}, 0
+    for spec in (each.spec for each in collectives):
+        subgroups = composition.subgroups(spec.group)
+        ranks = len(subgroups[0].rows)
+        rows, length = len(subgroups) * ranks, spec.nominal_length(ranks)
+        if spec.name in given:
+            length = _checked(spec, rows, ranks, given[spec.name]).shape[1]
+        shapes[spec] = rows, length
+        data_bytes += rows * (length + spec.kind.output_length(length, ranks)) * spec.dtype.size
+    require_memory(data_bytes)
     jobs = {}
-    for collective in plan.collectives:
+    for collective in collectives:
         spec = collective.spec
         if spec.name in given:
-            jobs[spec.name] = Job(collective, np.ascontiguousarray(given[spec.name], numpy_type(spec.dtype)))
+            inputs = np.ascontiguousarray(given[spec.name], numpy_type(spec.dtype))
         else:
-            jobs[spec.name] = Job(collective, random_inputs(spec, shapes[spec], seed))
+            inputs = random_inputs(spec, shapes[spec], seed)
+        composite, subgroups = composition.composites.get(spec.name), plan.subgroups.get(spec.group, ())
+        jobs[spec.name] = Job(collective, inputs, composite=composite, subgroups=subgroups)
     for name, job in jobs.items():
         if job.collective.exchange and job.spec.kind.scatters:
             jobs[name] = replace(job, gather=jobs[job.spec.overlaps])
@@ -124,13 +138,13 @@ def require_memory(data_bytes: int) -> None:
         raise InputError(f"the ranks' inputs and outputs take {sizes}: use shorter arrays or fewer ranks")
 
 
-def _checked(spec: Collective, ranks: int, array: Array) -> Array:
+def _checked(spec: Collective, rows: int, ranks: int, array: Array) -> Array:
     wanted = numpy_type(spec.dtype)
     if array.dtype.newbyteorder("=") != wanted:
         note = "" if is_in_numpy(spec.dtype) else f" ({spec.dtype} is stored as its bit patterns)"
         raise InputError(f"the input '{spec.name}' holds {array.dtype}, but the collective needs {wanted}{note}")
-    if array.ndim != 2 or array.shape[0] != ranks or spec.length not in (None, array.shape[1]):
-        shape = f"({ranks}, {'any' if spec.length is None else spec.length})"
+    if array.ndim != 2 or array.shape[0] != rows or spec.length not in (None, array.shape[1]):
+        shape = f"({rows}, {'any' if spec.length is None else spec.length})"
         raise InputError(f"the input '{spec.name}' has shape {array.shape}, but needs {shape}: one row for each rank")
     if spec.kind.splits_input and array.shape[1] % ranks:
         raise InputError(f"the rows of '{spec.name}' have {array.shape[1]} elements, not a multiple of {ranks} ranks")

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from epic.ir import wire
 from epic.ir.capabilities import LEAST_PRECISION, short_sum_bound
 from epic.ir.plan import Plan
 from epic.ir.types import DType, Operator
@@ -32,6 +34,9 @@ def count_wrong(plan: Plan, job: Job, outputs: Array) -> int:
     spec, inputs = job.spec, job.inputs
     if not inputs.size:
         return 0
+    if len(job.subgroups) > 1:
+        rows = (list(subgroup.rows) for subgroup in job.subgroups)
+        return sum(count_wrong(plan, replace(job, inputs=inputs[each], subgroups=()), outputs[each]) for each in rows)
     if spec.kind.transposes:
         return _differing(outputs, _transposed(inputs))
     if not spec.kind.reduces:
@@ -83,7 +88,9 @@ def _wrong_in_row(plan: Plan, job: Job, inputs: Array, found: Array) -> int:
 
 
 def _block_length(plan: Plan, job: Job) -> int:
-    """How many elements share an exponent."""
+    """How many elements share an exponent. Of a composite, at most."""
+    if job.composite:
+        return wire.MAX_PAYLOAD // 2 if job.choice.lane_bits and not job.scales_each_element else 1
     trees = plan.group(job.spec.group).trees if job.choice.lane_bits and not job.scales_each_element else ()
     lengths = []
     for tree in trees:
@@ -125,6 +132,9 @@ def _slack(job: Job, block: int, values: Array) -> Array:
     """How far each element may be from the exact result, before the final rounding."""
     magnitudes, accumulator, length = _magnitudes(values), _accumulator(job), values.shape[1]
     in_block = np.maximum.reduceat(magnitudes.max(axis=0), np.arange(0, length, block))
+    if job.composite and block > 1:  # A stripe's blocks start anywhere.
+        padded = np.pad(in_block, 1)
+        in_block = np.maximum.reduce([padded[:-2], in_block, padded[2:]])
     bound = short_sum_bound(job.spec.dtype, len(values)) if job.scales_each_element else job.choice.error_bound
     slack: Array = bound * np.repeat(in_block, block)[:length]
     if job.choice.lane_bits == 32:

@@ -23,18 +23,19 @@ MAX_FILE_BYTES = 8 << 20
 Reader = Callable[[Source, Draft], None]
 
 
-def read_fabric_file(path: Path, target: str) -> Fabric:
+def read_fabric_file(path: Path, target: str, addresses: bool = False) -> Fabric:
     """The fabric in a file of any format that `--fabric` takes."""
-    return read_named_fabric(path, target)[0]
+    return read_named_fabric(path, target, addresses)[0]
 
 
-def read_named_fabric(path: Path, target: str) -> tuple[Fabric, NodeNames]:
+def read_named_fabric(path: Path, target: str, addresses: bool = False) -> tuple[Fabric, NodeNames]:
+    """The `addresses` of another tool's file are taken only if asked for. Those of a spec always are."""
     source = Source.read_pasted(path, MAX_FILE_BYTES)
     reader = _choose_reader(source)
     if reader is None:
         fabric, names = _read_spec(source, target)
     else:
-        draft = Draft(source, target)
+        draft = Draft(source, target, addresses)
         reader(source, draft)
         fabric, names = draft.finish()
     names.arrays.setdefault("host", dict(enumerate(fabric.hosts)))

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from epic.formats.columns import Field
 from epic.formats.document import Item
 from epic.ir import units
-from epic.lang.fabrics import WIRE_READERS
 from epic.lang.imports.draft import Draft, End
+from epic.lang.imports.host_commands import HostCommands
+from epic.lang.properties import WIRE_READERS
 from epic.support.errors import SourceError, Span, suggest
 from epic.support.phrases import some
 from epic.targets.registry import DEFAULT_TARGET, target_names
@@ -31,12 +33,28 @@ class _Node(NamedTuple):
     """From our label, if it has one."""
     description: str
     """Its name, group and image, in which to look for signs of a switch."""
+    commands: list[Item]
+    """The `exec` lists that it has or inherits, the most general first."""
+
+
+class _Plug(NamedTuple):
+    """What the file says of one end of a link."""
+
+    interface: str
+    address: Item
+    mac: Item
+
+    @property
+    def given(self) -> dict[str, Field]:
+        items = {"address": self.address, "mac": self.mac}
+        return {name: Field(item.text(f"the {name}"), item.span) for name, item in items.items() if item.value}
 
 
 class _Cable(NamedTuple):
     a: End
     b: End
     mtu: int | None
+    plugs: list[_Plug]
 
 
 def read_containerlab(document: Item, draft: Draft) -> None:
@@ -47,7 +65,7 @@ def read_containerlab(document: Item, draft: Draft) -> None:
     nodes = {key.text("a name"): _node(key, settings, topology) for key, settings in entries}
     cables = _cables(topology.require("links", _SHAPE), nodes, draft)
     peers: dict[str, list[str]] = {name: [] for name in nodes}
-    for a, b, _ in cables:
+    for a, b, *_ in cables:
         peers[a.node].append(b.node)
         peers[b.node].append(a.node)
     hosts = _add_nodes(nodes, peers, draft)
@@ -56,14 +74,31 @@ def read_containerlab(document: Item, draft: Draft) -> None:
         hint = f"link a node of kind 'linux', or one with the label '{LABEL}: host'"
         span = entries[0][0].span if entries else topology.span
         raise SourceError(span, f"this lab has no host among its kinds: {kinds}", hint)
-    for a, b, mtu in cables:
+    setups = {name: _commands(nodes[name]) for name in hosts if draft.takes_addresses}
+    for a, b, mtu, plugs in cables:
         if a.node != b.node and a.node in hosts and b.node in hosts:
             hint = f"if one is a switch, give it the label '{LABEL}: {DEFAULT_TARGET}'"
             raise SourceError(a.span, f"{a.node!r} and {b.node!r} are linked, but both seem to be hosts", hint)
-        draft.add_link(a, b, **({"mtu": min(mtu, _MAX_MTU)} if mtu else {}))
-    if any(mtu and mtu > _MAX_MTU for _, _, mtu in cables):
+        given = None
+        for end, own, far in zip((a, b), plugs, plugs[::-1], strict=True):
+            if end.node in setups:
+                given = _attachment(setups[end.node], own, far)
+        draft.add_link(a, b, given, **({"mtu": min(mtu, _MAX_MTU)} if mtu else {}))
+    if any(cable.mtu and cable.mtu > _MAX_MTU for cable in cables):
         draft.assume("mtu", f"{_MAX_MTU} for each link that gives more")
     draft.assume("ports", "a switch's port is the last number in its interface's name")
+
+
+def _commands(node: _Node) -> HostCommands:
+    return HostCommands(command for listed in node.commands for command in listed.elements("commands"))
+
+
+def _attachment(commands: HostCommands, own: _Plug, far: _Plug) -> dict[str, Field]:
+    """Unless a route names another, the gateway is the address of the switch's end."""
+    given = commands.settings(own.interface, own.given)
+    if "address" in given and (gateway := far.given.get("address")):
+        given.setdefault("gateway", Field(gateway.text.partition("/")[0], gateway.span))
+    return given
 
 
 def _node(key: Item, settings: Item, topology: Item) -> _Node:
@@ -84,7 +119,8 @@ def _node(key: Item, settings: Item, topology: Item) -> _Node:
     if not role and not inherited("kind"):
         raise SourceError(key.span, "this node has no kind", "give it one, such as 'kind: linux' for a host")
     description = " ".join(text[:200] for text in (key.text("a name"), inherited("group"), inherited("image")))
-    return _Node(key.span, inherited("kind")[:200].lower(), role, description.lower())
+    commands = [layer.get("exec") for layer in reversed(layers)]
+    return _Node(key.span, inherited("kind")[:200].lower(), role, description.lower(), commands)
 
 
 def _cables(links: Item, nodes: dict[str, _Node], draft: Draft) -> list[_Cable]:
@@ -97,9 +133,13 @@ def _cables(links: Item, nodes: dict[str, _Node], draft: Draft) -> list[_Cable]:
         items = link.require("endpoints", 'write: - endpoints: ["a:eth1", "b:eth1"]').elements("two endpoints")
         if len(items) != 2:
             raise SourceError(link.span, f"a link has two endpoints, not {len(items)}", "write one link for each cable")
-        ends = []
-        for item in items:
+        ends, plugs = [], []
+        addresses = link.get("ipv4").elements("addresses") if draft.takes_addresses else []
+        for index, item in enumerate(items):
             node, interface = _endpoint(item)
+            plugs.append(
+                _Plug(interface, addresses[index] if index < len(addresses) else item.get("ipv4"), item.get("mac"))
+            )
             if node in nodes:
                 if interface and (node, interface) in taken:
                     notes = ((taken[node, interface], "first used here"),)
@@ -110,7 +150,8 @@ def _cables(links: Item, nodes: dict[str, _Node], draft: Draft) -> list[_Cable]:
             elif node not in _OUTSIDE:
                 raise SourceError(item.span, f"unknown node {node[:80]!r}", suggest(node[:80], nodes))
         if len(ends) == 2:
-            cables.append(_Cable(ends[0], ends[1], link.get("mtu").read("mtu", _mtu) if link.get("mtu") else None))
+            mtu = link.get("mtu").read("mtu", _mtu) if link.get("mtu") else None
+            cables.append(_Cable(ends[0], ends[1], mtu, plugs))
     if len(cables) < len(listed):
         draft.assume("left out", f"each link that leaves the lab, {len(listed) - len(cables)} of {len(listed)}")
     return cables

@@ -5,12 +5,15 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from epic.formats.columns import Field
 from epic.ir.fabric import MAX_PORTS, RATE_TOPIC, Fabric, Wire
 from epic.ir.units import NAME, format_duration, format_rate
+from epic.lang.addressing import Addressing, read_addressing
 from epic.lang.builder import FabricBuilder
 from epic.lang.hostlist import MAX_WRITTEN_NAME
 from epic.lang.names import NodeNames
@@ -31,12 +34,15 @@ class End(NamedTuple):
 
 
 class Draft:
-    def __init__(self, source: Source, target: str) -> None:
-        self._source = source
+    def __init__(self, source: Source, target: str, takes_addresses: bool = False) -> None:
+        """Unless it `takes_addresses`, a reader must not look at them, so that a bad one is no obstacle."""
+        self._source, self.takes_addresses = source, takes_addresses
         self._builder = FabricBuilder("fabric", target)
         self._names: dict[str, str] = {}
         self._origins: dict[str, tuple[str, Span]] = {}
         self._links: list[tuple[End, End, dict[str, Any]]] = []
+        self._attachments: dict[int, Addressing] = {}
+        """By the index of their link."""
         self._degrees: Counter[str] = Counter()
         self._assumptions: list[str] = []
         self._kinds_assumed = 0
@@ -61,7 +67,16 @@ class Draft:
         self._builder.add_switch(self._rename(name, span), span, kind)
         self._kinds_assumed += kind is None
 
-    def add_link(self, a: End, b: End, **wire: Any) -> None:
+    def is_host(self, node: str) -> bool:
+        return self._names.get(node) in self._builder.hosts
+
+    def address_switch(self, name: str, given: Mapping[str, Field]) -> None:
+        self._builder.address_switch(self._names[name], read_addressing(given))
+
+    def add_link(self, a: End, b: End, given: Mapping[str, Field] | None = None, **wire: Any) -> None:
+        """`given` has the address, gateway, MAC and VLAN of the end that is a host, or some of them."""
+        if given:
+            self._attachments[len(self._links)] = read_addressing(given)
         self._builder.reserve(a.span, links=len(self._links) + 1)
         for end in (a, b):
             if end.node not in self:
@@ -76,11 +91,14 @@ class Draft:
         if not self._builder.hosts:
             raise SourceError(self._source.at(1, 1), "this fabric has no host", "link at least one host to a switch")
         numbered = self._numbered_switches()
-        for a, b, wire in self._links:
+        for index, (a, b, wire) in enumerate(self._links):
             a_port, b_port = ((end.port or 0) if end.node in numbered else 0 for end in (a, b))
-            self._builder.add_link(self._names[a.node], self._names[b.node], Wire(**wire), a.span, (a_port, b_port))
+            ends = self._names[a.node], self._names[b.node]
+            self._builder.add_link(*ends, Wire(**wire), a.span, (a_port, b_port), self._attachments.get(index))
         fabric = self._builder.build()
         self._assume_defaults()
+        if self.takes_addresses:
+            self._assume_addresses(fabric)
         names = self._node_names(fabric)
         return replace(fabric, assumptions=tuple(self._assumptions)), names
 
@@ -121,6 +139,17 @@ class Draft:
         hosts = self._builder.hosts
         if several := [node for node, ours in self._names.items() if ours in hosts and self._degrees[node] > 1]:
             self.assume("uplinks", f"only the first link is used of {some(several)}")
+
+    def _assume_addresses(self, fabric: Fabric) -> None:
+        if not self._attachments and not any(switch.address or switch.mac for switch in fabric.switches):
+            hint = "see 'Addresses' in docs/reference/fabrics.md for where they go, or leave out --addresses"
+            raise SourceError(self._source.at(1, 1), "this file has no addresses to take", hint)
+        unnamed = [switch.name for switch in fabric.switches if not switch.address]
+        for link in fabric.links:
+            if not (link.attachment and link.attachment.address):
+                unnamed += (end for end in (link.a, link.b) if end in self._builder.hosts)
+        if unnamed:
+            self.assume("addresses", f"the compiler chooses those of {some(dict.fromkeys(unnamed))}")
 
     def _node_names(self, fabric: Fabric) -> NodeNames:
         names = NodeNames(renamed={name: ours for name, ours in self._names.items() if name != ours})

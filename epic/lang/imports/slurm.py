@@ -83,7 +83,7 @@ def _add_tree(lines: list[_Line], draft: Draft) -> None:
                     draft.add_host(child, span)
                 if (pair := frozenset((child, parent.node))) not in linked:
                     linked.add(pair)
-                    draft.add_link(End(child, span), parent, **({"rate": rate} if rate else {}))
+                    draft.add_link(End(child, span), parent, None, **({"rate": rate} if rate else {}))
     draft.assume("links", "one from each switch to each of its Nodes and Switches; the Nodes are the hosts")
 
 

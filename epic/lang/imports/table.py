@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from itertools import pairwise
 
-from epic.formats.columns import Columns, Field, choose_columns
+from epic.formats.columns import Columns, Field, choose_columns, setting_columns
 from epic.formats.rows import MISSING, read_rows
 from epic.lang.imports.draft import Draft, End, safe_name
 from epic.support.errors import SourceError
@@ -15,9 +16,10 @@ from epic.support.source import Source
 
 def read_table(source: Source, draft: Draft) -> None:
     headings, rows = read_rows(source)
-    columns = choose_columns(headings, rows)
+    settings = setting_columns(headings) if draft.takes_addresses else {}
+    columns = choose_columns(headings, rows, settings.values())
     used = [columns.host, *columns.tiers]
-    _describe(headings, columns, draft)
+    _describe(headings, columns, settings.values(), draft)
     for row in rows:
         for index in used:
             if row[index].text.lower() in MISSING:
@@ -38,19 +40,28 @@ def read_table(source: Source, draft: Draft) -> None:
             (draft.add_switch if tier else draft.add_host)(*field)
     linked = set()
     for lower, upper in pairwise(range(len(used))):
-        for path in paths:
+        for path, row in zip(paths, rows, strict=True):
             if (pair := (path[lower].text, path[upper].text)) not in linked:
                 linked.add(pair)
-                draft.add_link(End(*path[lower]), End(*path[upper]))
+                draft.add_link(End(*path[lower]), End(*path[upper]), None if lower else _attachment(row, settings))
 
 
-def _describe(headings: list[Field], columns: Columns, draft: Draft) -> None:
+def _attachment(row: list[Field], settings: dict[str, int]) -> dict[str, Field]:
+    given = {name: row[index] for name, index in settings.items() if row[index].text.lower() not in MISSING}
+    prefix = given.pop("prefix", None)
+    if prefix and "address" in given and "/" not in given["address"].text:
+        text, span = given["address"]
+        given["address"] = Field(f"{text}/{prefix.text.removeprefix('/')}", span)
+    return given
+
+
+def _describe(headings: list[Field], columns: Columns, settings: Iterable[int], draft: Draft) -> None:
     tiers = ", ".join(mention(headings[index].text) for index in columns.tiers)
     reason = " (ordered by how many switches each has)" if columns.by_count else ""
     draft.assume(
         "columns", f"hosts in {mention(headings[columns.host].text)}; tiers, from the hosts up, in {tiers}{reason}"
     )
-    used = (columns.host, *columns.tiers)
+    used = (columns.host, *columns.tiers, *settings)
     if unused := [field.text for index, field in enumerate(headings) if field.text and index not in used]:
         draft.assume("columns", f"not used: {some(unused, 12)}")
     draft.assume("links", "one between each pair of neighbours in a row")

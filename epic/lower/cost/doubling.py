@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from functools import cached_property
-from itertools import cycle, pairwise
+from itertools import cycle
 from typing import NamedTuple
 
 from epic.ir import wire
 from epic.ir.latency import Latency
 from epic.ir.plan import Plan, Ring
-from epic.ir.topology import Topology
+from epic.ir.topology import Topology, hops_of
 from epic.lower.cost.loss import any_loss, path_loss
 from epic.lower.timing import link_seconds, path_latency
 from epic.targets import ecmp
@@ -83,9 +83,10 @@ class DoublingCost:
             source, destination = self._hosts[position], self._hosts[peer]
             source_port = self._ring.source_ports[position] ^ 2 * level + (peer < position)
             flow = ecmp.flow_hash(self._plan.address(source), self._plan.address(destination), source_port)
-            paths.append(ecmp.trace(topology, source, destination, flow))
-        busy = link_seconds(paths, topology)
-        for path in paths:
-            hop = max(pairwise(path), key=busy.__getitem__)
-            flows.append(_Flow(path_latency(path, topology), busy[hop], busy[hop] - 8 / topology.port(*hop).wire.rate))
-        return _Exchange(pairs, flows, any_loss([path_loss(path, topology) for path in paths]))
+            paths.append(ecmp.trace_cables(topology, source, destination, flow))
+        busy = link_seconds((hop for each in paths for hop in hops_of(*each)), topology)
+        for path, cables in paths:
+            hop = max(hops_of(path, cables), key=busy.__getitem__)
+            queueing = busy[hop] - 8 / topology.port(*hop).wire.rate
+            flows.append(_Flow(path_latency(path, topology, cables), busy[hop], queueing))
+        return _Exchange(pairs, flows, any_loss([path_loss(path, topology, cables) for path, cables in paths]))

@@ -9,12 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from epic.ir.topology import Topology
+from epic.ir.topology import Cables, Topology
 from epic.lower.timing import Path
 
 
-def path_loss(path: Path, topology: Topology) -> float:
-    return 1 - math.prod(1 - each.loss for each in topology.wires(path))
+def path_loss(path: Path, topology: Topology, cables: Cables) -> float:
+    return 1 - math.prod(1 - each.loss for each in topology.wires(path, cables))
 
 
 def any_loss(chances: Sequence[float]) -> float:

@@ -39,7 +39,7 @@ class RingCost:
         self._doubling = DoublingCost(plan, ring, topology, timing.timeout_ns / 1e9)
         self._hops = set(timing.hops)
         self._circuit = Latency(*map(sum, zip(*timing.hops, strict=True)))
-        losses = [path_loss(path, topology) for path in ring.paths]
+        losses = [path_loss(path, topology, cables) for path, cables in ring.cabled_paths]
         self._stall = ring_overhead(losses, ring.window, timing.round_trip / timing.step) * timing.step
 
     def seconds(self, spec: Collective, length: int, choice: Choice) -> float:

@@ -65,7 +65,7 @@ def _scale_bytes(choice: Choice, payload: int) -> int:
 
 def _loss_costs(tree: Tree, timing: TreeTiming, topology: Topology) -> tuple[float, float]:
     """The time that losses add to each step of a stream, and to its last step, where only a timer finds them."""
-    lossy = [(edge, chance) for edge in tree.edges if (chance := path_loss(edge.path, topology))]
+    lossy = [(edge, chance) for edge in tree.edges if (chance := path_loss(edge.path, topology, edge.cables))]
     if not lossy:
         return 0.0, 0.0
     modes = tree.modes

@@ -10,19 +10,19 @@
 #define P4_DROP_PORT 511
 #define P4_INLINE static inline __attribute__((always_inline))
 
-enum { P4_NO_ERROR, P4_PACKET_TOO_SHORT, P4_NO_MATCH, P4_PARSER_TIMEOUT };
+enum { P4_NO_ERROR, P4_PACKET_TOO_SHORT, P4_NO_MATCH, P4_PARSER_TIMEOUT, P4_STACK_OUT_OF_BOUNDS };
 
 typedef struct p4_packet {
     p4_switch *sw;
     const uint8_t *input; /* What the parser has not consumed. */
-    size_t input_length;
+    size_t input_length, frame_length;
     uint8_t *output;
     size_t output_length, output_limit, truncate_to;
     uint64_t time_ps; /* When this pass happens, or 0 if it is not timed. */
     bool is_recirculated;
     uint32_t pipe;
     uint8_t error;
-    bool checksum_error, too_long;
+    bool checksum_error, too_long, has_exited;
 } p4_packet;
 
 /* A frame's later passes run ahead of their time. So a pass that uses what they wrote must wait for that time. */
@@ -104,12 +104,25 @@ static __attribute__((noinline, cold)) p4_writer p4_put_unaligned(p4_writer w, c
     return w;
 }
 
+/* A compiler would call memcpy() for a wide field, which costs more than the copy. */
+P4_INLINE void p4_copy(void *to, const void *from, size_t length)
+{
+    typedef uint8_t piece __attribute__((vector_size(32), aligned(1), may_alias));
+    _Pragma("GCC unroll 8") for (size_t i = 0; i < length / sizeof(piece); i++) {
+        piece each = ((const piece *)from)[i];
+        __asm__("" ::: "memory"); /* Or it makes the loop a memcpy() again. */
+        ((piece *)to)[i] = each;
+    }
+    size_t done = length - length % sizeof(piece);
+    memcpy((uint8_t *)to + done, (const uint8_t *)from + done, length - done);
+}
+
 P4_INLINE void p4_put_bytes(p4_writer *w, const void *bytes, size_t length)
 {
     if (w->pending_bits) {
         *w = p4_put_unaligned(*w, bytes, length);
     } else {
-        memcpy(w->at, bytes, length);
+        p4_copy(w->at, bytes, length);
         w->at += length;
     }
 }
@@ -127,6 +140,18 @@ P4_INLINE uint64_t p4_right(uint64_t value, uint64_t by) { return by < 64 ? valu
 P4_INLINE uint64_t p4_below(uint64_t value, uint64_t limit) { return limit ? value % limit : 0; }
 
 static inline uint64_t p4_crc32(const uint8_t *bytes, size_t length) { return epic_crc32(0, bytes, length); }
+
+/* CRC-16/ARC. */
+static inline uint64_t p4_crc16(const uint8_t *bytes, size_t length)
+{
+    uint16_t crc = 0;
+    for (size_t i = 0; i < length; i++) {
+        crc ^= bytes[i];
+        for (int bit = 0; bit < 8; bit++)
+            crc = crc & 1 ? crc >> 1 ^ 0xA001 : crc >> 1;
+    }
+    return crc;
+}
 
 /* Without the initial and final inversions. */
 static inline uint64_t p4_crc32_linear(const uint8_t *bytes, size_t length) { return ~epic_crc32(~0u, bytes, length); }

@@ -100,11 +100,10 @@ static p4_bucket_set *find_set(p4_switch *sw, uint32_t table, const uint64_t *ma
     return set && set->count ? set : NULL;
 }
 
-uint64_t p4_entry_hits(p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS], const uint64_t mask[P4_MAX_KEYS])
+const p4_entry *p4_find_entry(p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS], const uint64_t mask[P4_MAX_KEYS])
 {
     p4_bucket_set *set = find_set(sw, table, mask);
-    p4_entry *entry = set ? *find_bucket(set, key) : NULL;
-    return entry ? entry->hits : 0;
+    return set ? *find_bucket(set, key) : NULL;
 }
 
 void p4_remove_entry(p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS], const uint64_t mask[P4_MAX_KEYS])

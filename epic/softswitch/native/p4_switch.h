@@ -14,6 +14,8 @@
 
 typedef struct p4_switch p4_switch;
 typedef void p4_emit(void *context, uint32_t port, const uint8_t *frame, size_t length);
+typedef uint64_t p4_queue_gauge(void *context, uint32_t port);
+typedef uint8_t *p4_room_finder(void *context, uint32_t port, size_t length);
 typedef void p4_processor(p4_switch *sw, uint32_t port, const uint8_t *frame, size_t length, uint64_t now_ns,
                           p4_emit *emit, void *context);
 
@@ -21,7 +23,7 @@ typedef struct p4_entry {
     uint64_t key[P4_MAX_KEYS];
     uint32_t action, priority;
     uint64_t parameters[P4_MAX_PARAMETERS];
-    uint64_t hits;
+    uint64_t hits, bytes; /* Bytes only in a table with a direct counter. */
 } p4_entry;
 
 /* The entries of a table that share a mask, hashed with linear probing. */
@@ -61,6 +63,8 @@ struct p4_switch {
     void *counters; /* Apart from the registers, since no packet depends on them. */
     p4_device_port device_ports[P4_PORTS];
     uint16_t device_port_of[P4_PORTS];
+    p4_queue_gauge *queued_bytes; /* What waits at a port, asked with p4_process's context. Null if nothing ever does. */
+    p4_room_finder *room_at_port; /* Where to deparse a frame, so that `emit` need not copy it. It or its answer may be null. */
     uint64_t delay_ps; /* For a simulator: what recirculation adds to the time of the frame being emitted. */
     uint64_t *written_ps; /* If it recirculates: for each P4_STAMPED_BYTES of the registers, when a pass changed them. */
 };
@@ -99,7 +103,7 @@ static inline p4_entry **p4_find_bucket(const p4_bucket_set *set, const uint64_t
 }
 
 /* The matching entry of highest priority, or null. */
-static inline const p4_entry *p4_lookup(const p4_switch *sw, uint32_t table, const uint64_t *key, int count)
+static inline p4_entry *p4_lookup(const p4_switch *sw, uint32_t table, const uint64_t *key, int count)
 {
     p4_entry *best = NULL;
     for (const p4_bucket_set *set = sw->tables[table]; set; set = set->next) {
@@ -112,8 +116,8 @@ static inline const p4_entry *p4_lookup(const p4_switch *sw, uint32_t table, con
     return best;
 }
 
-/* Of the entry with this key and mask, if there is one. */
-uint64_t p4_entry_hits(p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS], const uint64_t mask[P4_MAX_KEYS]);
+/* The entry with this key and mask, or null. */
+const p4_entry *p4_find_entry(p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS], const uint64_t mask[P4_MAX_KEYS]);
 void p4_remove_entry(p4_switch *sw, uint32_t table, const uint64_t key[P4_MAX_KEYS], const uint64_t mask[P4_MAX_KEYS]);
 
 /* In all tables, plus the multicast groups that have replicas. */

@@ -10,7 +10,8 @@
 #define TNA_PS_PER_BYTE_AT_1_GBPS 8000
 #define TNA_FRAMING_BYTES 24
 #define TNA_INGRESS_PREFIX (2 + TNA_PORT_METADATA_BITS / 8)
-#define TNA_EGRESS_PREFIX 4
+#define TNA_EGRESS_PREFIX 8
+#define TNA_DEEPEST_QUEUE 0x7FFFF
 
 typedef struct {
     p4_switch *sw;
@@ -65,10 +66,22 @@ static void tna_transmit(tna_run *run, uint32_t port, tna_buffer *buffer, size_t
         run->emit(run->context, device_port->outside, buffer->frame, length);
 }
 
+/* In cells. Only the driver knows it, and only for the ports that have links. */
+static uint32_t tna_queue_depth(tna_run *run, uint32_t port)
+{
+    const p4_device_port *device_port = &run->sw->device_ports[port];
+    if (!run->sw->queued_bytes || device_port->state != P4_PORT_BOUND)
+        return 0;
+    run->sw->delay_ps = run->passes_ps + run->queued_ps;
+    uint64_t bytes = run->sw->queued_bytes(run->context, device_port->outside);
+    return (uint32_t)smaller((bytes + TNA_CELL_BYTES - 1) / TNA_CELL_BYTES, TNA_DEEPEST_QUEUE);
+}
+
 static void tna_egress(tna_run *run, p4_replica replica, tna_buffer *in, size_t length)
 {
     uint8_t *start = (uint8_t *)in + TNA_INGRESS_PREFIX - TNA_EGRESS_PREFIX;
     store_be32(start, replica.port << 16 | replica.instance);
+    store_be32(start + 4, tna_queue_depth(run, replica.port));
     tna_buffer out;
     p4_packet pkt = tna_packet(run, replica.port, start, TNA_EGRESS_PREFIX + length, &out);
     TNA_EGRESS_HEADERS hdr = {0};

@@ -7,11 +7,13 @@ from dataclasses import replace
 
 from epic.ir import wire
 from epic.ir.entries import MulticastGroup, Replica, SwitchEntries, TableEntry, Value
+from epic.ir.marking import Marking
 from epic.ir.plan import GroupPlan, Plan
 from epic.ir.topology import Topology
 from epic.targets import ecmp
 from epic.targets.interface import EdgeEnd, TreeNode
 
+_DEEPEST_QUEUE, _CERTAIN = (1 << 19) - 1, (1 << 32) - 1
 ICRC_ENTRIES = [
     TableEntry("icrc.payloads", {"size": code}, "join", {"power_of_x": wire.crc_power_of_x(8 * size)})
     for code, size in enumerate(wire.PAYLOAD_SIZES)
@@ -19,7 +21,7 @@ ICRC_ENTRIES = [
 ]
 
 
-def routing(plan: Plan, topology: Topology, switch: str, macs: Mapping[str, str]) -> Iterator[TableEntry]:
+def routing(plan: Plan, switch: str) -> Iterator[TableEntry]:
     next_hops = [0]  # Index 0 means that no route matched.
     first_hop: dict[tuple[int, ...], int] = {}
     salt = ecmp.salt(switch)
@@ -31,9 +33,35 @@ def routing(plan: Plan, topology: Topology, switch: str, macs: Mapping[str, str]
         yield TableEntry("routing.routes", {"destination": route.prefix}, "spread", spread)
     for index, number in enumerate(next_hops[1:], start=1):
         yield TableEntry("routing.next_hops", {"next_hop": index}, "forward", {"port": number})
+
+
+def neighbours(plan: Plan, topology: Topology, switch: str, macs: Mapping[str, str]) -> Iterator[TableEntry]:
+    """What is at the far end of each link, and the addresses at which the switch answers."""
+    own = {plan.addresses[switch]: None}
     for port in topology.ports[switch]:
         ends: dict[str, Value] = {"source": macs[switch], "destination": macs[port.peer]}
-        yield TableEntry("neighbours.macs", {"port": port.number}, "set_macs", ends)
+        interface = plan.interface(port.peer)
+        gateway = interface.gateway or plan.addresses[switch]
+        own[gateway] = None
+        if interface.vlan or interface.learns_macs:
+            host: dict[str, Value] = {"vlan": interface.vlan, "learns_mac": int(interface.learns_macs)}
+            host["host"] = plan.addresses[port.peer]
+            yield TableEntry("admission.hosts", {"port": port.number}, "from_host", host)
+            yield TableEntry("neighbours.macs", {"port": port.number}, "to_host", ends | host | {"gateway": gateway})
+        else:
+            yield TableEntry("neighbours.macs", {"port": port.number}, "set_macs", ends)
+    if not plan.has_early_programs:
+        yield from (TableEntry("answers.addresses", {"address": address}, "own", {}) for address in own)
+
+
+def thresholds(topology: Topology, switch: str, marking: Marking) -> list[TableEntry]:
+    """v1model counts a queue in packets. These are taken to be full ones."""
+    if not marking.chance:
+        return []
+    low = min(marking.from_bytes // wire.MAX_PAYLOAD, _DEEPEST_QUEUE - 1)
+    high = min(max(-(-marking.to_bytes // wire.MAX_PAYLOAD), low + 1), _DEEPEST_QUEUE)
+    red: dict[str, Value] = {"low": low, "high": high, "slope": int(min(marking.chance, 1) * _CERTAIN) // (high - low)}
+    return [TableEntry("marking.thresholds", {"port": port.number}, "red", red) for port in topology.ports[switch]]
 
 
 def with_routes(entries: SwitchEntries, ports: Mapping[str, int]) -> SwitchEntries:
@@ -55,7 +83,7 @@ def _number(index: int, end: EdgeEnd) -> int:
 class TreeWriter:
     def __init__(self, plan: Plan, topology: Topology, group: GroupPlan, node: TreeNode) -> None:
         self._plan, self._topology, self._group, self._node = plan, topology, group, node
-        self._tree, self._positions = node.tree, node.tree.positions()
+        self._tree, self._positions = node.tree, node.positions()
 
     def entries(self, tree_id: int) -> SwitchEntries:
         ends, entries = self._node.ends(), SwitchEntries()
@@ -80,7 +108,7 @@ class TreeWriter:
         return entries
 
     def _port(self, end: EdgeEnd) -> int:
-        return self._topology.port(self._node.switch, end.path[1]).number
+        return end.port(self._topology).number
 
     def _endpoints(self, tree_id: int, index: int, end: EdgeEnd) -> Iterator[TableEntry]:
         """One entry for each port by which ECMP may deliver the peer's packets."""

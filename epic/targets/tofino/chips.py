@@ -17,17 +17,22 @@ PAYLOAD_SIZES = wire.PAYLOAD_SIZES[: wire.PAYLOAD_SIZES.index(PAYLOAD) + 1]
 PASS_HEADER_BYTES = 8
 RECIRCULATION_RATE = 100e9
 ECMP_BUCKETS = 256
+MARKING_DRAWS = 256
 PIPE_COUNTS = (1, 2, 4)
 MAX_TREES, MAX_EDGES = 1024, 4096
 TABLE_SIZES = {
     "routing.routes": 4608,
     "routing.next_hops": 64 * ECMP_BUCKETS,
+    "routing.vlans": 512,
+    "routing.own_addresses": 1024,
     "neighbours.macs": 512,
+    "neighbours.hosts": 512,
     "lookup.endpoints": 8192,
     "find_tree.trees": max(PIPE_COUNTS) * MAX_TREES,
     "recirculate.laps": 6 * MAX_TREES,
     "send.ports": MAX_EDGES,
     "translation.edges": MAX_EDGES,
+    "marking.thresholds": MARKING_DRAWS,
 }
 _AUGMENTED_TABLE_SIZES = {
     "recirculate.laps": 8 * MAX_TREES,
@@ -58,6 +63,8 @@ class Chip:
     """Of the front panel, within a pipe."""
     recirculation_port: int
     """Within a pipe."""
+    cell_bytes: int
+    """The unit of a queue's depth."""
     checks_icrc: bool
     """Whether there are stages enough to check a contribution's ICRC before it is added."""
     generator_port: int | None = None
@@ -80,9 +87,20 @@ class Chip:
         return TABLE_SIZES | (_AUGMENTED_TABLE_SIZES if self.is_augmented else {})
 
 
-TOFINO = Chip("tofino", 1, "tna", 12, 16, 4, 25, first_port=0, recirculation_port=68, checks_icrc=False)
+TOFINO = Chip("tofino", 1, "tna", 12, 16, 4, 25, first_port=0, recirculation_port=68, cell_bytes=80, checks_icrc=False)
 TOFINO2 = Chip(
-    "tofino2", 2, "t2na", 20, 8, 8, 50, first_port=8, recirculation_port=6, checks_icrc=True, generator_port=0
+    "tofino2",
+    2,
+    "t2na",
+    20,
+    8,
+    8,
+    50,
+    first_port=8,
+    recirculation_port=6,
+    cell_bytes=176,
+    checks_icrc=True,
+    generator_port=0,
 )
 
 

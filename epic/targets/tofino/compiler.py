@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 from typing import Any
 
 from epic.ir.entries import SwitchEntries, TableEntry, fitted, matching_names
 from epic.support import native
-from epic.support.errors import InputError
+from epic.support.errors import InputError, ToolError
 from epic.targets.interface import Usage
 from epic.targets.tofino import chips
 
@@ -35,6 +36,13 @@ def compile_program(text: str, chip: chips.Chip) -> Path:
 
     tools = [os.stat(shutil.which(tool) or "") for tool in TOOLS]
     return native.cached(chip.name, [text, *(f"{tool.st_size} {tool.st_mtime_ns}" for tool in tools)], build)
+
+
+def check_parser(compiled: Path) -> None:
+    """Some versions of the open-source compiler lose the values of each `select`, and report no error."""
+    assembly = (compiled / "pipe/program.bfa").read_text(encoding="utf-8")
+    if not re.search(r"^ +match: \[ *\w", assembly, re.M):
+        raise ToolError("this p4c-barefoot builds a parser that matches nothing: use another version")
 
 
 def read_usage(compiled: Path, chip: chips.Chip) -> Usage:

@@ -9,7 +9,7 @@ from itertools import count
 from epic.ir import wire
 from epic.ir.entries import MulticastGroup, PortBinding, Replica, SwitchEntries, TableEntry, Value
 from epic.ir.plan import GroupPlan, Plan, Tree
-from epic.ir.topology import Topology
+from epic.ir.topology import Port, Topology
 from epic.ir.types import Mode
 from epic.support.errors import InputError
 from epic.targets import ecmp
@@ -18,8 +18,9 @@ from epic.targets.tofino import chips, icrc
 from epic.targets.tofino.pipes import Adder, Circuit, Loop, circuit
 from epic.targets.tofino.ports import Panel
 from epic.targets.tofino.program import NEXT_PIPE_EDGE, PROGRESS_FINAL, PROGRESS_FULL, Pass, Recipient
+from epic.targets.tofino.registers import EPOCHS
 
-_EPOCHS = 0xFFFF  # 16 bits, without the 0 that registers start with.
+_BROADCAST = "ff:ff:ff:ff:ff:ff"
 _HAND_OVERS = (Recipient.NEXT_PIPE, Recipient.NEXT_PIPE_AS_FIRST)
 
 
@@ -38,7 +39,7 @@ def _stream_qp(pipe_tree_id: int, to: Recipient) -> int:
 
 
 def _epoch(tree: Tree) -> int:
-    return (tree.epoch - 1) % _EPOCHS + 1
+    return (tree.epoch - 1) % EPOCHS + 1
 
 
 def _order(psn: int) -> int:
@@ -72,14 +73,43 @@ class TofinoWriter:
             self._entries.value_sets["loopback_ports"] = [port.device_port for port in self._entries.loopback]
         for port in self._topology.ports[self._switch]:
             self._entries.ports.append(self._panel.binding(port))
-            ends: dict[str, Value] = {"source": macs[self._switch], "destination": macs[port.peer]}
-            self._add("neighbours.macs", {"port": self._panel.device_port(port.number)}, "set_macs", **ends)
+            self._link_header(port, macs)
+        if not self._plan.has_early_programs:
+            self._admission_and_answers()
         if self._chip.generator_port is not None:
             self._entries.ports.append(PortBinding(wire.PROCESSOR_PORT, self._chip.generator_port, "", 0))
         return self._entries
 
     def _add(self, table: str, match: dict[str, Value], action: str, **parameters: Value) -> None:
         self._entries.tables.append(TableEntry(table, match, action, parameters))
+
+    def _entrance(self, device_port: int, vlan: int = 0) -> dict[str, Value]:
+        """The keys of what arrives on a port. The first pass takes any tag off, so a looped port sees none."""
+        return {"port": device_port} if self._plan.has_early_programs else {"port": device_port, "vlan": vlan}
+
+    def _link_entrance(self, port: Port) -> dict[str, Value]:
+        return self._entrance(self._panel.device_port(port.number), self._plan.interface(port.peer).vlan)
+
+    def _link_header(self, port: Port, macs: Mapping[str, str]) -> None:
+        interface = self._plan.interface(port.peer)
+        match: dict[str, Value] = {"port": self._panel.device_port(port.number)}
+        ends = {"source": macs[self._switch], "destination": _BROADCAST if interface.learns_macs else macs[port.peer]}
+        if interface.vlan:
+            self._add("neighbours.macs", match, "set_macs_and_tag", **ends, vlan=interface.vlan)
+        else:
+            self._add("neighbours.macs", match, "set_macs", **ends)
+
+    def _admission_and_answers(self) -> None:
+        """Which frames each port takes, and whose ARP requests and pings the switch answers."""
+        addresses, ports = self._plan.addresses, self._topology.ports[self._switch]
+        for port in ports:
+            self._add("routing.vlans", self._link_entrance(port), "admit")
+            if port.peer not in self._topology.switches:
+                host: dict[str, Value] = {"port": self._panel.device_port(port.number), "address": addresses[port.peer]}
+                self._add("neighbours.hosts", host, "recognize")
+        gateways = {self._plan.interface(port.peer).gateway for port in ports} - {""}
+        for address in sorted({addresses[self._switch], *gateways}):
+            self._add("routing.own_addresses", {"destination": address}, "answer_ping")
 
     def _routing(self) -> Iterator[TableEntry]:
         groups: dict[tuple[int, ...], int] = {}
@@ -158,7 +188,7 @@ class TofinoWriter:
         arrivals = count(node.first_arrival, tree.slots)
 
         for index, end in enumerate(ends):
-            pipe = self._panel.pipe(self._topology.port(self._switch, end.path[1]).number)
+            pipe = self._panel.pipe(end.port(self._topology).number)
             if adder is not (pipes.adder_for(pipe) if end.is_child else pipes.root):
                 continue
             own = slots | {"first_arrival": next(arrivals), "edge": end.edge}
@@ -173,8 +203,10 @@ class TofinoWriter:
             own = slots | {"first_arrival": next(arrivals)}
             for to in _HAND_OVERS:
                 qp, is_first = _stream_qp(ids[feeder], to), int(to is Recipient.NEXT_PIPE_AS_FIRST)
-                match: dict[str, Value] = {"port": ports[loop], "source": 0, "destination": address, "qp": qp}
-                self._add("lookup.endpoints", match, "from_pipe", **own, is_first=is_first)
+                match: dict[str, Value] = {"source": 0, "destination": address, "qp": qp}
+                self._add(
+                    "lookup.endpoints", self._entrance(ports[loop]) | match, "from_pipe", **own, is_first=is_first
+                )
 
     def _edges(self, part: TreeNode, tree_id: int) -> int:
         """How packets leave on each edge. Returns the stand-in source port with which they must be sealed."""
@@ -194,23 +226,23 @@ class TofinoWriter:
         return stand_in
 
     def _port(self, end: EdgeEnd) -> int:
-        return self._panel.device_port(self._topology.port(self._switch, end.path[1]).number)
+        return self._panel.device_port(end.port(self._topology).number)
 
     def _endpoints(self, end: EdgeEnd, steering_port: int, parameters: dict[str, int]) -> None:
         """One entry for each port by which ECMP may deliver the peer's packets, and one for once they are steered."""
         addresses, peer = self._plan.addresses, end.peer
         action = "from_child" if end.is_child else "from_parent"
-        ports = [self._panel.device_port(port.number) for port in self._topology.ports_toward(self._switch, peer)]
-        for port in (*ports, steering_port):
-            match: dict[str, Value] = {"port": port, "source": addresses[peer], "destination": addresses[self._switch]}
-            self._add("lookup.endpoints", match | {"qp": end.qpn}, action, **parameters)
+        links = map(self._link_entrance, self._topology.ports_toward(self._switch, peer))
+        match: dict[str, Value] = {"source": addresses[peer], "destination": addresses[self._switch], "qp": end.qpn}
+        for entrance in (*links, self._entrance(steering_port)):
+            self._add("lookup.endpoints", entrance | match, action, **parameters)
 
     def _generator_endpoints(self, end: EdgeEnd, steering_port: int, parameters: dict[str, int]) -> None:
         assert self._chip.generator_port is not None
         address = self._plan.addresses[self._switch]
+        match: dict[str, Value] = {"source": address, "destination": address, "qp": end.qpn}
         for port in (self._chip.generator_port, steering_port):
-            match: dict[str, Value] = {"port": port, "source": address, "destination": address, "qp": end.qpn}
-            self._add("lookup.endpoints", match, "from_generator", **parameters)
+            self._add("lookup.endpoints", self._entrance(port) | match, "from_generator", **parameters)
 
     def _augment(self, end: EdgeEnd, group: GroupPlan, tree: Tree, steering_port: int) -> None:
         """The chip adds a parameter but cannot subtract one, so some are negated."""
@@ -231,5 +263,5 @@ class TofinoWriter:
 
     def _connection(self, end: EdgeEnd) -> icrc.Connection:
         source, peer = self._plan.address(self._switch), self._plan.address(end.peer)
-        follows = ecmp.follower(self._topology, end.path[1:], source, peer)
+        follows = ecmp.follower(self._topology, end.path[1:], source, peer, end.cables[1:])
         return icrc.Connection(source, peer, end.peer_qpn, follows)

@@ -134,7 +134,7 @@ def pass_bytes(payload: int) -> int:
 
 def _demand(chip: chips.Chip, topology: Topology, node: TreeNode) -> _Demand:
     switch, panel = topology.switches[node.switch], Panel.of(chip, topology, node.switch)
-    ports = [topology.port(node.switch, end.path[1]) for end in node.ends()]
+    ports = [end.port(topology) for end in node.ends()]
     pipes = [panel.pipe(port.number) for port in ports]
     parent_pipe = pipes.pop() if node.up else None
     return _Demand(

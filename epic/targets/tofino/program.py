@@ -32,6 +32,8 @@ class Recipient(IntEnum):
     CHILDREN = 3
     NEXT_PIPE = 0x20
     NEXT_PIPE_AS_FIRST = 0x21
+    ARP_SENDER = 0x40
+    PING_SENDER = 0x41
     # Of augmented mode. The template says what their bits mean.
     ACK = 0x04
     PARENT_AND_ACK = 0x06

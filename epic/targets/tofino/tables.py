@@ -1,36 +1,51 @@
-"""Finds the entries that a Tofino's tables cannot hold. Trees and edges are counted with its memory instead."""
+"""Finds the entries that a Tofino's tables cannot hold."""
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
 from epic.ir.plan import Plan
 from epic.ir.topology import Topology
-from epic.ir.types import Mode
-from epic.targets.interface import Misfit
-from epic.targets.tofino.chips import ECMP_BUCKETS, TABLE_SIZES
+from epic.targets.interface import Misfit, TreeNode, tree_nodes
+from epic.targets.tofino.chips import ECMP_BUCKETS, Chip
 
 
-def overflows(plan: Plan, topology: Topology, switches: Collection[str]) -> Iterator[tuple[str, Misfit]]:
+def overflows(chip: Chip, plan: Plan, topology: Topology, switches: Collection[str]) -> Iterator[tuple[str, Misfit]]:
+    """The groups take their entries in order. Each that finds a table full is named, once for each such table."""
+    sizes = chip.table_sizes
+
     def too_many(switch: str, table: str, hint: str) -> Misfit:
-        return Misfit(f"'{switch}' needs more than the {TABLE_SIZES[table]} entries of its table '{table}'", hint)
+        return Misfit(f"'{switch}' needs more than the {sizes[table]} entries of its table '{table}'", hint)
 
     for switch in sorted(switches):
         choices = {route.ports for route in plan.routes[switch] if len(route.ports) > 1}
-        if plan.groups and len(choices) * ECMP_BUCKETS > TABLE_SIZES["routing.next_hops"]:
+        if plan.groups and len(choices) * ECMP_BUCKETS > sizes["routing.next_hops"]:
             hint = "give it fewer different sets of equal-cost ports"
             yield plan.groups[0].name, too_many(switch, "routing.next_hops", hint)
-    endpoints: Counter[str] = Counter()
+    used: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for group, tree in ((each, tree) for each in plan.groups for tree in each.trees):
-        modes = tree.modes
-        for node in (each for each in tree.aggregators if each.pipe_children):
-            endpoints[node.switch] += 2 * (len(node.pipe_children) - 1)  # For each pipe that hands over.
-        ends = (end for edge in tree.edges for end in ((edge.parent, edge.child), (edge.child, edge.parent)))
-        for switch, peer in (end for end in ends if end[0] in switches):
-            # One for each port toward the peer, one for steered packets, and two for the packet generator.
-            endpoints[switch] += len(topology.ports_toward(switch, peer)) + (
-                3 if modes[switch] is Mode.AUGMENTED else 1
-            )
-            if endpoints[switch] > TABLE_SIZES["lookup.endpoints"]:
-                yield group.name, too_many(switch, "lookup.endpoints", "put fewer groups on it, or use --mode host")
+        for node in (each for each in tree_nodes(tree) if each.switch in switches):
+            for table, count in entry_counts(topology, node).items():
+                used[node.switch][table] += count
+                if used[node.switch][table] > sizes[table]:
+                    yield group.name, too_many(node.switch, table, "put fewer groups on it, or use --mode host")
+
+
+def entry_counts(topology: Topology, node: TreeNode) -> dict[str, int]:
+    """What `TofinoWriter.tree` adds to each table, without the work of making the entries."""
+    peers = [edge.child for edge in node.children] + ([node.up.parent] if node.up else [])
+    links = sum(len(topology.ports_toward(node.switch, peer)) for peer in peers)
+    edges, hand_overs = len(peers), max(len(node.aggregator.pipe_children) - 1, 0)
+    counts = {
+        # An edge has one more for steered packets, and two for any packet generator.
+        "lookup.endpoints": links + edges * (3 if node.is_augmented else 1) + 2 * hand_overs,
+        "find_tree.trees": (1 + hand_overs) * topology.switches[node.switch].pipes,
+        "recirculate.laps": (8 if node.is_augmented else 6) + 5 * hand_overs,
+        "send.ports": edges,
+        "translation.edges": edges,
+    }
+    if node.is_augmented:
+        counts["open_connection.connections"] = counts["augmented_egress.departures"] = edges
+        counts["augmented_out.answers"] = 3 * edges
+    return counts

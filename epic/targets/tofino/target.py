@@ -5,21 +5,25 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
+from pathlib import Path
 
 from epic.ir import wire
 from epic.ir.capabilities import Capabilities, Operation
-from epic.ir.entries import Exit, SwitchEntries
+from epic.ir.entries import Exit, SwitchEntries, TableEntry
 from epic.ir.fabric import Switch
 from epic.ir.latency import SWITCH_LATENCY, Latency
+from epic.ir.marking import Marking
 from epic.ir.memory import Footprint
 from epic.ir.plan import GroupPlan, Plan
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
-from epic.support.render import render
 from epic.targets import ecmp
-from epic.targets.interface import Misfit, Target, TreeNode, Usage
-from epic.targets.tofino import chips, compiler, pipes
+from epic.targets.connection import Connection
+from epic.targets.interface import Misfit, RegisterReader, Renumbering, Target, TreeNode, Usage
+from epic.targets.tofino import bfrt, chips, compiler, pipes
 from epic.targets.tofino.entries import TofinoWriter, with_routes
+from epic.targets.tofino.epochs import FreshEpochs
+from epic.targets.tofino.marking import thresholds
 from epic.targets.tofino.ports import Panel, loopback_misfit, misfit
 from epic.targets.tofino.program import tofino_program
 from epic.targets.tofino.tables import overflows
@@ -31,6 +35,7 @@ class Tofino(Target):
     default_memory = 2 << 20
     architecture, checks_icrc = chip.architecture, chip.checks_icrc
     tools = compiler.TOOLS
+    is_manageable = True
     can_reroute_edges = False  # Its pipes were chosen for these ports, and its ICRC leaves it no free source port.
     numbered_blank_bytes = chips.PAYLOAD
 
@@ -45,7 +50,7 @@ class Tofino(Target):
         return loopback_misfit(self.chip, switch, linked)
 
     def overflows(self, plan: Plan, topology: Topology, switches: Collection[str]) -> Iterator[tuple[str, Misfit]]:
-        return overflows(plan, topology, switches)
+        return overflows(self.chip, plan, topology, switches)
 
     def fastest_rate(self, topology: Topology, switch: str) -> float:
         return Panel.of(self.chip, topology, switch).fastest_rate
@@ -83,8 +88,27 @@ class Tofino(Target):
     def describe(self, topology: Topology, node: TreeNode) -> str:
         return str(pipes.circuit(self.chip, topology, node))
 
+    def marks_congestion(self, switch: Switch) -> bool:
+        return True
+
+    def marking_entries(self, topology: Topology, switch: str, marking: Marking) -> list[TableEntry]:
+        return thresholds(self.chip, marking)
+
     def support_files(self) -> dict[str, str]:
-        return {"setup_tofino.py": render("tofino/setup_tofino.py")}
+        return {"setup_tofino.py": Path(__file__).with_name("setup_tofino.py").read_text(encoding="utf-8")}
+
+    def bfrt_connection(self, switch: Switch, program: str, base: SwitchEntries, address: str) -> Connection:
+        return bfrt.connect(self.chip, switch, program, base, address)
+
+    def counted_entries(self, topology: Topology, switch: str, entries: SwitchEntries) -> SwitchEntries:
+        """A packet that is steered to another pipe hits a second entry there, on a looped port."""
+        panel = Panel.of(self.chip, topology, switch)
+        links = {panel.device_port(port.number) for port in topology.ports[switch]}
+        from_children = super().counted_entries(topology, switch, entries).tables
+        return SwitchEntries(tables=[entry for entry in from_children if entry.match["port"] in links])
+
+    def renumbering(self, read: RegisterReader) -> Renumbering:
+        return FreshEpochs(read)
 
     def port_index(self, switch: str, flow: int, ports: int) -> int:
         """It cannot multiply, so it looks up the choice for the flow's last byte in a table."""

@@ -12,9 +12,8 @@ from functools import partial
 
 import numpy as np
 
-from epic.ir.plan import CollectivePlan
+from epic.ir.host import Call
 from epic.ir.types import DType, Kind
-from epic.lower.configs import call_for
 from epic.runtime.arrays import Array, address_of, numpy_type
 from epic.runtime.comm import Comm
 
@@ -75,10 +74,11 @@ class Contender(ABC):
 
 
 class Epic(Contender):
-    def __init__(self, rank_data: RankData, collective: CollectivePlan, open_comm: Callable[[int], Comm]) -> None:
+    def __init__(self, rank_data: RankData, call_for: Callable[[int], Call], open_comm: Callable[[int], Comm]) -> None:
+        """`call_for` takes a length, and `open_comm` a rank."""
         super().__init__(rank_data)
-        self._collective, self._comm = collective, open_comm(rank_data.rank)
-        self._empty_call = replace(call_for(collective, 0), kind=Kind.BARRIER)
+        self._call_for, self._comm = call_for, open_comm(rank_data.rank)
+        self._empty_call = replace(call_for(0), kind=Kind.BARRIER)
 
     def _barrier(self) -> None:
         self._comm.execute(self._empty_call, 0, 0)
@@ -86,7 +86,7 @@ class Epic(Contender):
     def _bind(self, data: Array) -> tuple[Callable[[], object], Array]:
         # Not in place, where repeated sums would soon be infinite, and infinities take a second step.
         self._buffers = data, np.zeros_like(data)
-        call = call_for(self._collective, len(data))
+        call = self._call_for(len(data))
         return partial(self._comm.execute, call, *map(address_of, self._buffers)), self._buffers[1]
 
 

@@ -1,4 +1,4 @@
-"""Gloo and Open MPI on the same links as ours, with a Linux bridge for each switch."""
+"""Gloo and Open MPI on the same links as ours, with Linux for each switch."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -21,6 +22,7 @@ from epic.ir.types import DType
 from epic.labs.mininet.isolation import python_command
 from epic.labs.mininet.network import Network
 from epic.labs.mininet.processes import START_SECONDS, Remote, serve, visiting_network
+from epic.labs.mininet.routers import RoutedNetwork
 from epic.labs.settings import Settings
 from epic.support import native
 from epic.support.errors import ToolError
@@ -48,15 +50,22 @@ def require_peers(peers: Sequence[str]) -> None:
         native.require_tools({"mpirun": "apt install openmpi-bin"})
 
 
-def bridged_network(plan: Plan, settings: Settings) -> Network:
-    """Bridges cannot have loops, so links outside a spanning tree stay unused."""
-    network = Network(plan, settings)
+def peer_network(plan: Plan, settings: Settings) -> Network:
+    """Bridges cost the peers least. They cannot have loops, so a fabric with several paths gets routers and ECMP."""
+    switches = {switch.name for switch in plan.fabric.switches}
+    cables = [(link.a, link.b) for link in plan.fabric.links if {link.a, link.b} <= switches]
+    trunks: nx.MultiGraph[str] = nx.MultiGraph(cables)
+    return RoutedNetwork(plan, settings) if trunks and not nx.is_forest(trunks) else _bridged_network(plan, settings)
+
+
+def _bridged_network(plan: Plan, settings: Settings) -> Network:
+    network = Network(replace(plan, interfaces={}), settings)  # One flat segment has no VLANs or gateways.
     topology = network.topology
-    kept = {(host, topology.uplink(host).number) for host in plan.fabric.hosts}
-    for a, b in nx.minimum_spanning_edges(topology.graph, data=False):
-        kept |= {(a, topology.port(a, b).number), (b, topology.port(a, b).peer_port)}
-    for switch in topology.switches:
-        members = [port.number for port in topology.ports[switch] if (port.peer, port.peer_port) in kept]
+    uplinks = {(host, topology.uplink(host).number) for host in plan.fabric.hosts}
+    for switch, ports in ((name, topology.ports[name]) for name in topology.switches):
+        members = [
+            port.number for port in ports if port.peer in topology.switches or (port.peer, port.peer_port) in uplinks
+        ]
         enslave = (f"link set eth{number} master bridge0" for number in members)
         network.configure(switch, "ip", ["link add bridge0 type bridge", *enslave, "link set bridge0 up"])
         with visiting_network(network.pid(switch)), suppress(FileNotFoundError):  # No such firewall is loaded.
@@ -65,7 +74,11 @@ def bridged_network(plan: Plan, settings: Settings) -> Network:
     for host in plan.fabric.hosts:
         others = (other for other in plan.fabric.hosts if other != host)
         neighbours = (f"neighbour add {plan.addresses[other]} lladdr {network.mac(other)} dev eth1" for other in others)
-        subnet = ["address flush dev eth1", f"address add {plan.addresses[host]}/8 dev eth1"]
+        subnet = [
+            "address flush dev eth1",
+            f"address add {plan.addresses[host]}/8 dev eth1",
+            "route add default dev eth1",
+        ]
         network.configure(host, "ip", [f"link set eth1 mtu {mtu}", *subnet, *neighbours])
     if network.has_wires:
         for node in topology.ports:

@@ -9,10 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from epic.compiler import plan_source, ranks_source
 from epic.emit.bundle import Bundle
 from epic.ir.plan import Plan
 from epic.ir.program import Collective, Program
+from epic.ir.topology import Topology
 from epic.ir.types import DType, Kind
 from epic.labs.lab import Lab
 from epic.labs.mininet.isolation import isolated
@@ -20,9 +23,10 @@ from epic.labs.mininet.lab import MininetLab
 from epic.labs.mininet.network import Network
 from epic.labs.mininet.processes import START_SECONDS, Remote, gather
 from epic.labs.settings import Settings
+from epic.labs.sim.lab import simulate_batch
 from epic.labs.sim.simulator import Simulator
-from epic.labs.workload.jobs import require_memory
-from epic.lower.configs import call_for
+from epic.labs.workload.jobs import Job, require_memory
+from epic.lower.composites import Composition
 from epic.support.errors import CollectiveError, InputError
 from epic.support.source import Source
 from epic.tools.bench import peers
@@ -88,12 +92,19 @@ def speedups(timings: Sequence[Timing]) -> dict[Timing, float]:
     return ratios
 
 
+def _subject(plan: Plan) -> tuple[Collective, tuple[str, ...]]:
+    """What is timed, and the host of each rank."""
+    composition = Composition(plan, Topology(plan.fabric))
+    spec = composition.collectives()[0].spec
+    return spec, composition.subgroups(spec.group)[0].hosts
+
+
 def bench(bundle: Bundle, sweep: Sweep, lab: Lab, settings: Settings) -> list[Timing]:
-    spec = bundle.plan.collectives[0].spec
+    spec, hosts = _subject(bundle.plan)
     for size in sweep.sizes:
         if size % spec.dtype.size:
             raise InputError(f"{size} bytes are not a whole number of {spec.dtype}")
-    require_memory(len(bundle.plan.group(spec.group).hosts) * max(sweep.sizes) * 2)
+    require_memory(len(hosts) * max(sweep.sizes) * 2)
     if not isinstance(lab, MininetLab):
         if sweep.peers:
             raise InputError("Gloo and Open MPI do not run in the simulator: use --on mininet")
@@ -107,29 +118,28 @@ def bench(bundle: Bundle, sweep: Sweep, lab: Lab, settings: Settings) -> list[Ti
 
 
 def _simulate(bundle: Bundle, size: int, settings: Settings) -> Timing:
-    collective, simulator = bundle.plan.collectives[0], Simulator(bundle, settings)
-    spec, length = collective.spec, size // collective.spec.dtype.size
-    ranks = len(bundle.plan.group(spec.group).hosts)
-    ranks_data = [RankData(rank, ranks, spec.dtype) for rank in range(ranks)]
-    data = [rank_data.input(length) for rank_data in ranks_data]
-    calls = [simulator.call(spec.group, rank, call_for(collective, length), row, row) for rank, row in enumerate(data)]
-    simulator.run()
-    for call in calls:
-        if call.error:
-            raise CollectiveError(call.error)
-    wrong = sum(rank_data.count_wrong(row) for rank_data, row in zip(ranks_data, data, strict=True))
-    return Timing("epicc", size, ranks, max(call.finished for call in calls), wrong)
+    spec, hosts = _subject(bundle.plan)
+    ranks_data = [RankData(rank, len(hosts), spec.dtype) for rank in range(len(hosts))]
+    inputs = np.stack([rank_data.input(size // spec.dtype.size) for rank_data in ranks_data])
+    simulator = Simulator(bundle, settings)
+    composition = simulator.composition
+    job = Job(composition.collectives()[0], inputs, composite=composition.composites.get(spec.name))
+    (outcome,) = simulate_batch(simulator, [job], settings)
+    if outcome.errors:
+        raise CollectiveError(outcome.errors[min(outcome.errors)])
+    wrong = sum(rank_data.count_wrong(row) for rank_data, row in zip(ranks_data, outcome.outputs, strict=True))
+    return Timing("epicc", size, len(hosts), outcome.seconds, wrong)
 
 
 def _emulate(lab: MininetLab, bundle: Bundle, sweep: Sweep, settings: Settings) -> list[Timing]:
-    collective, emulation = bundle.plan.collectives[0], lab.emulation(bundle, settings)
-    dtype, hosts = collective.spec.dtype, bundle.plan.group(collective.spec.group).hosts
-    open_comm = partial(emulation.open_comm, collective.spec.group)
+    (spec, hosts), emulation = _subject(bundle.plan), lab.emulation(bundle, settings)
+    call = partial(emulation.composition.call, emulation.composition.collectives()[0])
+    open_comm = partial(emulation.open_comm, spec.group)
     ranks = [
         Remote.fork(
             f"rank {rank}",
             emulation.network.pid(host),
-            partial(Epic, RankData(rank, len(hosts), dtype), collective, open_comm),
+            partial(Epic, RankData(rank, len(hosts), spec.dtype), call, open_comm),
         )
         for rank, host in enumerate(hosts)
     ]
@@ -137,8 +147,8 @@ def _emulate(lab: MininetLab, bundle: Bundle, sweep: Sweep, settings: Settings) 
 
 
 def _emulate_peers(plan: Plan, sweep: Sweep, settings: Settings) -> list[Timing]:
-    spec, network = plan.collectives[0].spec, peers.bridged_network(plan, settings)
-    dtype, hosts = spec.dtype, plan.group(spec.group).hosts
+    (spec, hosts), network = _subject(plan), peers.peer_network(plan, settings)
+    dtype = spec.dtype
     timings: list[Timing] = []
     if "gloo" in sweep.peers:
         timings += _measure("gloo", network, peers.start_gloo(network, hosts, dtype), sweep)
@@ -172,7 +182,7 @@ def _measure(
 
     gather(ranks, START_SECONDS, network.services)
     for size in sweep.sizes:
-        wrong = sum(on_all(Contender.warm_up, size // network.plan.collectives[0].spec.dtype.size))
+        wrong = sum(on_all(Contender.warm_up, size // _subject(network.plan)[0].dtype.size))
         calls = max(1, min(_MAX_CALLS, int(_BATCH_SECONDS / max(on_all(Contender.time, 1)))))
         cpu_before = switch_cpu() if switch_cpu else 0.0
         seconds = statistics.median(max(on_all(Contender.time, calls)) for _ in range(sweep.repeats))

@@ -108,7 +108,8 @@ def replay(seed: int, kinds: Sequence[str], pcap: Path | None) -> bool:
     bench = Bench(seed // SEEDS_PER_SCENARIO, kinds)
     click.echo(f"{bench.scenario.spec}\n{format_plan(bench.scenario.plan)}")
     fault = bench.run(seed, Counter(), pcap)
-    click.echo("\n".join(map(str, (bench.settings, f"wiped: {bench.wiped}", *bench.trials, fault or "all is well"))))
+    damage = f"wiped: {bench.wiped}, cut: {bench.cut}"
+    click.echo("\n".join(map(str, (bench.settings, damage, *bench.trials, fault or "all is well"))))
     return not fault
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections import Counter
 from collections.abc import Mapping
 
@@ -37,16 +38,26 @@ def _lay(problem: Problem, room: Mapping[str, int]) -> list[Spread]:
     """Fills the racks in order, each with the segments that have most of their hosts there or behind it."""
     laid: list[Spread] = [{} for _ in problem.spreads]
     sizes = [sum(spread.values()) for spread in problem.spreads]
-    waiting, behind = dict.fromkeys(range(len(laid))), [0] * len(laid)
+    tenants: dict[str, dict[int, int]] = {rack: {} for rack in room}
+    for segment, spread in enumerate(problem.spreads):
+        for rack in spread:
+            tenants[rack][segment] = spread[rack]
+    waiting, behind = set(range(len(laid))), [0] * len(laid)
+    furthest_behind = [(0.0, segment) for segment in range(len(laid))]  # A heap, whose older entries sort later.
     current = left = 0
     for rack, free in room.items():
-        here = [spread.get(rack, 0) for spread in problem.spreads]
-        behind = [before + now for before, now in zip(behind, here, strict=True)]
+        here = tenants[rack]
+        for segment, hosts in here.items():
+            behind[segment] += hosts
+            heapq.heappush(furthest_behind, (-behind[segment] / sizes[segment], segment))
         while free and (left or waiting):
             if not left:
-                current = max(waiting, key=lambda each: (min(here[each], free), behind[each] / sizes[each]))
+                while furthest_behind[0][1] not in waiting:
+                    heapq.heappop(furthest_behind)
+                candidates = [each for each in here if each in waiting] or [furthest_behind[0][1]]
+                current = max(candidates, key=lambda each: (min(here.get(each, 0), free), behind[each] / sizes[each]))
                 left = sizes[current]
-                del waiting[current]
+                waiting.remove(current)
             laid[current][rack] = hosts = min(free, left)
             free, left = free - hosts, left - hosts
     return laid

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from epic.tools.defrag.placement import Segment
@@ -30,21 +31,23 @@ def schedule(
     segments: Sequence[Segment], spreads: Sequence[Spread], free: Mapping[str, Sequence[str]], racks: Mapping[str, str]
 ) -> list[Move]:
     """`free` lists each rack's idle hosts, and `racks` gives each host's rack."""
-    waiting = [wish for pair in zip(segments, spreads, strict=True) for wish in _wishes(*pair, racks)]
+    wishes = [wish for pair in zip(segments, spreads, strict=True) for wish in _wishes(*pair, racks)]
     idle = {rack: deque(hosts) for rack, hosts in free.items()}
+    queues: dict[str, deque[int]] = {rack: deque() for rack in idle}
+    for index, wish in enumerate(wishes):
+        queues[wish.rack].append(index)
     moves: list[Move] = []
-    while True:
-        number, blocked, made = moves[-1].round + 1 if moves else 1, [], []
-        for wish in waiting:
-            if idle[wish.rack]:
-                made.append(Move(wish.segment, wish.source, idle[wish.rack].popleft(), number))
-            else:
-                blocked.append(wish)
-        if not made:
-            break
+    with_room, number = set(idle), 0
+    while with_room:
+        number += 1
+        granted = (queues[rack].popleft() for rack in with_room for _ in range(min(len(queues[rack]), len(idle[rack]))))
+        chosen = (wishes[index] for index in sorted(granted))
+        made = [Move(wish.segment, wish.source, idle[wish.rack].popleft(), number) for wish in chosen]
         for move in made:
             idle[racks[move.source]].append(move.source)
-        moves, waiting = moves + made, blocked
+        moves += made
+        with_room = {racks[move.source] for move in made}
+    waiting = [wishes[index] for index in sorted(chain.from_iterable(queues.values()))]
     # What is left goes round among full racks. It touches no host of the other moves, and so need not wait for them.
     for swap, cycle in enumerate(_cycles(waiting, racks), start=1):
         following = [*cycle[1:], cycle[0]]

@@ -69,7 +69,7 @@ def read_evidence(path: Path) -> Evidence:
         except OSError as error:
             evidence.problems.append(f"{each.name} cannot be read: {error.strerror}")
     evidence.named = {name[1] for name in map(split_name, paths) if name and name[0] in evidence.prefixes}
-    evidence.communicators = assemble(present_logs(logs, evidence.notes), evidence.problems)
+    evidence.communicators = assemble(present_logs(logs, evidence.notes), evidence.problems, evidence.counter_samples)
     if not evidence.communicators and not evidence.dumps:
         reasons = "".join(f"\n  {printable(each)}" for each in evidence.notes + evidence.problems[:_PROBLEMS_SHOWN])
         raise NoRecords(f"{path} holds no probe records and no Flight Recorder dumps{reasons}")

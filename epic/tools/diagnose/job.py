@@ -19,6 +19,7 @@ from epic.control.telemetry.records import (
     read_header,
     read_records,
 )
+from epic.control.telemetry.samples import CounterSamples
 from epic.ir import wire
 from epic.ir.types import Algorithm, DType, Kind, Operator
 from epic.ir.wire import GROUP_QPN_SHIFT
@@ -102,18 +103,29 @@ def by_communicator(logs: Sequence[RankLog]) -> dict[str, list[RankLog]]:
     return by_key
 
 
-def assemble(logs: Sequence[RankLog], problems: list[str]) -> list[Communicator]:
+def assemble(logs: Sequence[RankLog], problems: list[str], samples: CounterSamples | None = None) -> list[Communicator]:
     """Sorts the logs into communicators, and gives every process one number in all of them."""
     found = (_communicator(key, each, problems) for key, each in by_communicator(logs).items())
     communicators = sorted(filter(None, found), key=lambda each: (-len(each.addresses), each.logs[0].header.side_qpn))
     numbers = _job_ranks(communicators)
     for each in communicators:
-        each.members = [numbers[address] for address in each.addresses]
+        each.members = (samples and _stripe_ranks(each, samples)) or [numbers[address] for address in each.addresses]
         for log in each.logs:
             log.rank = each.members[log.header.rank]
         if each.unrecorded:
             problems.append(f"{each.name} has no records of {name_ranks(each.unrecorded)}")
     return communicators
+
+
+def _stripe_ranks(stripe: Communicator, samples: CounterSamples) -> list[int]:
+    """In a job on servers an address does not tell the rank. In any other, this is empty."""
+    if len(compiled := samples.members.get(stripe.logs[0].header.side_qpn, [])) == len(stripe.addresses):
+        return compiled
+    ranks = {address: samples.ranks[nic] for nic, address in samples.hosts.items() if nic in samples.ranks}
+    if not ranks.keys() >= set(stripe.addresses):
+        return []
+    ranks |= {log.header.address: log.header.job_rank for log in stripe.logs if log.header.job_rank != UNKNOWN}
+    return [ranks[address] for address in stripe.addresses]
 
 
 def _communicator(key: str, logs: list[RankLog], problems: list[str]) -> Communicator | None:

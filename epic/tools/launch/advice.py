@@ -37,7 +37,7 @@ def ring_advice(managed: Managed, records: Path) -> str:
     if not longest:
         return ""
     spec, ranks = longest
-    planned = plan_collective(managed.bundle.plan, Group(spec.group, managed.hosts[:ranks]), spec)
+    planned = plan_collective(managed.bundle.plan, Group(spec.group, tuple(dict.fromkeys(managed.hosts))[:ranks]), spec)
     gain = planned.predicted_seconds / planned.seconds_as_ring if planned.seconds_as_ring else 1.0
     if gain < _WORTH_SAYING:
         return ""

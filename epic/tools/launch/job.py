@@ -6,6 +6,7 @@ import os
 import shlex
 import shutil
 import uuid
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -33,7 +34,7 @@ class Launch:
     """Seconds for which the other ranks may go on after one has failed."""
     records: Path | None = None
     """Where the ranks' probes write, and the switches' counts go. It must be absolute."""
-    tolerance: Tolerance = None
+    tolerance: Tolerance | str = None
 
 
 def launch(managed: Managed, job: Launch, lab: Lab, settings: Settings) -> tuple[list[int], Status]:
@@ -45,7 +46,8 @@ def launch(managed: Managed, job: Launch, lab: Lab, settings: Settings) -> tuple
     return lab.manage(managed, settings, partial(_with_manager, managed, job))
 
 
-def rank_commands(job: Launch, hosts: Hosts) -> list[Command]:
+def rank_commands(job: Launch, hosts: Hosts, names: Sequence[str] = ()) -> list[Command]:
+    """`names` has each rank's host, if some share one."""
     shared = {"EPIC_JOB": uuid.uuid4().hex, "EPIC_JOIN": shlex.join([*python_command("epic.cli.main"), "join"])}
     if job.records:
         shared["EPIC_RECORDS"] = str(job.records)
@@ -53,16 +55,20 @@ def rank_commands(job: Launch, hosts: Hosts) -> list[Command]:
     if job.once:
         return [Command(job.command, shared)]
     master, port = hosts.master
-    shared |= {"WORLD_SIZE": str(job.ranks), "MASTER_ADDR": master, "MASTER_PORT": str(port), "LOCAL_RANK": "0"}
+    shared |= {"WORLD_SIZE": str(job.ranks), "MASTER_ADDR": master, "MASTER_PORT": str(port)}
     # As torchrun does, since the ranks share this machine's cores.
     shared.setdefault("OMP_NUM_THREADS", os.environ.get("OMP_NUM_THREADS", "1"))
     shared |= hosts.environment
-    return [Command(hosts.prefixes[rank] + job.command, shared | {"RANK": str(rank)}) for rank in range(job.ranks)]
+    commands = []
+    for rank in range(job.ranks):
+        own = {"RANK": str(rank), "LOCAL_RANK": str(names[:rank].count(names[rank]) if names else 0)}
+        commands.append(Command(hosts.prefixes[rank] + job.command, shared | own))
+    return commands
 
 
 def _with_manager(managed: Managed, job: Launch, testbed: Testbed) -> tuple[list[int], Status]:
     agents, hosts, scratch, outputs = testbed
-    commands = rank_commands(job, hosts)
+    commands = rank_commands(job, hosts, managed.hosts)
     manager = Manager(managed.bundle.plan, managed.hosts, managed.terms, agents)
     # A Unix socket can be reached from every host's network namespace.
     server, address = manager.serve(unix_address(f"{scratch}/manager"), Security())

@@ -46,7 +46,8 @@ def simulate(
 
 def rings_of(model: Model, server: Server) -> int:
     """How many links' worth of traffic a job can send across the edge of a rack."""
-    return min(model.tp, server.nics * math.ceil(model.tp / server.gpus))
+    nics = server.nics * math.ceil(model.tp / server.gpus)
+    return nics if server.stripes else min(model.tp, nics)
 
 
 def bounds_for(setup: Setup, jobs: Sequence[Job]) -> dict[str, int]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache
-from itertools import product
 from typing import NamedTuple
 
+from epic.ir.servers import along_axis, nics_of
 from epic.ir.types import Word
 
 
@@ -22,7 +22,8 @@ class Phase(Word):
 class Server(NamedTuple):
     gpus: int = 8
     nics: int = 1
-    """Each has the rate of the host's link, and an equal share of the GPUs."""
+    stripes: bool = True
+    """If not, a group takes a ring through all its GPUs, which leaves each host by one NIC."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ Endpoint = tuple[int, int]
 
 
 class Party(NamedTuple):
-    """The ranks of an allreduce, or two neighbours in a pipeline, as the network sees them."""
+    """A stripe of an allreduce, or of two neighbours in a pipeline."""
 
     endpoints: tuple[Endpoint, ...]
     payload: float
@@ -67,30 +68,33 @@ class Party(NamedTuple):
 @cache
 def parties(model: Model, server: Server) -> dict[Phase, list[Party]]:
     """Rank (stage · dp + replica) · tp + shard is on the job's GPU of that number. Links inside a host are free."""
-    tp, per_stage = model.tp, model.tp * model.dp
+    shape, per_stage = (model.pp, model.dp, model.tp), model.tp * model.dp
+    neighbours = [range(rank, rank + per_stage + 1, per_stage) for rank in range(model.gpus - per_stage)]
     groups = {
-        Phase.TENSOR: (model.tp_bytes, [range(first, first + tp) for first in range(0, model.gpus, tp)]),
-        Phase.PIPELINE: (
-            model.pp_bytes,
-            [range(rank, rank + per_stage + 1, per_stage) for rank in range(model.gpus - per_stage)],
-        ),
-        Phase.DATA: (
-            model.dp_bytes,
-            [range(s * per_stage + shard, (s + 1) * per_stage, tp) for s, shard in product(range(model.pp), range(tp))],
-        ),
+        Phase.TENSOR: (model.tp_bytes, along_axis(shape, 2)),
+        Phase.PIPELINE: (model.pp_bytes, neighbours),
+        Phase.DATA: (model.dp_bytes, along_axis(shape, 1)),
     }
-    found: dict[Phase, list[Party]] = {}
-    for phase, (payload, members) in groups.items():
-        if not payload:
-            continue
-        for ranks in members:
-            nics: dict[int, int] = {}
-            for host, gpu in (divmod(rank, server.gpus) for rank in ranks):
-                nics.setdefault(host, gpu * server.nics // server.gpus)
-            if len(nics) > 1:
-                hop_bytes = 2 * (len(ranks) - 1) / len(ranks) * payload
-                found.setdefault(phase, []).append(Party(tuple(nics.items()), payload, hop_bytes))
-    return found
+    found = {
+        phase: [party for ranks in members for party in _stripes(ranks, payload, server)]
+        for phase, (payload, members) in groups.items()
+        if payload
+    }
+    return {phase: members for phase, members in found.items() if members}
+
+
+def _stripes(ranks: range, payload: float, server: Server) -> list[Party]:
+    """As the compiler does it: a host's ranks combine first, and each NIC that they have carries an equal share."""
+    owned: dict[int, dict[Endpoint, None]] = {}
+    for host, gpu in (divmod(rank, server.gpus) for rank in ranks):
+        owned.setdefault(host, {}).update({(host, nic): None for nic in nics_of(gpu, server.gpus, server.nics)})
+    if len(owned) == 1:
+        return []
+    rails, members = list(zip(*owned.values(), strict=False)), len(owned)
+    if not server.stripes:
+        rails, members = rails[:1], len(ranks)
+    share = payload / len(rails)
+    return [Party(rail, share, 2 * (members - 1) / members * share) for rail in rails]
 
 
 @cache

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from epic.ir import wire
 from epic.ir.fabric import MAX_PORTS, Fabric, Link
 from epic.ir.plan import Tree
 from epic.ir.topology import Topology
 from epic.lower import timing
-from epic.lower.timing import Hop, Path
+from epic.lower.timing import Path
 from epic.tools.simulate.fairness import Transfer
 
 
@@ -32,14 +32,13 @@ class Wires:
 
 class Network:
     def __init__(self, fabric: Fabric, nics: int, wires: Wires) -> None:
-        self._nics, self._wires = nics, wires
-        self.topology = Topology(self._with_nics(fabric) if nics > 1 else fabric)
+        self._wires, self.topology = wires, Topology(_with_links(fabric, nics).with_nics() if nics > 1 else fabric)
         self.capacities: list[float] = []
         """Of each link in one direction, in bytes a second; and 1 for each switch's memory."""
-        self._numbers: dict[Hop | str, int] = {}
+        self._numbers: dict[tuple[str, str] | str, int] = {}
 
     def nic(self, host: str, index: int) -> str:
-        return f"{host}/{index}" if self._nics > 1 else host
+        return self.topology.nics[host][index]
 
     def memory_number(self, switch: str) -> int:
         if switch not in self._numbers:
@@ -70,7 +69,7 @@ class Network:
                 links[link] = links.get(link, 0) + 1
         return Transfer(size, links, min(self.capacities[link] / weight for link, weight in links.items()))
 
-    def _link_number(self, hop: Hop) -> int:
+    def _link_number(self, hop: tuple[str, str]) -> int:
         """Parallel links between two switches count as one, with the sum of their rates."""
         if hop not in self._numbers:
             self._numbers[hop] = len(self.capacities)
@@ -79,13 +78,29 @@ class Network:
             self.capacities.append(sum(port.wire.rate for port in (ports if is_trunk else ports[:1])) / 8)
         return self._numbers[hop]
 
-    def _with_nics(self, fabric: Fabric) -> Fabric:
-        """Each NIC is a host of its own, so that trees and policies tell their links apart."""
-        topology, links = Topology(fabric), []
-        for host in fabric.hosts:
-            port = topology.uplink(host)
-            for index in range(self._nics):
-                number = port.peer_port + index * MAX_PORTS
-                links.append(Link(self.nic(host, index), 1, port.peer, number, port.wire))
-        trunks = (link for link in fabric.links if link.a in topology.switches and link.b in topology.switches)
-        return replace(fabric, hosts=tuple(link.a for link in links), links=(*links, *trunks))
+
+def nics_in(fabric: Fabric) -> int:
+    """How many every host has that are as good as its first, and on the same network. The model has no others."""
+    topology = Topology(fabric)
+
+    def count(host: str) -> int:
+        first = topology.uplink(host)
+        alike = takewhile(
+            lambda port: (port.wire, topology.island(port.peer)) == (first.wire, topology.island(host)),
+            topology.ports[host],
+        )
+        return len(list(alike))
+
+    return min(map(count, fabric.hosts), default=1)
+
+
+def _with_links(fabric: Fabric, nics: int) -> Fabric:
+    """Gives each host that many. Beyond its own, they are copies of its first."""
+    topology, own, hosts = Topology(fabric), min(nics, nics_in(fabric)), set(fabric.hosts)
+    links = [link for link in fabric.links if hosts.isdisjoint((link.a, link.b))]
+    for host in fabric.hosts:
+        first = topology.uplink(host)
+        copies = (first._replace(peer_port=first.peer_port + index * MAX_PORTS) for index in range(own, nics))
+        ports = enumerate((*topology.ports[host][:own], *copies), start=1)
+        links += (Link(host, number, port.peer, port.peer_port, port.wire) for number, port in ports)
+    return replace(fabric, links=tuple(links))

@@ -45,7 +45,13 @@ PRESETS = {
     ),
     "monkeytree": Preset(
         "clos(leaves = 16, hosts = 8, spines = 16) { rate = 400Gbps }",
-        {"nics_per_host": "8", "policy": "none", "routing": "ecmp,colouring", "defrag": "off,on"},
+        {
+            "nics_per_host": "8",
+            "assume": "monkeytree",
+            "policy": "none",
+            "routing": "ecmp,colouring",
+            "defrag": "off,on",
+        },
         job_count=1000,
         load=1.0,
     ),

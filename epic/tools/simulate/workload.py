@@ -56,9 +56,11 @@ def given(setup: Setup, jobs: Sequence[Job]) -> Workload:
 
 
 def setup_assumptions(setup: Setup, jobs: Sequence[Job], scenarios: Sequence[Scenario]) -> Iterator[str]:
-    gpus, nics = setup.server
+    gpus, nics = setup.server.gpus, setup.server.nics
     links = "on its one link" if nics == 1 else f"on {nics} NICs, each at the rate of its link"
     yield f"hosts: {counted(gpus, 'GPU')} a host, {links}"
+    if any(len(setup.racks.topology.ports[host]) > nics for host in setup.fabric.hosts):
+        yield "hosts: their other links are left out"
     if setup.is_artifact:
         yield "model: the artifact's, with trees by group number, and twice the bytes on its tree for a refused group"
     if any(scenario.defrag for scenario in scenarios):

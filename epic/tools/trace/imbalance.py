@@ -52,7 +52,9 @@ class Load:
 
     @cached_property
     def pools(self) -> list[list[Egress]]:
-        return self.links.pools(routed_ends(trace.flow, self.links) for trace in self.traces)
+        """An aggregator names its own egress port, but the compiler could have named another."""
+        home, flows = self.links.topology.home, (trace.flow for trace in self.traces)
+        return self.links.pools((home(flow.source.node), routed_ends(flow, self.links)[1]) for flow in flows)
 
     @property
     def badness(self) -> tuple[int, float]:

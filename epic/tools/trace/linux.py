@@ -119,7 +119,7 @@ class LinuxNetwork:
         return self._hosts[host]
 
     def address(self, node: str) -> int:
-        """The compiler's, if it is there; else the first of the node's own that its router sends to it."""
+        """The plan's, if it is there; else the first of the node's own that its router sends to it."""
         planned = self._plan.address(node)
         if planned not in self._places:
             self._ask_racks(

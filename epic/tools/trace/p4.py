@@ -6,6 +6,7 @@ import struct
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from ipaddress import IPv4Address
 
 from epic.emit.bundle import Bundle
 from epic.ir import wire
@@ -20,19 +21,20 @@ from epic.targets.registry import find_target
 from epic.tools.trace.flows import TCP, UDP, FiveTuple, Place, dotted
 from epic.tools.trace.network import Answer, Arrival, Questions, StaticRoute
 
-_ETHERNET = bytes.fromhex("020000000001 020000000002 0800")
+_MACS, _VLAN_TAG, _IPV4 = bytes.fromhex("020000000001 020000000002"), 0x8100, b"\x08\x00"
 _BODY = 64
 """Bytes after the IP header. As RoCE they name queue pair 0, which no tree has."""
 
 
 @lru_cache(maxsize=1 << 16)
-def _frame(key: FiveTuple) -> bytes:
+def _frame(key: FiveTuple, vlan: int) -> bytes:
     words = [0x4500, 20 + _BODY, 0, 0x4000, 64 << 8 | key.protocol, 0]
     words += (*divmod(key.source, 1 << 16), *divmod(key.destination, 1 << 16))
     words[5] = -sum(words) % 0xFFFF
     rest = {UDP: struct.pack("!H", _BODY), TCP: bytes(8) + b"\x50\x10"}.get(key.protocol, b"")
     body = struct.pack("!HH", key.source_port, key.destination_port) + rest
-    return _ETHERNET + struct.pack("!10H", *words) + body.ljust(_BODY, b"\0")
+    tag = struct.pack("!HH", _VLAN_TAG, vlan) if vlan else b""
+    return _MACS + tag + _IPV4 + struct.pack("!10H", *words) + body.ljust(_BODY, b"\0")
 
 
 class P4Network:
@@ -47,7 +49,8 @@ class P4Network:
         return {name: [self._answer(name, each) for each in arrivals] for name, arrivals in questions.items()}
 
     def _answer(self, name: str, arrival: Arrival) -> Answer:
-        sent = self._switch(name).process(arrival.port or wire.PROCESSOR_PORT, _frame(arrival.key))
+        vlan = self.bundle.plan.interface(self.links.ports[name, arrival.port].peer).vlan if arrival.port else 0
+        sent = self._switch(name).process(arrival.port or wire.PROCESSOR_PORT, _frame(arrival.key, vlan))
         if len(sent) > 1:
             raise InputError(f"{name} sends {len(sent)} copies of {arrival.key}, so that flow has no single path")
         return sent[0][0] if sent else "the switch drops it"
@@ -56,7 +59,7 @@ class P4Network:
         if name not in self._running:
             text = self.bundle.program(name)
             if text not in self._programs:
-                self._programs[text] = load_program(f"switch/{name}.p4", text)
+                self._programs[text] = load_program(f"switch/{name}.p4", text, self.bundle.includes(name))
             switch, entries = EmbeddedSwitch(self._programs[text]), self.bundle.entries(name)
             try:
                 switch.install(entries)
@@ -69,7 +72,15 @@ class P4Network:
     def _places(self) -> dict[int, Place]:
         topology = self.links.topology
         places = (Place(node, 0 if node in self._kinds else topology.uplink(node).number) for node in topology.ports)
-        return {self.address(place.node): place for place in places}
+        return self._gateways() | {self.address(place.node): place for place in places}
+
+    def _gateways(self) -> dict[int, Place]:
+        """One that several switches share has no one place."""
+        switches: dict[int, set[str]] = {}
+        for endpoint, interface in self.bundle.plan.interfaces.items():
+            if interface.gateway:
+                switches.setdefault(int(IPv4Address(interface.gateway)), set()).add(self.links.topology.home(endpoint))
+        return {address: Place(min(names)) for address, names in switches.items() if len(names) == 1}
 
     def locate(self, addresses: Collection[int]) -> dict[int, Place]:
         return {address: self._places[address] for address in addresses if address in self._places}

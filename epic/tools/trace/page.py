@@ -7,16 +7,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from epic.emit.drawing import Drawing, draw
+from epic.emit.heat_maps import HeatMap, is_too_large_to_draw, trunk_maps
 from epic.ir.units import format_size
 from epic.support.phrases import counted
 from epic.support.render import render
+from epic.support.tables import ROWS_ON_A_PAGE
 from epic.targets.ecmp import Egress
 from epic.tools.trace.imbalance import Load
 from epic.tools.trace.report import findings, link_name, summary
 from epic.tools.trace.study import Study
 
 _WIDEST, _GAP = 6.0, 8.0
-_MOST_ROWS = 5000
 _KINDS = ("idle", "used", "crowded")
 """In the order in which they are painted."""
 
@@ -36,19 +37,40 @@ class _View(NamedTuple):
 
 def trace_page(study: Study) -> str:
     topology = study.before.links.topology
-    drawing = draw(topology)
+    drawing = None if is_too_large_to_draw(topology) else draw(topology)
     loads = {"Before pinning": study.before, "After pinning": study.after} if study.after else {"Load": study.before}
     counts = [len(users) for load in loads.values() for link, users in load.users.items() if _is_trunk(link, load)]
+    before, *after = summary(study)
+    busiest = max([2, *counts])
     return render(
         "trace.html.j2",
         title=f"{topology.fabric.name}: where the flows go",
-        summary=list(summary(study)),
+        summary=[before, *_worst_link(study.before), *after],
         notes=[*study.notes, *(f"assumed {each}" for each in topology.fabric.assumptions)],
         drawing=drawing,
-        sections={title: list(_views(load, drawing, max([2, *counts]))) for title, load in loads.items()},
+        sections={
+            title: list(_views(load, drawing, busiest) if drawing else _maps(load, busiest))
+            for title, load in loads.items()
+        },
         tables=findings(study)[::-1],
-        most_rows=_MOST_ROWS,
+        most_rows=ROWS_ON_A_PAGE,
     )
+
+
+def _worst_link(load: Load) -> list[str]:
+    if not load.collisions:
+        return []
+    link, fair = next(iter(load.collisions.items()))
+    flows = counted(len(load.users[link]), "flow")
+    return [f"The worst link is {link_name(link, load)}, with {flows} where an even spread gives {fair}."]
+
+
+def _maps(load: Load, busiest: int) -> Iterator[HeatMap]:
+    """Of parallel links, the busiest counts."""
+    flows = Counter[tuple[str, str]]()
+    for link, port in load.links.ports.items():
+        flows[link[0], port.peer] = max(flows[link[0], port.peer], len(load.users[link]))
+    return trunk_maps(load.links.topology, flows, busiest)
 
 
 def _is_trunk(link: Egress, load: Load) -> bool:

@@ -13,7 +13,7 @@ from epic.ir.program import Collective
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm, Kind
 from epic.lower.rings import alltoall_route
-from epic.support.errors import InputError, suggest
+from epic.support.errors import InputError
 from epic.support.phrases import some
 from epic.tools.trace.flows import UDP, FiveTuple, Flow, Place, Workload
 from epic.tools.trace.network import Network
@@ -40,13 +40,10 @@ class _Stream(NamedTuple):
 
 def planned_flows(plan: Plan, network: Network, names: Collection[str] = ()) -> Workload:
     """Of the named collectives, or of all. A connection that several of them use is one flow."""
-    known = [each.spec.name for each in plan.collectives]
-    if unknown := [name for name in names if name not in known]:
-        raise InputError(f"there is no collective '{unknown[0]}': {suggest(unknown[0], known)}")
-    if not known:
+    chosen = plan.collectives_named(list(dict.fromkeys(names)))
+    if not chosen:
         raise InputError("there are no flows to trace: declare a collective, or give --flows")
     sizes = Counter[tuple[str, FiveTuple, int]]()
-    chosen = [each for each in plan.collectives if not names or each.spec.name in names]
     for collective in chosen:
         group = plan.group(collective.spec.group)
         for stream in _in_flowcells(_streams(group, collective), group.traffic.paths, network.links.topology):
@@ -74,7 +71,7 @@ def _in_flowcells(streams: Iterator[_Stream], paths: int, topology: Topology) ->
 
 def _ports(stream: _Stream, network: Network) -> tuple[int, int]:
     """The UDP source port, and the egress port if the sender names it. A P4 aggregator has both in its entries."""
-    if not (stream.qpn & wire.SWITCH_QPN_BIT and isinstance(network, P4Network)):
+    if stream.source not in network.links.topology.switches or not isinstance(network, P4Network):
         return stream.source_port, 0
     return network.edges(stream.source).get(stream.qpn & ~wire.SWITCH_QPN_BIT, (0, stream.source_port, 0))[1:]
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 from epic.ir.units import format_size
 from epic.support.phrases import counted
+from epic.support.tables import Table
 from epic.targets.ecmp import Egress
 from epic.tools.trace.flows import dotted
 from epic.tools.trace.imbalance import Load
@@ -15,18 +16,6 @@ from epic.tools.trace.walk import Fate, Trace
 
 REPORT_VERSION = 1
 _FLOWS_NAMED = 4
-
-
-class Table(NamedTuple):
-    title: str
-    headings: tuple[str, ...]
-    """One that starts with '>' is of a column of numbers."""
-    rows: Sequence[tuple[object, ...]]
-
-    def without_empty_columns(self) -> Table:
-        kept = [index for index in range(len(self.headings)) if any(row[index] != "" for row in self.rows)]
-        rows = [tuple(row[index] for index in kept) for row in self.rows]
-        return Table(self.title, tuple(self.headings[index] for index in kept), rows)
 
 
 def as_json(study: Study) -> dict[str, Any]:

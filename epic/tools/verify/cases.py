@@ -14,7 +14,7 @@ from epic.ir.plan import CollectivePlan, GroupPlan
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm
 from epic.ir.wire import EXCHANGE_UNIT
-from epic.support.errors import InputError, suggest
+from epic.support.errors import InputError
 from epic.targets.registry import target_of
 
 MAX_RANKS, MAX_PACKETS, MAX_WINDOW = 8, 32, 8
@@ -49,10 +49,7 @@ class Case:
 
 def list_cases(bundle: Bundle, size: Size, names: Sequence[str] = ()) -> list[Case]:
     """The named collectives in one case; or else all, in pairs. Each algorithm of a collective counts as one."""
-    by_name = {each.spec.name: each for each in bundle.plan.collectives}
-    if unknown := [name for name in names if name not in by_name]:
-        raise InputError(f"there is no collective '{unknown[0]}': {suggest(unknown[0], by_name)}")
-    chosen = [by_name[name] for name in names] or list(by_name.values())
+    chosen = bundle.plan.collectives_named(names)
     if not chosen:
         raise InputError("there is no collective to check")
     cases = []
@@ -85,7 +82,10 @@ def _choose_hosts(bundle: Bundle, group: GroupPlan, algorithms: set[Algorithm], 
     above = _switches_above(group) if any(algorithm.uses_switches for algorithm in algorithms) else {}
     modes = group.modes
     # Switches are alike if their mode and their P4 are.
-    kinds = {host: [(modes[each], bundle.program(each)) for each in above.get(host, ())] for host in group.hosts}
+    kinds = {
+        host: [(modes[each], bundle.files.get(f"switch/{each}.p4")) for each in above.get(host, ())]
+        for host in group.hosts
+    }
     traits = {host: set(pairwise(["host", *kinds[host], "top"])) for host in group.hosts}
     topology = Topology(bundle.plan.fabric)
     racks = {host: topology.home(host) for host in group.hosts}

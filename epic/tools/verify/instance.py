@@ -28,6 +28,10 @@ class Instance:
     case: Case
     bundle: Bundle
     jobs: tuple[Job, ...]
+    has_credits: bool = False
+    """Its rings run as between NICs, though on the software transport."""
+    probes: bool = False
+    """A timeout resends one packet at first, as it does on the real clock."""
 
     @property
     def group(self) -> GroupPlan:
@@ -39,8 +43,13 @@ def make_instance(bundle: Bundle, case: Case) -> Instance:
     group = _shrink_group(bundle.plan, case)
     jobs = tuple(_job(bundle.plan, group, case, index) for index in range(len(case.calls)))
     plan = replace(
-        bundle.plan, groups=(group,), collectives=tuple(replace(job.collective, exchange=None) for job in jobs)
+        bundle.plan,
+        groups=(group,),
+        collectives=tuple(replace(job.collective, exchange=None) for job in jobs),
+        subgroups={},
+        composites=(),
     )
+    plan = replace(plan, interfaces={})  # Tags and learnt MACs end at a host's link, and are no part of the protocol.
     files, planned = dict(bundle.files), switch_entries(bundle.plan)
     for switch, entries in switch_entries(plan).items():
         name = f"switch/{switch}.entries.json"

@@ -9,8 +9,9 @@ from typing import Any
 from epic.ir.plan import Ring
 from epic.ir.topology import Topology
 from epic.ir.types import Mode
+from epic.labs.sim.nics import naming_nics
 from epic.labs.switches import start_switches
-from epic.labs.wiring import processor_of, with_processors
+from epic.labs.wiring import processor_node, with_one_port_each, with_processors
 from epic.labs.workload.jobs import Job
 from epic.lower.configs import group_config, processor_configs
 from epic.runtime.arrays import address_of
@@ -36,16 +37,20 @@ class Wiring:
     def __init__(self, instance: Instance, library: Library) -> None:
         self._library, c = library, library.c
         self._instance, self._plan, self._group = instance, instance.bundle.plan, instance.group
-        topology = Topology(self._plan.fabric)
+        topology = Topology(with_one_port_each(self._plan.fabric))
         self._processors = processor_configs(self._plan, topology)
         self._ports = Topology(with_processors(topology, self._processors)).ports
         self._switches = start_switches(instance.bundle)
         self._members = group_config(self._plan, self._group, topology)
+        if instance.has_credits:
+            self._members = naming_nics(self._members, self._group.hosts, self._group.hosts)
 
         modes = self._group.modes
         self.actors = [*self._group.hosts, *modes]
         """The nodes that keep state, as the plan calls them."""
-        self.nodes = [processor_of(name) if modes.get(name) is Mode.TERMINATED else name for name in self.actors]
+        self.nodes = [
+            processor_node(topology, name) if modes.get(name) is Mode.TERMINATED else name for name in self.actors
+        ]
         """The same as the simulator calls them, and then the switches that only route."""
         self.nodes += [switch for switch in topology.switches if switch not in self.nodes]
         roles = {Mode.TERMINATED: c.ROLE_ENGINE, Mode.TRANSLATED: c.ROLE_TRANSLATED, Mode.AUGMENTED: c.ROLE_AUGMENTED}
@@ -97,6 +102,7 @@ class Wiring:
             "address": self._plan.address(name),
             "first_psn": self._group.first_psn,
             "window": max((tree.window for tree in self._group.trees if name in tree.modes), default=0),
+            "min_retransmit_ns": int(self._instance.probes),
             "port_count": len(ports),
             "end_count": len(ends),
             "sw": self._switches[node].handle if node in self._switches else None,

@@ -11,7 +11,10 @@
 #include "roce.h"
 
 #define DEPTH 1024 /* A longer window still works: the rest of it waits in software. */
+#define INLINE_BYTES 44 /* More would make a work request longer on mlx5, and so double the locked memory. */
 #define HOP_LIMIT 64
+#define SOFT_ROCE_VENDOR 0xFFFFFF
+#define HARDWARE_TIMEOUT_CODE 16 /* 268 ms, the floor that NVIDIA gives. Verbs has no way to ask for it. */
 
 /* Indices, as lower/queue_pairs.py and failover.c plan them. The first four are the side channel, tree and failover. */
 enum { SIDE_INDEX = 0, FIXED_INDICES = 4, FLOWCELLS_INDEX = WIRE_EVERYONE_QPN + RING_FLOWCELL_QPNS };
@@ -78,6 +81,22 @@ static bool may_need(uint32_t index, uint32_t ranks, uint32_t paths)
     return 1u << link / 2 < ranks;
 }
 
+/* Verbs has no way to ask whether a device takes inline data, but to try. */
+static struct ibv_qp *make_pair(epic_verbs *nic, bool is_datagram)
+{
+    struct ibv_qp_init_attr wanted = {
+        .send_cq = nic->completions,
+        .recv_cq = nic->completions,
+        .cap = {nic->depth, nic->depth, .max_send_sge = 1, .max_recv_sge = 1 + is_datagram, is_datagram ? 0 : nic->inline_bytes},
+        .qp_type = is_datagram ? IBV_QPT_UD : IBV_QPT_RC,
+    };
+    struct ibv_qp *pair = ibv_create_qp(nic->domain, &wanted);
+    if (pair || is_datagram || !nic->inline_bytes)
+        return pair;
+    nic->inline_bytes = 0;
+    return make_pair(nic, is_datagram);
+}
+
 /* Returns what could not be made, with errno set, or null. */
 static const char *make_queues(epic_verbs *nic, uint32_t ranks, uint32_t paths, const struct ibv_device_attr *limits)
 {
@@ -91,17 +110,10 @@ static const char *make_queues(epic_verbs *nic, uint32_t ranks, uint32_t paths, 
         return "a completion channel";
     if (!(nic->completions = ibv_create_cq(nic->context, (int)(queues * nic->depth), NULL, nic->events, 0)))
         return "a completion queue";
-    for (uint32_t index = 0; index < EPIC_VERBS_QPNS; index++) {
-        struct ibv_qp_init_attr wanted = {
-            .send_cq = nic->completions,
-            .recv_cq = nic->completions,
-            .cap = {nic->depth, nic->depth, .max_send_sge = 1, .max_recv_sge = index == SIDE_INDEX ? 2 : 1},
-            .qp_type = index == SIDE_INDEX ? IBV_QPT_UD : IBV_QPT_RC,
-            .sq_sig_all = 1,
-        };
-        if (may_need(index, ranks, paths) && !(nic->pairs[index] = ibv_create_qp(nic->domain, &wanted)))
+    nic->inline_bytes = INLINE_BYTES;
+    for (uint32_t index = 0; index < EPIC_VERBS_QPNS; index++)
+        if (may_need(index, ranks, paths) && !(nic->pairs[index] = make_pair(nic, index == SIDE_INDEX)))
             return "a queue pair";
-    }
     return NULL;
 }
 
@@ -137,7 +149,8 @@ epic_status epic_verbs_create_multipath(uint32_t address, uint32_t ranks, uint32
                  refusal ? ", and a device could not be opened: " : "", refusal ? strerror(refusal) : "");
         return EPIC_ERROR_SYSTEM;
     }
-    nic->ack_delay_code = limits.local_ca_ack_delay;
+    uint8_t floor = limits.vendor_id == SOFT_ROCE_VENDOR ? 0 : HARDWARE_TIMEOUT_CODE;
+    nic->least_timeout_code = (uint8_t)larger(floor, limits.local_ca_ack_delay);
     const char *missing = make_queues(nic, ranks, paths, &limits);
     if (missing) {
         /* A NIC's queues are locked memory, unlike Soft-RoCE's. */

@@ -6,16 +6,11 @@
 #include <unistd.h>
 
 #include "bytes.h"
+#include "datagram_routes.h"
 #include "packet_port.h"
-#include "pair.h"
 
 #define COMPLETION_BATCH 32
 #define REROUTE_INTERVAL_NS 1000000000u
-
-typedef struct datagram_peer {
-    uint32_t address;
-    struct ibv_ah *handle;
-} datagram_peer;
 
 typedef struct verbs_network {
     epic_network network;
@@ -24,8 +19,11 @@ typedef struct verbs_network {
     epic_arena arena; /* Holds every buffer, so that one memory region serves. */
     struct ibv_mr *region;
     verbs_pair pairs[RANK_MAX_QUEUES];
-    datagram_peer *peers; /* Sorted. */
-    uint32_t pair_count, peer_count;
+    uint32_t pair_count;
+    datagram_routes routes;
+    uint32_t next_pleading;
+    uint64_t progress; /* Counts the connections' completions. */
+    verbs_pair *latest; /* To have had a completion. */
     struct ibv_wc batch[COMPLETION_BATCH];
     int batch_size, batch_next;
     bool is_armed; /* The next completion will wake whoever sleeps on `readable`. */
@@ -38,12 +36,6 @@ static verbs_network *owner(epic_transport *transport)
     return (verbs_network *)((char *)transport - offsetof(verbs_network, transport));
 }
 
-static int by_address(const void *a, const void *b)
-{
-    uint32_t first = ((const datagram_peer *)a)->address, second = ((const datagram_peer *)b)->address;
-    return (first > second) - (first < second);
-}
-
 /* No peer may write here. A write uses PSNs without a completion, and a pair could not find its place again. */
 static uint32_t register_memory(epic_transport *transport, void *memory, size_t length)
 {
@@ -51,31 +43,58 @@ static uint32_t register_memory(epic_transport *transport, void *memory, size_t 
     return 0;
 }
 
+/* Pairs take turns, since a datagram carries only one plea. */
+static uint32_t plea_for(verbs_network *self, uint32_t address)
+{
+    for (uint32_t i = 0; i < self->pair_count; i++) {
+        const verbs_pair *pair = &self->pairs[(self->next_pleading + i) % self->pair_count];
+        if (pair->spec.connection.peer_address == address && pair_plea(pair)) {
+            self->next_pleading = pair->index + 1;
+            return pair_plea(pair);
+        }
+    }
+    return 0;
+}
+
 static bool post_send(epic_transport *transport, uint32_t queue, const epic_send *send)
 {
     verbs_network *self = owner(transport);
     verbs_pair *pair = &self->pairs[queue];
-    pair_request request = {send->data, send->length, send->immediate, send->has_immediate, send->remote_qpn, NULL};
+    pair_request request = {send->data, send->length, send->immediate, send->has_immediate, send->remote_qpn, NULL, NULL};
     if (pair->spec.datagram) {
-        datagram_peer wanted = {(uint32_t)send->remote_address, NULL};
-        const datagram_peer *peer = bsearch(&wanted, self->peers, self->peer_count, sizeof wanted, by_address);
+        datagram_peer *peer = routes_find_peer(&self->routes, (uint32_t)send->remote_address);
         if (!peer)
             return false;
-        request.peer = peer->handle;
+        routes_direct(&self->routes, peer, send->path % TRANSPORT_PATHS, &request);
+        request.immediate = plea_for(self, peer->address);
+        request.has_immediate = request.immediate != 0;
     }
-    return !send->is_write && pair_post(pair, &pair->sends, request);
+    return !send->is_write && pair_post(&pair->sends, request);
 }
 
 static bool post_receive(epic_transport *transport, uint32_t queue, uint8_t *buffer, uint32_t capacity)
 {
     verbs_pair *pair = &owner(transport)->pairs[queue];
-    return pair_post(pair, &pair->receives, (pair_request){.data = buffer, .length = capacity});
+    return pair_post(&pair->receives, (pair_request){.data = buffer, .length = capacity});
+}
+
+static void note_completion(verbs_network *self, const epic_completion *completion)
+{
+    if (!self->pairs[completion->queue].spec.datagram)
+        self->progress++;
+    else if (completion->event == EPIC_RECEIVED && completion->immediate)
+        for (uint32_t i = 0; i < self->pair_count; i++)
+            pair_on_plea(&self->pairs[i], completion->immediate);
 }
 
 static bool poll_completion(epic_transport *transport, epic_completion *completion)
 {
     verbs_network *self = owner(transport);
     for (;;) {
+        if (self->latest && pair_take_sent(self->latest, completion)) {
+            note_completion(self, completion);
+            return true;
+        }
         if (self->batch_next >= self->batch_size) {
             self->batch_next = 0;
             self->batch_size = ibv_poll_cq(self->nic->completions, COMPLETION_BATCH, self->batch);
@@ -85,12 +104,21 @@ static bool poll_completion(epic_transport *transport, epic_completion *completi
                 return false;
         }
         const struct ibv_wc *done = &self->batch[self->batch_next++];
-        if (pair_on_completion(&self->pairs[pair_index_of(done)], done, completion))
+        self->latest = &self->pairs[pair_index_of(done)];
+        if (pair_on_completion(self->latest, done, completion)) {
+            note_completion(self, completion);
             return true;
+        }
     }
 }
 
 static void shut_down(epic_transport *transport, uint32_t queue) { pair_close(&owner(transport)->pairs[queue]); }
+
+static void seek_path(epic_transport *transport, uint32_t queue)
+{
+    verbs_network *self = owner(transport);
+    pair_seek_path(&self->pairs[queue], self->progress, monotonic_ns());
+}
 
 /* Pairs take turns, with a pause after each failure, since the kernel blocks while it looks for an absent neighbour. */
 static void reroute(verbs_network *self)
@@ -125,9 +153,11 @@ static bool exchange(epic_network *network)
     if (!self->is_armed && !(self->is_armed = !ibv_req_notify_cq(self->nic->completions, 0)))
         rank_fail(network->rank, EPIC_ERROR_SYSTEM, "the NIC will not report completions");
     rank_progress(network->rank, monotonic_ns());
-    for (const verbs_pair *pair = self->pairs; pair < self->pairs + self->pair_count; pair++)
+    for (verbs_pair *pair = self->pairs; pair < self->pairs + self->pair_count; pair++) {
+        pair_feed(pair);
         if (pair->fault)
             rank_fail(network->rank, EPIC_ERROR_TRANSPORT, "queue pair 0x%x broke: %s", pair->qp->qp_num, pair->fault);
+    }
     return false;
 }
 
@@ -154,12 +184,13 @@ static void close_network(epic_network *network)
     verbs_network *self = (verbs_network *)network;
     for (uint32_t i = 0; i < self->pair_count; i++)
         pair_close(&self->pairs[i]);
-    for (uint32_t i = 0; i < self->peer_count; i++)
-        ibv_destroy_ah(self->peers[i].handle);
+    routes_close(&self->routes);
     if (self->region)
         ibv_dereg_mr(self->region);
     if (self->arena.base)
         munmap(self->arena.base, self->arena.used);
+    if (self->nic->ends_with_network)
+        epic_verbs_destroy(self->nic);
     free(self);
 }
 
@@ -192,7 +223,7 @@ static bool choose_pairs(verbs_network *self, const epic_group *group, uint32_t 
 /* The rank's first receives wait in the pairs, which are still closed. */
 static void lay_out(verbs_network *self, const epic_group *group, uint32_t rank, const epic_options *options)
 {
-    self->peers = epic_take(&self->arena, group->ranks, sizeof *self->peers);
+    self->routes.peers = epic_take(&self->arena, group->ranks, sizeof *self->routes.peers);
     for (verbs_pair *pair = self->pairs; pair < self->pairs + self->pair_count; pair++) {
         pair->sends.requests = epic_take(&self->arena, pair->sends.depth, sizeof(pair_request));
         pair->receives.requests = epic_take(&self->arena, pair->receives.depth, sizeof(pair_request));
@@ -213,18 +244,11 @@ static const char *start(verbs_network *self, const epic_group *group, uint32_t 
     lay_out(self, group, rank, options);
     if (!(self->region = ibv_reg_mr(self->nic->domain, self->arena.base, self->arena.used, IBV_ACCESS_LOCAL_WRITE)))
         return "register the rank's buffers (see `ulimit -l`)";
-    for (uint32_t other = 0; other < group->ranks; other++) {
-        if (other == rank)
-            continue;
-        uint32_t address = group->members[other].address;
-        struct ibv_ah_attr path = nic_path_to(self->nic, address, side_queue_spec(group).connection.source_port, true);
-        struct ibv_ah *handle = ibv_create_ah(self->nic->domain, &path);
-        if (!handle)
-            return "find the next hop to every rank (see `ip route` and `ip neighbour`)";
-        self->peers[self->peer_count++] = (datagram_peer){address, handle};
-    }
-    qsort(self->peers, self->peer_count, sizeof *self->peers, by_address);
+    if (!routes_open(&self->routes, &self->pairs[0], group, rank))
+        return "find the next hop to every rank (see `ip route` and `ip neighbour`)";
     for (verbs_pair *pair = self->pairs; pair < self->pairs + self->pair_count; pair++) {
+        const datagram_peer *peer = routes_find_peer(&self->routes, pair->spec.connection.peer_address);
+        pair->peer_is_on_verbs = peer && peer->is_on_verbs;
         pair->memory_key = self->region->lkey;
         if ((errno = pair_connect(pair)))
             return "connect a queue pair";
@@ -232,8 +256,8 @@ static const char *start(verbs_network *self, const epic_group *group, uint32_t 
     return NULL;
 }
 
-static epic_network *open_network(void *context, const epic_group *group, uint32_t rank, const epic_options *options,
-                                  char error[NETWORK_ERROR_SIZE])
+epic_network *verbs_network_open(void *context, const epic_group *group, uint32_t rank, const epic_options *options,
+                                 char error[NETWORK_ERROR_SIZE])
 {
     snprintf(error, NETWORK_ERROR_SIZE, "out of memory");
     verbs_network *self = calloc(1, sizeof *self);
@@ -242,15 +266,17 @@ static epic_network *open_network(void *context, const epic_group *group, uint32
     epic_options chosen = *options;
     chosen.min_retransmit_ns = port_retransmit_ns(0, options->min_retransmit_ns);
     self->nic = context;
-    self->transport = (epic_transport){register_memory, post_send, post_receive, poll_completion, shut_down};
+    self->transport = (epic_transport){register_memory, post_send, post_receive, poll_completion, shut_down, seek_path};
     self->network = (epic_network){.readable = self->nic->events->fd, .exchange = exchange, .deadline = deadline,
                                    .is_quiet = is_quiet, .close = close_network};
     if (choose_pairs(self, group, rank, options->min_retransmit_ns, error)) {
         self->nic->is_spent = true;
         self->nic->traffic_class = (uint8_t)group->traffic.traffic_class;
         const char *undone = start(self, group, rank, &chosen);
-        if (!undone)
+        if (!undone) {
+            rank_allow_for_resends(self->network.rank, self->network.retransmit_ns);
             return &self->network;
+        }
         snprintf(error, NETWORK_ERROR_SIZE, "cannot %s: %s", undone, strerror(errno));
     }
     close_network(&self->network);
@@ -264,7 +290,7 @@ epic_status epic_verbs_open_sized(epic_verbs *verbs, const epic_group *group, ui
         return comm_refuse(EPIC_ERROR_ARGUMENT, "these queue pairs could not be made, or have been used", comm);
     if (comm && verbs->owner != getpid())
         return comm_refuse(EPIC_ERROR_ARGUMENT, "these queue pairs belong to the parent process", comm);
-    return comm_open(open_network, verbs, group, rank, options, comm, sizes);
+    return comm_open(verbs_network_open, verbs, group, rank, options, comm, sizes);
 }
 
 #undef epic_verbs_open

@@ -16,6 +16,7 @@ def pytest_collection_modifyitems(items):
         if item.path.parent == Path(__file__).parent:
             item.add_marker(pytest.mark.timeout(3600))
             item.add_marker(pytest.mark.slow)
+            item.add_marker(pytest.mark.soak)
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ from epic.support.errors import InputError
 from epic.targets.tofino import chips
 from epic.targets.tofino.compiler import check_entries
 from epic.tools.compilers import check_bundle
-from tests.support.common import across_pipes, compile_text, epicc, example_on
+from tests.support.common import EXAMPLES, across_pipes, compile_text, epicc, example_on
 
 HASHED_HEADERS = 44
 # The bit of the IPv4 packet at which each field ends, and its width.
@@ -28,7 +28,7 @@ INGRESS_FIELDS = {"bth.opcode": (232, 8), "bth.ack_request": (289, 1), "meta.ext
 AETH_FIELDS = {"aeth.syndrome": (328, 8), "aeth.msn": (352, 24)}
 
 
-@pytest.mark.parametrize("spec", ["allreduce", "pod", "six", "mixed"])
+@pytest.mark.parametrize("spec", ["allreduce", "pod", "six", "mixed", "training", "site"])
 def test_the_examples_compile(spec, target, tmp_path):
     if spec == "mixed" and not shutil.which("p4c-bm2-ss"):
         pytest.skip("needs p4c-bm2-ss on PATH")
@@ -38,7 +38,7 @@ def test_the_examples_compile(spec, target, tmp_path):
     done = epicc("compile", path, "--target", target, "--check", "--json", "-o", tmp_path / "bundle")
     (usage,) = (check["usage"] for check in json.loads(done.stdout)["checks"] if check["compiler"] == "p4c-barefoot")
     assert 0 < usage["stages"][0] <= usage["stages"][1]
-    assert usage["stateful_alus"][0] == chips.LANES_PER_PASS + {"tofino": 4, "tofino2": 9}[target]
+    assert usage["stateful_alus"][0] == chips.LANES_PER_PASS + {"tofino": 6, "tofino2": 11}[target]
 
 
 @pytest.mark.parametrize("loopback", [0, 6])
@@ -46,6 +46,11 @@ def test_a_tree_across_pipes_compiles(loopback, target):
     bundle = compile_text(across_pipes(target, (2, 2, 2, 2), loopback), mode="translated")
     assert any(entry.action == "hand_over" for entry in bundle.entries("s").tables)
     assert [verdict.error for verdict in check_bundle(bundle) if verdict.error] == []
+
+
+def test_the_example_across_pipes_compiles():
+    """It has a Tofino 1's ports."""
+    assert [verdict.error for verdict in check_bundle(epic.compile(EXAMPLES / "pipes.epic"))] == [""]
 
 
 def test_the_most_memory_that_lowering_allows_compiles(target):

@@ -1,5 +1,6 @@
 """Two guests on Linux Soft-RoCE, ranks 0 and 2, in a group with a rank on the software transport."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 import pytest
@@ -12,9 +13,8 @@ from epic.labs.mininet.emulation import Emulation
 from epic.labs.mininet.isolation import isolated
 from epic.labs.settings import Faults, Settings
 from epic.lower.configs import group_config
-from tests.support.common import FORCED, compile_text, need, need_mininet
+from tests.support.common import FORCED, compile_text
 from tests.support.verbs.cluster import GUEST_OPTIONS, SOFT_RANK, Cluster
-from tests.support.verbs.image import kernel, root_file_system
 
 SPEC = """
 group workers = 3 ranks
@@ -29,13 +29,7 @@ collective step    = barrier over workers
 ALL_RIGHT = dict.fromkeys(("total", "mean", "lowest", "weights", "shards", "joined", "step"), 0)
 LATENESS, GUESTS = 60, (0, 2)
 ROCE_PORT, ACKNOWLEDGE, SEQUENCE_NAK = wire.ROCE_PORT.to_bytes(2, "big"), 0x11, 0x60
-
-
-@pytest.fixture(scope="module")
-def image():
-    need_mininet()
-    need(tools=("qemu-system-x86_64", "busybox", "rdma", "apt-get", "make"))
-    return kernel() / "vmlinux", root_file_system()
+DATAGRAM = 0x64
 
 
 def planned(spec=SPEC, **choices):
@@ -121,7 +115,9 @@ def test_refusals_and_falling_back_from_a_switch_that_has_the_wrong_numbers(imag
 def one_round_after_an_outage(image, plan):
     cluster = Cluster(image, plan, Settings())
     cluster.open(min_retransmit_ns=2 * 10**8)
-    cluster.guests[0].shell("arp -i eth0 -d $GATEWAY || exit; (sleep 15; arp -i eth0 -s $GATEWAY $GATEWAY_MAC) &")
+    # Forgetting the gateway's MAC would not do, since it answers ARP.
+    astray = "ip route add 192.0.2.99 dev eth0 && ip route replace $GATEWAY via 192.0.2.99"
+    cluster.guests[0].shell(f"{astray} || exit; (sleep 15; ip route replace $GATEWAY dev eth0) &")
     return cluster.run(seed=1)
 
 
@@ -158,3 +154,32 @@ def test_flowcells_carry_the_dscp_and_leave_a_link_that_is_cut(image, tmp_path):
     assert len({port for port, bth in sent_by(plan, 0, pcap) if len(bth) > 1024}) > 1
     with RawPcapReader(str(pcap)) as reader:
         assert {frame[15] >> 2 for frame, _ in reader if len(frame) > 1024} == {26}
+
+
+def round_a_cut_link(image, plan, pcap, link):
+    cluster = Cluster(image, plan, Settings(pcap=pcap))
+    cluster.open(min_retransmit_ns=10**8, fallback_ns=10**10)  # A rank that may not fall back seeks no paths either.
+    before = cluster.run(seed=1)
+    cluster.cut(*link)
+    return before, cluster.run(seed=2), cluster.run(seed=3)
+
+
+@pytest.mark.parametrize("spine", ["spine0", "spine1"])
+def test_connections_and_datagrams_go_round_a_link_that_is_cut(image, spine, tmp_path):
+    """Between them, the two cuts meet every flow to and from rank 0, whichever spine it takes."""
+    spec = """
+    fabric racks = clos(leaves = 3, hosts = 1, spines = 2)
+    group workers = host[*]
+    collective total = allreduce(sum) of int32[400009] over workers
+    collective step  = barrier over workers
+    """
+    plan, pcap = planned(spec, mode="host"), tmp_path / "links.pcap"
+    rounds = isolated(round_a_cut_link, image, plan, pcap, ("leaf0", spine))
+    print(*rounds, sep="\n")
+    assert [each.faults for each in rounds] == [{"total": 0, "step": 0}] * 3
+    ports = defaultdict(set)
+    for rank in GUESTS:
+        for port, bth in sent_by(plan, rank, pcap):
+            ports[rank, DATAGRAM if bth[0] >= DATAGRAM else bth[5:8]].add(port)
+    assert any(len(each) > 1 for (_, flow), each in ports.items() if flow == DATAGRAM)
+    assert any(len(each) > 1 for (_, flow), each in ports.items() if flow != DATAGRAM)

@@ -121,7 +121,7 @@ LAYOUTS |= {f"three {mode} switches": partial(tree, THREE_SWITCHES, mode) for mo
 
 ALLREDUCE, REDUCE, BROADCAST, PAIR, FLOATS = ("total",), ("peak",), ("copy",), ("peak", "copy"), ("floats",)
 SHORT_FLOATS, AS_RING, EXCHANGE, ALLTOALL = ("short",), ("halves",), ("shards", "weights"), ("parts",)
-ONE_OF_EACH, ONE_LOSS = Budget(1, 1, 1, 0, 3), Budget(1, 0, 0, 0, 1)
+ONE_OF_EACH, ONE_LOSS, MANY_LOSSES = Budget(1, 1, 1, 0, 3), Budget(1, 0, 0, 0, 1), Budget(4, 0, 0, 1, 4)
 ANY_ONE, ANY_TWO, ALL_FOUR = (Budget(faults=faults) for faults in (1, 2, 4))
 
 
@@ -130,11 +130,15 @@ class Row(NamedTuple):
     calls: tuple[str, ...]
     size: Size
     budget: Budget
+    has_credits: bool = False
+    probes: bool = False
 
     def __str__(self) -> str:
         faults = "{}/{}/{}/{} of {}".format(*astuple(self.budget))
-        return f"{self.layout}: {'+'.join(self.calls)}, {self.size.ranks} ranks, window {self.size.window}, {faults}"
+        layout = self.layout + " with credits" * self.has_credits + " with probes" * self.probes
+        return f"{layout}: {'+'.join(self.calls)}, {self.size.ranks} ranks, window {self.size.window}, {faults}"
 
     def check(self) -> Finding:
         bundle = LAYOUTS[self.layout]()
-        return check(make_instance(bundle, list_cases(bundle, self.size, self.calls)[0]), self.budget)
+        instance = make_instance(bundle, list_cases(bundle, self.size, self.calls)[0])
+        return check(replace(instance, has_credits=self.has_credits, probes=self.probes), self.budget)

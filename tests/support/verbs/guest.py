@@ -22,6 +22,8 @@ def as_bytes(struct, value):
 
 
 class Guest:
+    patience_seconds = PATIENCE_SECONDS
+
     def __init__(self, kernel, root, plan, topology, host):
         self.host, self._tap = host, f"tap{plan.fabric.hosts.index(host)}"
         self._console = Path(tempfile.gettempdir(), f"{self._tap}.log")
@@ -32,11 +34,10 @@ class Guest:
             f"MTU={self._mtu} RANKS={len(plan.fabric.hosts)}"
         )
         near, far = socket.socketpair()
-        near.settimeout(PATIENCE_SECONDS)
+        near.settimeout(self.patience_seconds)
         self._port = near.makefile("rwb")
         options = {
             "-accel": "tcg",  # KVM can hang inside another virtual machine.
-            "-m": "256",
             "-display": "none",
             "-serial": "stdio",
             "-kernel": kernel,
@@ -52,8 +53,13 @@ class Guest:
         )
         command = ["qemu-system-x86_64", "-nodefaults", "-no-reboot"]
         command += [word for pair in (*options.items(), *(("-device", each) for each in devices)) for word in pair]
+        command += self.hardware()
         with far, self._console.open("w") as console:
             subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=console, stderr=console, pass_fds=[far.fileno()])
+
+    def hardware(self):
+        """More of QEMU's options."""
+        return ["-m", "256"]
 
     def queue_pairs(self):
         """Waits until the guest has booted."""

@@ -11,7 +11,7 @@ from epic.support import native
 from tests.support.common import compile_text
 
 HERE = Path(__file__).parent
-MODULES = ("virtio_pci", "virtio_net", "virtio_console", "crc32_generic", "rdma_rxe")
+MODULES = ("virtio_pci", "virtio_net", "virtio_console", "crc32_generic", "rdma_rxe", "9pnet_virtio", "9p")
 
 
 def _run(*command, **options):

@@ -54,7 +54,8 @@ def events(switch, event):
 @TARGETS
 @pytest.mark.parametrize("spec", ["allreduce", "pod", "six", pytest.param("mixed", marks=pytest.mark.slow)])
 def test_the_examples_are_right_under_faults(spec, target):
-    bundle = compile_text(example_on(target, spec), target=target)
+    # The library's tests run mixed.epic at its full length.
+    bundle = compile_text(example_on(target, spec).replace("int32[1Mi] ", "int32[128Ki]"), target=target)
     assert target in {switch.kind for switch in bundle.plan.fabric.switches}
     run_right(bundle, faults=Faults(0.01, 0.02, 0.02, seed=1))
 

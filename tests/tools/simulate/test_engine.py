@@ -11,9 +11,10 @@ from epic.tools.simulate.cluster import simulate
 from epic.tools.simulate.fairness import Flow, Sharing, Transfer
 from epic.tools.simulate.jobs import Job, Model, Phase, Server, parties
 from epic.tools.simulate.mixes import MIXES, generate
+from epic.tools.simulate.network import Network
 from epic.tools.simulate.presets import PRESETS, fabric_of
 from epic.tools.simulate.scenario import Routing, Scenario, Setup
-from tests.support.common import need
+from tests.support.common import compile_text, need, run_right
 from tests.support.scenarios.cluster_packets import CASES, compare
 
 SECOND = 12.5e9 * 4096 / 4268  # What a ring on a 100 Gbps link moves in a second, after headers and ACKs.
@@ -96,13 +97,30 @@ def test_rates_stay_max_min_fair_as_flows_come_and_go(seed):
 
 
 def test_ranks_are_laid_out_tensor_first():
-    found = parties(Model(16, 1, dp_bytes=8, tp=4, tp_bytes=4, pp=2, pp_bytes=1), Server(2, 2))
+    found = parties(Model(16, 1, dp_bytes=8, tp=4, tp_bytes=4, pp=2, pp_bytes=1), Server(2, 2, stripes=False))
     endpoints = {phase: [party.endpoints for party in members] for phase, members in found.items()}
     assert endpoints[Phase.TENSOR] == [((host, 0), (host + 1, 0)) for host in (0, 2, 4, 6)]
     assert endpoints[Phase.PIPELINE] == [((host, nic), (host + 4, nic)) for host in range(4) for nic in (0, 1)]
     assert endpoints[Phase.DATA] == [((host, nic), (host + 2, nic)) for host in (0, 1, 4, 5) for nic in (0, 1)]
     assert [members[0].hop_bytes for members in found.values()] == [6, 1, 8]
     assert list(parties(Model(16, 1, dp_bytes=8, tp=8, tp_bytes=4), Server(8, 1))) == [Phase.DATA]
+
+
+@pytest.mark.parametrize(("gpus", "nics", "tp"), [(4, 4, 1), (4, 4, 2), (4, 2, 4), (1, 3, 1), (2, 4, 2)])
+def test_servers_are_striped_as_the_compiler_does_it(gpus, nics, tp):
+    rails = f"rails(servers = 4, nics = {nics}, spines = 1)"
+    bundle = compile_text(
+        f"""fabric f = {rails}
+        group g = server[*] {{ ranks_per_host = {gpus}, mesh = (dp = {4 * gpus // tp}, tp = {tp}) }}
+        collective c = allreduce(sum) of int32[512Ki] over g.dp""",
+        mode="host",
+    )
+    model, setup = Model(4 * gpus, 0, 2 * MIB, tp), Setup(fabric_of(f"= {rails}"), Server(gpus, nics))
+    network = Network(setup.fabric, nics, setup.wires)
+    stripes = parties(model, setup.server)[Phase.DATA]
+    found = [tuple(network.nic(f"server{host}", nic) for host, nic in each.endpoints) for each in stripes]
+    assert found == [group.hosts for group in bundle.plan.groups]
+    assert times(setup, [Job("a", 0, 1, model)]) == pytest.approx([run_right(bundle)["c"].seconds], rel=0.15)
 
 
 def test_rings_share_a_hosts_nics():

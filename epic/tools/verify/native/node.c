@@ -23,7 +23,8 @@ void node_init(node *self, const node_config *config, store *frames, result_judg
     self->frames = frames;
     self->judge = judge;
     if (config->role == ROLE_HOST) {
-        epic_options options = {.timeout_ns = 600000000000u, .fresh_switches = 1}; /* The clock never gets there. */
+        /* The clock never gets to the timeout. */
+        epic_options options = {.timeout_ns = 600000000000u, .min_retransmit_ns = config->min_retransmit_ns, .fresh_switches = 1};
         if (!(self->host = soft_host_create(config->setup, config->rank, &options, &self->counters)))
             longjmp(out_of_memory, 1);
         self->rc = self->host->rc;
@@ -32,7 +33,7 @@ void node_init(node *self, const node_config *config, store *frames, result_judg
         snapshots_cover(&self->memory, self->output, config->output_bytes);
         snapshots_cover(&self->memory, &self->calls, sizeof self->calls);
     } else if (config->role == ROLE_ENGINE) {
-        if (!(self->engine = engine_create(config->setup, 0, &self->counters)))
+        if (!(self->engine = engine_create(config->setup, config->min_retransmit_ns, &self->counters)))
             longjmp(out_of_memory, 1);
         self->rc = self->engine->rc;
         snapshots_cover(&self->memory, self->engine, self->engine->size);

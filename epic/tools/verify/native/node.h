@@ -41,6 +41,7 @@ typedef struct call_config {
 
 typedef struct node_config {
     uint32_t role, address, first_psn, window;
+    uint32_t min_retransmit_ns; /* Of a host or an engine. */
     uint32_t rank, call_count, output_bytes, port_count, end_count;
     const void *setup; /* By role: an epic_group, an engine_config, nothing, a generator_config, nothing. */
     p4_switch *sw;

@@ -38,8 +38,8 @@ static flow_end *lay_out(flows *self, epic_arena *arena, flow *which, bool sends
     uint32_t own = sends ? which->source_address : which->destination_address;
     uint32_t peer = sends ? which->destination_address : which->source_address;
     epic_connection connection = {qpn, peer, qpn, which->source_port, chosen->mtu, window, chosen->retransmit_ns};
-    stream_spec spec = {{connection, false, 0, window, 2 * window, window},
-                        {chosen->traffic.paths, chosen->traffic.cell, chosen->traffic.link_rate, 0}};
+    stream_spec spec = {{connection, false, 0, window, 2 * window, window, false},
+                        {chosen->traffic.paths, chosen->traffic.cell, chosen->traffic.link_rate, 0}, false};
     softrc_settings settings = {0, 0, own, 0, &self->counters, chosen->traffic.traffic_class, chosen->traffic.link_rate, false};
     epic_queue_spec queues[WIRE_MAX_PATHS];
     flow_end measured, *end = epic_take(arena, 1, sizeof *end);
