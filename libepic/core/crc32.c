@@ -99,13 +99,28 @@ NARROW static inline uint32_t by_narrow_folding(uint32_t state, const uint8_t *d
     return finish(join(a, b, c, d), data, length);
 }
 
+/* memcpy() would take narrower steps. */
+MEDIUM static inline void copy_medium(uint8_t *copy, const uint8_t *data, size_t length)
+{
+    _Pragma("GCC unroll 4") for (size_t at = 0; at < length; at += 32)
+        _mm256_storeu_si256((__m256i *)(copy + at), load256(data + at));
+}
+
+WIDE static inline void copy_wide(uint8_t *copy, const uint8_t *data, size_t length)
+{
+    _Pragma("GCC unroll 4") for (size_t at = 0; at < length; at += 64)
+        _mm512_storeu_si512(copy + at, _mm512_loadu_si512(data + at));
+}
+
 /* For 128 bytes or more. */
-MEDIUM static uint32_t by_medium_folding(uint32_t state, const uint8_t *data, size_t length)
+MEDIUM static inline uint32_t by_medium_folding(uint32_t state, const uint8_t *data, size_t length, uint8_t *copy)
 {
     __m256i far = _mm256_broadcastsi128_si256(past_128_bytes), near = _mm256_broadcastsi128_si256(past_64_bytes);
     __m256i a = load256(data) ^ _mm256_set_epi64x(0, 0, 0, state), b = load256(data + 32);
     __m256i c = load256(data + 64), d = load256(data + 96);
     for (data += 128, length -= 128; length >= 128; data += 128, length -= 128) {
+        if (copy)
+            copy_medium(copy += 128, data, 128);
         a = fold_two(a, far, load256(data));
         b = fold_two(b, far, load256(data + 32));
         c = fold_two(c, far, load256(data + 64));
@@ -119,12 +134,14 @@ MEDIUM static uint32_t by_medium_folding(uint32_t state, const uint8_t *data, si
 }
 
 /* For 256 bytes or more. */
-WIDE static uint32_t by_wide_folding(uint32_t state, const uint8_t *data, size_t length)
+WIDE static inline uint32_t by_wide_folding(uint32_t state, const uint8_t *data, size_t length, uint8_t *copy)
 {
     __m512i far = _mm512_broadcast_i32x4(past_256_bytes), near = _mm512_broadcast_i32x4(past_64_bytes);
     __m512i a = _mm512_loadu_si512(data) ^ _mm512_maskz_set1_epi32(1, (int)state), b = _mm512_loadu_si512(data + 64);
     __m512i c = _mm512_loadu_si512(data + 128), d = _mm512_loadu_si512(data + 192);
     for (data += 256, length -= 256; length >= 256; data += 256, length -= 256) {
+        if (copy)
+            copy_wide(copy += 256, data, 256);
         a = fold_four(a, far, _mm512_loadu_si512(data));
         b = fold_four(b, far, _mm512_loadu_si512(data + 64));
         c = fold_four(c, far, _mm512_loadu_si512(data + 128));
@@ -166,9 +183,9 @@ uint32_t epic_crc32(uint32_t crc, const uint8_t *data, size_t length)
 {
 #ifdef __x86_64__
     if (has_wide && length >= 256)
-        return ~by_wide_folding(~crc, data, length);
+        return ~by_wide_folding(~crc, data, length, NULL);
     if (has_medium && length >= 128)
-        return ~by_medium_folding(~crc, data, length);
+        return ~by_medium_folding(~crc, data, length, NULL);
     if (has_narrow && length >= 16)
         return ~by_narrow_folding(~crc, data, length, NULL);
 #endif
@@ -178,10 +195,12 @@ uint32_t epic_crc32(uint32_t crc, const uint8_t *data, size_t length)
 uint32_t epic_crc32_copying(uint32_t crc, uint8_t *copy, const uint8_t *data, size_t length)
 {
 #ifdef __x86_64__
-    if (has_narrow && !has_medium && length >= 64) {
-        memcpy(copy, data, 64);
-        memcpy(copy + length - 64, data + length - 64, 64);
-        return ~by_narrow_folding(~crc, data, length, copy);
+    size_t stride = has_wide ? 256 : has_medium ? 128 : 64;
+    if (has_narrow && length >= stride) {
+        /* The loops copy neither their first stride nor what is left after their last. */
+        memcpy(copy, data, stride);
+        memcpy(copy + length - length % stride, data + length - length % stride, length % stride);
+        return ~(has_wide ? by_wide_folding : has_medium ? by_medium_folding : by_narrow_folding)(~crc, data, length, copy);
     }
 #endif
     return length ? epic_crc32(crc, memcpy(copy, data, length), length) : crc;

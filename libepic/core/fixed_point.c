@@ -71,22 +71,29 @@ static uint32_t passes_of(run_scale scale) { return scale.digits + (scale.has_no
 /* Moves on to the next run that has a part in this pass, from one that is all zeros. Returns false after the last. */
 static bool next_run(const fixed_block *block, uint32_t pass, element_run *run)
 {
-    const fixed_format *format = block->format;
-    for (run->first += run->length; run->first < block->count; run->first += run->length) {
-        run->length = (uint32_t)smaller(format->run_length, block->count - run->first);
-        run->scale = block->scales[run->following++];
-        if (pass < passes_of(run->scale))
-            return true;
+    uint32_t length = block->format->run_length, first = run->first + run->length, index = run->following;
+    for (; first < block->count && pass >= passes_of(block->scales[index]); index++)
+        first += length;
+    if (first >= block->count)
+        return false;
+    *run = (element_run){first, (uint32_t)smaller(length, block->count - first), index + 1, block->scales[index]};
+    return true;
+}
+
+EPIC_VECTORIZED static uint32_t most_passes(const run_scale *scales, size_t runs)
+{
+    uint32_t most = 1;
+    for (size_t run = 0; run < runs; run++) {
+        uint32_t fields = load32(&scales[run]); /* As one word, so that the loop is vectorized. */
+        uint32_t passes = (fields >> 16 & 0xFF) + (fields >> 24) * COUNT_PASSES;
+        most = passes > most ? passes : most;
     }
-    return false;
+    return most;
 }
 
 uint32_t fixed_point_passes(const fixed_block *block)
 {
-    uint32_t passes = 1, runs = runs_in(block->format, block->count + block->format->run_length - 1);
-    for (uint32_t run = 0; run < runs; run++)
-        passes = (uint32_t)larger(passes, passes_of(block->scales[run]));
-    return passes;
+    return most_passes(block->scales, runs_in(block->format, block->count + block->format->run_length - 1));
 }
 
 static fixed_block after(const fixed_block *block, const element_run *run)

@@ -19,16 +19,20 @@ static size_t extension_length(uint8_t opcode)
            8 * (opcode == ROCE_DATAGRAM) + 16 * (opcode == ROCE_CNP);
 }
 
-/* Fields that routers may change count as all ones. */
+/* Fields that routers may change count as all ones, and so do eight bytes in front. The first four of those only undo the
+ * CRC's initial value. With the word after the BTH in their place, the head is whole blocks and a step's payload begins the rest. */
 static uint32_t invariant_crc(const uint8_t *ip, size_t length)
 {
-    static const uint8_t variant[] = {1, 8, 10, 11, 26, 27, 32};
-    uint8_t masked[8 + BASE];
-    memset(masked, 0xFF, 8);
-    memcpy(masked + 8, ip, BASE);
-    for (size_t i = 0; i < sizeof variant; i++)
-        masked[8 + variant[i]] = 0xFF;
-    return epic_crc32(epic_crc32(0, masked, sizeof masked), ip + BASE, length - BASE);
+    enum { ONES = 4, HEAD = BASE + 4 };
+    static const uint8_t variant[HEAD] = {[1] = 0xFF, [8] = 0xFF, [10] = 0xFF, [11] = 0xFF, [26] = 0xFF, [27] = 0xFF, [32] = 0xFF};
+    /* Put together in registers, since the CRC's wide loads would have to wait for narrow stores. */
+    typedef uint32_t block __attribute__((vector_size(16)));
+#define MASKED(at) (load32(ip + at) | load32(variant + at))
+    block head[] = {{UINT32_MAX, MASKED(0), MASKED(4), MASKED(8)},
+                    {MASKED(12), MASKED(16), MASKED(20), MASKED(24)},
+                    {MASKED(28), MASKED(32), MASKED(36), MASKED(40)}};
+    uint32_t crc = epic_crc32(UINT32_MAX, (const uint8_t *)head, ONES + smaller(length, HEAD));
+    return length > HEAD ? epic_crc32(crc, ip + HEAD, length - HEAD) : crc;
 }
 
 static uint16_t ip_checksum(const uint8_t *ip) { return internet_checksum(ip, IP); }

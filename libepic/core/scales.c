@@ -9,10 +9,6 @@
 /* A run that gets more digits gets enough for its smallest values to keep so many bits. */
 #define BITS_KEPT 11
 
-/* A short run also gets more digits if one value lies so much below what counts as small. Ordinary data has values near
- * zero too, and would otherwise be widened all the time. */
-#define FAR_BELOW 7
-
 /* In place of a short run's exponent and digits. */
 #define SOME_NON_FINITE 0x8000u
 #define ALL_NON_FINITE 0xFFFFu
@@ -45,7 +41,7 @@ static uint8_t digits_wanted(const fixed_format *format, const uint32_t *own, ui
         small_values += magnitude && magnitude >> 23 < small;
         least = magnitude ? (uint32_t)smaller(least, magnitude >> 23) : least;
     }
-    if (4 * small_values > count || least + FAR_BELOW < small)
+    if (4 * small_values > count || least + SHORT_RUN_FAR_BELOW < small)
         return digits_down_to(format, exponent_above(largest), least);
     return 2 * zeros > count ? 2 : 1; /* Where this rank has zeros, others may have values of any size. */
 }
@@ -60,10 +56,8 @@ EPIC_VECTORIZED static uint32_t short_lane(const fixed_format *format, const uin
     }
     if (largest >= FLOAT_INFINITY)
         return least >= FLOAT_INFINITY ? ALL_NON_FINITE : SOME_NON_FINITE;
-    uint32_t lane, biased = largest >> 23;
-    if (scales_write_plain_short(format, &lane, largest, least))
-        return lane;
-    return biased << 7 | (SHORT_RUN_DIGITS_MASK - digits_wanted(format, own, count, biased, scales_small_beside(format, biased)));
+    uint32_t biased = largest >> 23, span = scales_short_span(format), small = (uint32_t)larger(biased, span + 1) - span;
+    return largest ? biased << 7 | (SHORT_RUN_DIGITS_MASK - digits_wanted(format, own, count, biased, small)) : 0;
 }
 
 uint32_t scales_short_lane(const fixed_format *format, const uint32_t *own, uint32_t count) { return short_lane(format, own, count); }
@@ -80,7 +74,28 @@ static run_scale read_short(const fixed_format *format, uint32_t lane)
     return (run_scale){(int16_t)exponent, (uint8_t)digits, has_non_finite};
 }
 
-run_scale scales_read(const fixed_format *format, const uint32_t *lanes)
+static inline bool has_one_digit(uint32_t lane) { return !lane | ((lane & ~0x7F80u) == SHORT_RUN_ONE_DIGIT); }
+
+/* Right for the runs that have one digit, and returns whether all do. It has no branches, so that it is vectorized. */
+EPIC_VECTORIZED static bool read_as_one_digit(run_scale *restrict scales, const uint32_t *restrict lanes, uint32_t runs)
 {
-    return format->scale_lanes == LONG_RUN_LANES ? read_long(format, lanes) : read_short(format, *lanes);
+    uint32_t others = 0, one_digit = load32(&(run_scale){.digits = 1});
+    for (size_t run = 0; run < runs; run++) {
+        uint32_t lane = lanes[run], biased = lane >> 7 ? lane >> 7 : 1;
+        store32(&scales[run], one_digit | (lane ? (biased - 126) & 0xFFFF : 0));
+        others |= !has_one_digit(lane);
+    }
+    return !others;
+}
+
+void scales_read(const fixed_format *format, run_scale *scales, const uint32_t *lanes, uint32_t runs)
+{
+    if (format->scale_lanes == LONG_RUN_LANES) {
+        for (uint32_t run = 0; run < runs; run++)
+            scales[run] = read_long(format, lanes + run * LONG_RUN_LANES);
+    } else if (!read_as_one_digit(scales, lanes, runs)) {
+        for (uint32_t run = 0; run < runs; run++)
+            if (!has_one_digit(lanes[run]))
+                scales[run] = read_short(format, lanes[run]);
+    }
 }

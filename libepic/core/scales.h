@@ -11,8 +11,13 @@
 /* A short run gets more digits if over a quarter of it would lose so many of its type's fraction bits. */
 #define SHORT_RUN_BITS_LOST 3
 
+/* It also gets more if one value lies so many bits below what counts as small. Ordinary data has values near zero too, and
+ * would otherwise be widened all the time. */
+#define SHORT_RUN_FAR_BELOW 7
+
 /* A short run's lane has a zero, an exponent, and 7 bits that are all ones less the digits. */
 #define SHORT_RUN_DIGITS_MASK 0x7Fu
+#define SHORT_RUN_ONE_DIGIT 0x7E
 
 /* The bits of some float32 magnitudes. Inf and NaN count only for `least` and `non_finite`. */
 typedef struct magnitudes {
@@ -31,21 +36,13 @@ static inline void scales_write_long(uint32_t *lanes, magnitudes own)
  * `own` has the float32 bits of its elements. */
 uint32_t scales_short_lane(const fixed_format *format, const uint32_t *own, uint32_t count);
 
-/* Values with a lower biased exponent lose too many bits beside one with this. */
-static inline uint32_t scales_small_beside(const fixed_format *format, uint32_t biased)
+/* A value that lies more bits than this below the run's largest is small: it loses too much beside that. */
+static inline uint32_t scales_short_span(const fixed_format *format)
 {
-    uint32_t wanted_bits = (uint32_t)larger(type_rows[format->type].fraction_bits, 7) - SHORT_RUN_BITS_LOST;
-    return (uint32_t)larger(biased + wanted_bits, format->digit_bits + 1) - format->digit_bits;
+    return format->digit_bits - ((uint32_t)larger(type_rows[format->type].fraction_bits, 7) - SHORT_RUN_BITS_LOST);
 }
 
-/* Writes that lane if the run's largest and least magnitudes, both finite, are enough to settle it. */
-static inline bool scales_write_plain_short(const fixed_format *format, uint32_t *lane, uint32_t largest, uint32_t least)
-{
-    *lane = largest ? largest >> 23 << 7 | (SHORT_RUN_DIGITS_MASK - 1) : 0;
-    return !largest || least >> 23 >= scales_small_beside(format, largest >> 23);
-}
-
-/* Takes any lanes, since they come from the network. */
-run_scale scales_read(const fixed_format *format, const uint32_t *lanes);
+/* Reads the lanes of so many runs. It takes any, since they come from the network. */
+void scales_read(const fixed_format *format, run_scale *scales, const uint32_t *lanes, uint32_t runs);
 
 #endif

@@ -81,33 +81,38 @@ static uint64_t scale_lanes(const tree_schedule *self, uint64_t blocks)
 
 static uint32_t scale_lane_log(const call_progress *progress) { return progress->codec ? 2 : progress->fixed.scale_lane_log; }
 
-static void store_lane(uint8_t *lanes, uint32_t index, uint32_t lane_log, uint32_t value)
+EPIC_VECTORIZED static void store_lanes(uint8_t *restrict lanes, const uint32_t *restrict values, size_t count, uint32_t lane_log)
 {
-    if (lane_log == 2)
-        store_be32(lanes + 4 * index, value);
-    else if (lane_log == 1)
-        store_be16(lanes + 2 * index, (uint16_t)value);
-    else
-        lanes[index] = (uint8_t)value;
+    for (size_t i = 0; lane_log == 2 && i < count; i++)
+        store_be32(lanes + 4 * i, values[i]);
+    for (size_t i = 0; lane_log == 1 && i < count; i++)
+        store_be16(lanes + 2 * i, (uint16_t)values[i]);
+    for (size_t i = 0; lane_log == 0 && i < count; i++)
+        lanes[i] = (uint8_t)values[i];
 }
 
-static uint32_t load_lane(const uint8_t *lanes, uint32_t index, uint32_t lane_log)
+EPIC_VECTORIZED static void load_lanes(uint32_t *restrict values, const uint8_t *restrict lanes, size_t count, uint32_t lane_log)
 {
-    return lane_log == 2 ? load_be32(lanes + 4 * index) : lane_log == 1 ? load_be16(lanes + 2 * index) : lanes[index];
+    for (size_t i = 0; lane_log == 2 && i < count; i++)
+        values[i] = load_be32(lanes + 4 * i);
+    for (size_t i = 0; lane_log == 1 && i < count; i++)
+        values[i] = load_be16(lanes + 2 * i);
+    for (size_t i = 0; lane_log == 0 && i < count; i++)
+        values[i] = lanes[i];
 }
 
 static void write_run_scales(const tree_schedule *self, uint8_t *room, uint64_t first, uint32_t lanes)
 {
     const call_progress *progress = &self->call;
-    uint32_t own[MAX_SCALES_PER_BLOCK];
-    for (uint32_t i = 0, at = (uint32_t)(first % progress->scales_per_block); i < lanes; i++) {
-        if (!i || !at) {
-            block scanned = locate(self, (first + i) / progress->scales_per_block);
-            memset(own, 0, progress->scales_per_block * sizeof *own);
-            fixed_point_scan(&progress->fixed, own, scanned.input, scanned.count);
-        }
-        store_lane(room, i, progress->fixed.scale_lane_log, own[at]);
-        at = at + 1 < progress->scales_per_block ? at + 1 : 0;
+    uint32_t own[MAX_SCALES_PER_BLOCK], per_block = progress->scales_per_block, lane_log = progress->fixed.scale_lane_log;
+    for (uint32_t done = 0, count; done < lanes; done += count) {
+        block scanned = locate(self, (first + done) / per_block);
+        if (scanned.count < progress->cut.block_length)
+            memset(own, 0, per_block * sizeof *own);
+        fixed_point_scan(&progress->fixed, own, scanned.input, scanned.count);
+        uint32_t at = (uint32_t)((first + done) % per_block);
+        count = (uint32_t)smaller(per_block - at, lanes - done);
+        store_lanes(room + (done << lane_log), own + at, count, lane_log);
     }
 }
 
@@ -143,22 +148,19 @@ static void use_scales(tree_schedule *self, const uint8_t *lanes, uint32_t bytes
     progress->scales_known += count;
     if (progress->codec) {
         for (uint32_t i = 0; i < count; i++)
-            self->exponents[first + i] = (uint8_t)load_lane(lanes, i, lane_log);
+            self->exponents[first + i] = (uint8_t)load_be32(lanes + 4 * i);
         return;
     }
-    uint64_t number = first / progress->scales_per_block;
-    uint32_t at = (uint32_t)(first % progress->scales_per_block), per_run = progress->fixed.scale_lanes;
-    run_scale *scales = scales_of(self, number);
-    for (uint32_t i = 0, run = at / per_run, lane = at % per_run; i < count; i++) {
-        progress->run_lanes[lane++] = load_lane(lanes, i, lane_log);
-        if (lane < per_run)
-            continue;
-        lane = 0;
-        scales[run++] = scales_read(&progress->fixed, progress->run_lanes);
-        if (run == progress->runs_per_block) {
-            run = 0;
-            scales = scales_of(self, ++number);
-        }
+    uint32_t agreed[MAX_SCALES_PER_BLOCK], per_block = progress->scales_per_block, per_run = progress->fixed.scale_lanes;
+    for (uint32_t done = 0, taken; done < count; done += taken) {
+        uint32_t at = (uint32_t)((first + done) % per_block), carried = at % per_run;
+        taken = (uint32_t)smaller(per_block - at, count - done);
+        memcpy(agreed, progress->run_lanes, sizeof progress->run_lanes);
+        load_lanes(agreed + carried, lanes + (done << lane_log), taken, lane_log);
+        uint32_t runs = (carried + taken) / per_run;
+        scales_read(&progress->fixed, scales_of(self, (first + done) / per_block) + at / per_run, agreed, runs);
+        for (uint32_t lane = runs * per_run; lane < carried + taken; lane++)
+            progress->run_lanes[lane % per_run] = agreed[lane];
     }
 }
 

@@ -170,8 +170,8 @@ static softrc_queue *next_packet(softrc *rc, roce_packet *packet, uint64_t now)
     for (uint32_t i = 0; i < rc->queue_count; i++)
         if (softrc_next_notification(&rc->queues[i], packet) || softrc_next_reply(&rc->queues[i], packet, now))
             return &rc->queues[i];
-    for (uint32_t i = 1; i <= rc->queue_count; i++) {
-        softrc_queue *queue = &rc->queues[(rc->turn + i) % rc->queue_count];
+    for (uint32_t i = rc->turn + 1; i <= rc->turn + rc->queue_count; i++) {
+        softrc_queue *queue = &rc->queues[i < rc->queue_count ? i : i - rc->queue_count];
         if (!queue->broken && softrc_next_request(rc, queue, packet, now)) {
             rc->turn = queue->index;
             return queue;
