@@ -61,10 +61,14 @@ def library_with_runtime(
     name: str, directories: Sequence[Path] = (), flags: Sequence[str] = (), links: Sequence[str] = ()
 ) -> Path:
     """A shared library of the runtime and of the C in these directories."""
-    if not why_no_verbs():
-        directories, links = [native.VERBS, *directories], [*links, "-libverbs"]
-    sources = native.c_sources([*native.RUNTIME, *directories])
-    return native.shared_library(name, sources, [*runtime_includes(), *directories], flags, links)
+    links = links if why_no_verbs() else [*links, "-libverbs"]
+    return native.shared_library(name, *runtime_sources(directories), flags, links)
+
+
+def runtime_sources(directories: Sequence[Path] = ()) -> tuple[list[Path], list[Path]]:
+    """The C files of the runtime and of these directories, and where their headers are."""
+    directories = directories if why_no_verbs() else [native.VERBS, *directories]
+    return native.c_sources([*native.RUNTIME, *directories]), [*runtime_includes(), *directories]
 
 
 @cache

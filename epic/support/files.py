@@ -18,7 +18,7 @@ _ENCODINGS = ("utf-8", "cp1252", "mac-roman")
 
 
 def data_directory(name: str) -> Path:
-    """`grammar`, `templates` or `libepic`: inside the package in a wheel, beside it in a checkout."""
+    """`grammar`, `templates`, `libepic` or `prebuilt`: inside the package in a wheel, beside it in a checkout."""
     return PACKAGE / name if (PACKAGE / name).is_dir() else PACKAGE.parent / name
 
 

@@ -26,6 +26,8 @@ RUNTIME = [INCLUDE, CORE, LIBEPIC / "io", LIBEPIC / "transports", LIBEPIC / "com
 """What libepic.so is made of, with VERBS where libibverbs is installed."""
 VERBS, MPI, NODES = LIBEPIC / "transports" / "verbs", LIBEPIC / "mpi", LIBEPIC / "nodes"
 NCCL = LIBEPIC / "nccl"
+PREBUILT = data_directory("prebuilt")
+"""A second cache, which is only read. Installing fills it with object files."""
 _SYSTEM_INCLUDES = ("/usr/local/include", "/usr/include")
 _BUILD_SECONDS = 600
 _log = logging.getLogger(__name__)
@@ -43,11 +45,12 @@ def compiler() -> list[str]:
 
 
 @cache
-def _processor() -> str:
-    """A home directory may be shared by machines that cannot run each other's code."""
+def _machine() -> str:
+    """A home directory or a wheel may be shared by machines that cannot run each other's code."""
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    return next((line for line in lines if line.startswith("flags")), platform.machine())
+    processor = next((line for line in lines if line.startswith("flags")), platform.machine())
+    return " ".join((processor, *platform.libc_ver()))
 
 
 def cache_root() -> Path:
@@ -65,7 +68,8 @@ def cached(kind: str, inputs: Iterable[str | Path], build: Callable[[Path], None
     digest = hashlib.sha256()
     for each in inputs:
         digest.update(hashlib.sha256(each.read_bytes() if isinstance(each, Path) else each.encode()).digest())
-    directory = cache_root() / f"{kind}-{digest.hexdigest()[:24]}"
+    name = f"{kind}-{digest.hexdigest()[:24]}"
+    directory = PREBUILT / name if (PREBUILT / name).is_dir() else cache_root() / name
     if directory.is_dir():
         _log.debug("%s is in the cache, at %s", kind, directory)
         return directory
@@ -86,7 +90,7 @@ def cached(kind: str, inputs: Iterable[str | Path], build: Callable[[Path], None
 
 def toolchain_inputs(directories: Sequence[Path], files: str = "*.[ch]") -> list[str | Path]:
     """What a build from these directories depends on."""
-    return [*compiler(), _processor(), *(path for each in directories for path in sorted(each.glob(files)))]
+    return [*compiler(), _machine(), *(path for each in directories for path in sorted(each.glob(files)))]
 
 
 def c_sources(directories: Sequence[Path]) -> list[Path]:
@@ -116,19 +120,17 @@ def shared_library(
 
     def build(output: Path) -> None:
         PROGRESS.info("building %s for this machine, which is done only once", file)
-        parts = _in_parallel(
-            lambda each: each if each.suffix == ".so" else _object_file(each, includes, flags), sources
-        )
-        link_library(output / file, parts, includes, flags, links)
+        objects = object_files([each for each in sources if each.suffix != ".so"], includes, flags)
+        link_library(output / file, [*objects, *libraries], includes, flags, links)
 
-    libraries = [str(each) for each in sources if each.suffix == ".so"]
-    return cached(name, [*flags, *links, *libraries, *toolchain_inputs(includes)], build) / file
+    libraries = [each for each in sources if each.suffix == ".so"]
+    return cached(name, [*flags, *links, *map(str, libraries), *toolchain_inputs(includes)], build) / file
 
 
-def _in_parallel(build: Callable[[Path], Path], sources: Sequence[Path]) -> list[Path]:
+def object_files(sources: Sequence[Path], includes: Sequence[Path], flags: Sequence[str] = ()) -> list[Path]:
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
     try:
-        return list(pool.map(build, sources))
+        return list(pool.map(lambda source: _object_file(source, includes, flags), sources))
     finally:
         pool.shutdown(cancel_futures=True)  # After an error or Ctrl-C, nothing more is begun.
 

@@ -22,3 +22,6 @@ def test_a_wheel_works_outside_the_checkout(tmp_path):
     assert python("-c", "import epic; print(epic.__file__)").startswith(str(tmp_path))
     python("-m", "epic", "compile", EXAMPLES / "pod.epic", "--target", "bmv2")
     assert json.loads(python("-m", "epic", "run", "build/pod", "--json"))["ok"]
+    first_run = "import os; os.environ['EPICC_CACHE'] = 'cache'; from epic.labs.library import library; library()"
+    python("-c", first_run)
+    assert list(tmp_path.glob("cache/lab-*")) and not list(tmp_path.glob("cache/object-*"))
