@@ -69,6 +69,7 @@ class EndpointConfig:
 class NodeConfig:
     endpoint: EndpointConfig
     processor: ProcessorConfig
+    threads: int = 1
 
 
 IDLE = ProcessorConfig(GeneratorConfig(0, 0, 0, 0, 0, ()), 0, ())

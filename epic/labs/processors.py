@@ -2,30 +2,38 @@
 
 from __future__ import annotations
 
-from epic.ir.processor import IDLE, NodeConfig, ProcessorConfig
+from collections.abc import Callable
+from functools import partial
+
+from epic.ir.processor import NodeConfig, ProcessorConfig
 from epic.labs.library import library
 from epic.support.errors import ToolError
 from epic.support.headers import CData
 
 
 class Processors:
-    def __init__(self, first: CData, min_timeout_ns: int) -> None:
-        """`first` is an idle `epic_processor`, through which drivers reach the others."""
-        self.first, self._min_timeout_ns = first, min_timeout_ns
+    def __init__(self, link: Callable[[CData], None], unlink: Callable[[CData], None], min_timeout_ns: int) -> None:
+        """The two functions put an `epic_processor` to work, and take it away again."""
+        self._link, self._unlink, self._min_timeout_ns = link, unlink, min_timeout_ns
         self._attached: dict[int, tuple[CData, CData]] = {}
+
+    @classmethod
+    def behind(cls, first: CData) -> Processors:
+        """`first` is an idle `epic_processor`, through which a driver reaches the others."""
+        return cls(partial(library().c.processor_attach, first), partial(library().c.processor_detach, first), 0)
 
     def attach(self, key: int, config: ProcessorConfig) -> None:
         lab, struct = library().c, library().new("processor_config", config)
         timeout = lab.port_retransmit_ns(config.longest_timeout_ns, self._min_timeout_ns)
         processor = lab.processor_create(struct, timeout)
-        if not processor or not self.first:
+        if not processor:
             raise ToolError("there is not enough memory for a switch's processor")
         self._attached[key] = processor, struct
-        lab.processor_attach(self.first, processor)
+        self._link(processor)
 
     def detach(self, key: int) -> None:
         processor, _ = self._attached.pop(key)
-        library().c.processor_detach(self.first, processor)
+        self._unlink(processor)
         library().c.processor_destroy(processor)
 
     def packets(self, key: int) -> int:
@@ -37,14 +45,14 @@ class ProcessorNode(Processors):
 
     def __init__(self, config: NodeConfig, interface: str, min_timeout_ns: int, gso_batches: bool = True) -> None:
         lab = library()
-        self._idle = lab.new("processor_config", IDLE)
-        super().__init__(lab.c.processor_create(self._idle, 0), min_timeout_ns)
-        self.attach(0, config.processor)
-        self._port, error = lab.ffi.new("roce_port *"), lab.ffi.new("char[512]")
-        endpoint = lab.new("roce_endpoint", config.endpoint)
-        if not lab.c.node_open(self._port, endpoint, interface.encode(), error, len(error)):
+        self._config, error = lab.new("node_config", config), lab.ffi.new("char[512]")
+        timeout = lab.c.port_retransmit_ns(config.processor.longest_timeout_ns, min_timeout_ns)
+        self._node = node = lab.c.node_open(self._config, timeout, interface.encode(), error, len(error))
+        if not node:
             raise ToolError(lab.text(error))
-        self._port.frames.sends_gso_batches &= gso_batches
+        if not gso_batches:
+            lab.c.node_avoid_gso_batches(node)
+        super().__init__(partial(lab.c.node_attach, node), partial(lab.c.node_detach, node), min_timeout_ns)
 
     def work_until(self, control: int) -> None:
-        library().c.node_serve(self._port, self.first, control)
+        library().c.node_serve(self._node, control)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "bytes.h"
+#include "roce.h"
 #include "step.h"
 #include "tree.h"
 
@@ -10,7 +11,7 @@
 static epic_engine *lay_out(epic_arena *arena, const engine_config *config, const softrc_settings *settings,
                             const epic_queue_spec *specs)
 {
-    uint32_t count = config->children + config->has_parent;
+    uint32_t count = engine_edge_count(config);
     epic_engine *engine = epic_take(arena, 1, sizeof *engine);
     softrc *rc = softrc_create(arena, settings, specs, count);
     epic_channel measured, *edges = epic_take(arena, count, sizeof *edges);
@@ -29,7 +30,7 @@ static epic_engine *lay_out(epic_arena *arena, const engine_config *config, cons
 
 epic_engine *engine_create(const engine_config *config, uint64_t min_retransmit_ns, epic_counters *counters)
 {
-    uint32_t count = config->children + config->has_parent;
+    uint32_t count = engine_edge_count(config);
     uint64_t gateway_mac = config->gateway_mac ? config->gateway_mac : config->mac;
     softrc_settings settings = {config->mac, gateway_mac, config->address, min_retransmit_ns, counters, config->traffic_class, 0, true};
     epic_queue_spec *specs = calloc(count, sizeof *specs);
@@ -146,8 +147,19 @@ static bool pass_result_down(epic_engine *engine, epic_channel *parent)
     return true;
 }
 
+/* Asked before the ICRC, which every engine of a processor would otherwise check for every frame. */
+static bool may_be_for(const engine_config *config, const uint8_t *frame, size_t length)
+{
+    for (uint32_t i = 0; length >= ROCE_QPN_OFFSET + 4 && i < engine_edge_count(config); i++)
+        if (config->edges[i].connection.qpn == (load_be32(frame + ROCE_QPN_OFFSET) & ROCE_PSN_MASK))
+            return true;
+    return false;
+}
+
 void engine_receive(epic_engine *engine, const uint8_t *frame, size_t length, uint64_t now)
 {
+    if (!may_be_for(engine->config, frame, length))
+        return;
     epic_transport *transport = softrc_transport(engine->rc);
     epic_channel *parent = engine->config->has_parent ? &engine->edges[engine->config->children] : NULL;
     softrc_receive(engine->rc, frame, length, now);

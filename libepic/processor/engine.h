@@ -19,6 +19,8 @@ typedef struct engine_config {
     uint64_t gateway_mac;          /* Of a reducer's switch; 0 for an engine in a switch. */
 } engine_config;
 
+static inline uint32_t engine_edge_count(const engine_config *config) { return config->children + config->has_parent; }
+
 /* One flat block, like a soft_host. */
 typedef struct epic_engine {
     softrc *rc;

@@ -8,7 +8,7 @@ enum { FIRST_BLANK = 1, LAST_BLANK }; /* As in templates/p4/tna/state.p4.j2. */
 
 void generator_start(epic_generator *generator, const generator_config *config, uint64_t min_period_ns)
 {
-    *generator = (epic_generator){.config = config, .period_ns = larger(config->period_ns, min_period_ns)};
+    *generator = (epic_generator){.config = *config, .period_ns = larger(config->period_ns, min_period_ns)};
     generator->next_tick = config->count ? generator->period_ns : EPIC_NEVER;
 }
 
@@ -16,10 +16,10 @@ void generator_start(epic_generator *generator, const generator_config *config, 
 void generator_receive(epic_generator *generator, const uint8_t *frame, size_t length)
 {
     roce_packet packet;
-    if (!generator->config->count || roce_read(frame, length, &packet) != ROCE_GOOD)
+    if (!generator->config.count || roce_read(frame, length, &packet) != ROCE_GOOD)
         return;
-    for (uint32_t i = 0; i < generator->config->count && generator->request_count < GENERATOR_BACKLOG; i++)
-        if (generator->config->qpns[i] == packet.qpn)
+    for (uint32_t i = 0; i < generator->config.count && generator->request_count < GENERATOR_BACKLOG; i++)
+        if (generator->config.qpns[i] == packet.qpn)
             generator->requests[(generator->first_request + generator->request_count++) % GENERATOR_BACKLOG] =
                 (generator_request){packet.qpn, packet.psn, packet.syndrome == ROCE_NAK_SEQUENCE};
 }
@@ -37,7 +37,7 @@ static size_t write_frame(const generator_config *config, uint8_t *frame, uint32
 
 size_t generator_transmit(epic_generator *generator, uint8_t *frame, uint64_t now)
 {
-    const generator_config *config = generator->config;
+    const generator_config *config = &generator->config;
     if (now >= generator->next_tick) {
         generator->next_tick = now + generator->period_ns;
         generator->ticks_due = config->count;

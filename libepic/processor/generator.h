@@ -23,7 +23,7 @@ typedef struct generator_request {
 } generator_request;
 
 typedef struct epic_generator {
-    const generator_config *config;
+    generator_config config;
     uint64_t period_ns, next_tick;
     uint32_t ticks_due, blanks_sent;
     uint32_t first_request, request_count;

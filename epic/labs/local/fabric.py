@@ -44,7 +44,7 @@ class LocalFabric(Simulator):
             name: self._handle.nodes[self._nodes[processor_node(self._topology, name)]].processor
             for name in managed.processors
         }
-        processors = {name: through(self.between_packets, Processors(first, 0)) for name, first in firsts.items()}
+        processors = {name: through(self.between_packets, Processors.behind(first)) for name, first in firsts.items()}
         switches = {name: through(self.between_packets, each) for name, each in self.switches.items()}
         self.agents = Agents(plan, switches, processors, str(path))
 
