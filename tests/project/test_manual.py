@@ -84,7 +84,7 @@ NEEDS = {
     r"mpirun|mpicc|--peers": lambda: need(tools=["mpirun", "mpicc"]),
     r"^tshark": lambda: need(tools=["tshark"]),
     r"epicc defrag|monkeytree": lambda: need(modules=["highspy"]),
-    r"--plot|benchmarks.(loss|unshaped|flow_times|cluster_monkeytree)": lambda: need(modules=["matplotlib"]),
+    r"--plot|benchmarks.(loss|unshaped|link_rates|flow_times|cluster_monkeytree)": lambda: need(modules=["matplotlib"]),
     r"^python -m benchmarks.against_spin": lambda: need(tools=["spin"]),
     r"^make fuzz": lambda: need(tools=["clang"], modules=["atheris"]),
     r"^make lint": lambda: need(modules=["ruff", "mypy"]),
