@@ -1,10 +1,16 @@
-/* One rank under a switch that only echoes it, as a translated one would if the other ranks gave zeros. */
+/* One rank whose frames come back to it. On a tree that is what a translated switch does if the other ranks give zeros.
+ * On a ring, what it sends to the next rank arrives as if from the one before. */
 #ifndef BENCHMARK_ECHO_H
 #define BENCHMARK_ECHO_H
 
 #include "epic.h"
 
-/* Makes the call in place. Returns the nanoseconds that the rank itself took, or 0 if the call failed. */
-uint64_t echo_call(const epic_group *group, const epic_call *call, void *data);
+/* The rank's own, without the echoing. Messages and their bytes of payload count in both directions. */
+typedef struct echo_work {
+    uint64_t cpu_ns, messages, bytes;
+} echo_work;
+
+/* Makes the call in place. Returns all zeros if it failed. */
+echo_work echo_call(const epic_group *group, const epic_call *call, void *data);
 
 #endif
