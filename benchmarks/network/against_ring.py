@@ -2,20 +2,28 @@
 
 python -m benchmarks.against_ring            # simulates the cases that have targets
 python -m benchmarks.against_ring --table    # the cost model's figures for every collective, type, target and size
+python -m benchmarks.against_ring --hosts    # the cases on hosts with the default costs, and the threads that they need
+
+The first two are on ideal hosts.
 """
 
 from __future__ import annotations
 
 import sys
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks.report import Figure, conclude
 from epic.compiler import plan_source
-from epic.emit.bundle import Bundle
 from epic.emit.explanation import explain
+from epic.ir.cpu import MAX_THREADS, MEASURED
+from epic.ir.plan import Plan
 from epic.ir.topology import Topology
 from epic.labs.sim.simulator import Simulator
 from epic.labs.workload.jobs import Job, random_inputs
@@ -56,16 +64,22 @@ def spec(ranks: int, call: str, fabric: str = "") -> str:
     return f"{fabric and 'fabric f = ' + fabric}\ngroup g = {ranks} ranks\ncollective c = {call}"
 
 
-def ring_seconds(bundle: Bundle) -> float:
-    plan = bundle.plan
+def ring_seconds(plan: Plan) -> float:
     return sum(ideal_ring_seconds(each.spec, plan.groups[0], Topology(plan.fabric)) for each in plan.collectives)
 
 
-def gain(text: str) -> float:
-    return ring_seconds(bundle_of(text)) / max(outcome.seconds for outcome in simulate(text))
+def predicted_gain(text: str, **choices: Any) -> float:
+    plan = plan_source(Source("predicted.epic", text), **choices)
+    first = explain(plan)[0]
+    apart = sum(each.predicted_seconds for each in plan.collectives)
+    return ring_seconds(plan) / (first.predicted_seconds if first.shares_steps else apart)
 
 
-def allreduce_gain(text: str, **choices: str) -> float:
+def gain(text: str, **choices: Any) -> float:
+    return ring_seconds(bundle_of(text, **choices).plan) / max(each.seconds for each in simulate(text, **choices))
+
+
+def allreduce_gain(text: str, **choices: Any) -> float:
     """For groups whose data would not fit in memory: the ranks' inputs overlap, and their outputs coincide."""
     bundle = bundle_of(text, **choices)
     (collective,), (group,) = bundle.plan.collectives, bundle.plan.groups
@@ -78,7 +92,7 @@ def allreduce_gain(text: str, **choices: str) -> float:
     end = replace(job, inputs=job.inputs[:, -CHECKED_ELEMENTS:])
     if any(call.error for call in calls) or count_wrong_on_rank(bundle.plan, end, 0, output[-CHECKED_ELEMENTS:]):
         sys.exit(f"a wrong result for {text}")
-    return ring_seconds(bundle) / max(call.finished for call in calls)
+    return ring_seconds(bundle.plan) / max(call.finished for call in calls)
 
 
 def print_table() -> None:
@@ -90,40 +104,84 @@ def print_table() -> None:
             for ranks, fabric in FABRICS.items():
                 whole = (64 << 20) // size
                 text = spec(ranks, call.format(whole=whole, part=whole // ranks), fabric)
-                plan = plan_source(Source("table.epic", text), target=target)
-                first = explain(plan)[0]
-                seconds = (
-                    first.predicted_seconds
-                    if first.shares_steps
-                    else sum(each.predicted_seconds for each in plan.collectives)
-                )
-                rings = sum(
-                    ideal_ring_seconds(each.spec, plan.groups[0], Topology(plan.fabric)) for each in plan.collectives
-                )
-                gains.append(f"{rings / seconds:.2f}")
+                gains.append(f"{predicted_gain(text, target=target):.2f}")
             cells.append(" / ".join(gains))
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+class Case(NamedTuple):
+    name: str
+    text: str
+    target: float
+    simulated: Callable[..., float] = allreduce_gain
+    choices: Mapping[str, str] = MappingProxyType({})
+    is_large: bool = False
+
+
+def cases() -> list[Case]:
+    halves, whole = f"allreduce(sum) of bfloat16[32Mi] over g {RING}", 32 << 20
+    floats = "allreduce(sum) of float32[16Mi] over g"
+    large = spec(512, floats, FABRICS[512] + " { rate = 400Gbps }")
+    return [
+        Case("`float32` allreduce, 8 ranks", spec(8, floats), 1.6),
+        Case("`bfloat16` allreduce, 8 ranks", spec(8, halves), 1.6),
+        Case("`bfloat16` allreduce, 64 ranks", spec(64, halves), 1.6, is_large=True),
+        Case(
+            "`bfloat16` allreduce, 8 ranks on one Tofino pipe",
+            spec(8, halves),
+            1.15,
+            choices={"target": "tofino"},
+            is_large=True,
+        ),
+        Case("`bfloat16` allreduce, 8 ranks on the hosts", spec(8, halves), 0.95, choices={"mode": "host"}),
+        Case(
+            "`bfloat16` reduce-scatter beside allgather, 8 ranks",
+            spec(8, PAIR.format(whole=whole, part=whole // 8)),
+            1.5,
+            gain,
+            is_large=True,
+        ),
+        Case(
+            "That reduce-scatter alone",
+            spec(8, f"reduce_scatter(sum) of bfloat16[32Mi] over g {RING}"),
+            0.95,
+            gain,
+            is_large=True,
+        ),
+        Case("That allgather alone", spec(8, "allgather of bfloat16[4Mi] over g"), 0.95, gain, is_large=True),
+        Case("`float32` allreduce, 512 ranks at 400 Gbps", large, 1.8, is_large=True),
+        Case("`examples/pipes.epic`", PIPES.read_text(), 1.25, gain, is_large=True),
+    ]
+
+
+def threads_needed(case: Case) -> int:
+    """For a predicted gain within 2% of that on ideal hosts."""
+    enough = 0.98 * predicted_gain(case.text, **case.choices)
+
+    def suffices(threads: int) -> bool:
+        return predicted_gain(case.text, default_cpu=replace(MEASURED, threads=threads), **case.choices) >= enough
+
+    most = next((1 << bits for bits in range(MAX_THREADS.bit_length()) if suffices(1 << bits)), MAX_THREADS)
+    return bisect_left(range(most), True, lo=most // 2 + 1, key=suffices) if most > 1 else 1
+
+
+def print_hosts() -> None:
+    """The large cases are only predicted, and get a star. So is our own ring, on one thread."""
+    for case in cases():
+        threads, find = threads_needed(case), predicted_gain if case.is_large else case.simulated
+        one, enough = (find(case.text, default_cpu=replace(MEASURED, threads=n), **case.choices) for n in (1, threads))
+        own_ring = predicted_gain(case.text, default_cpu=MEASURED, **{**case.choices, "mode": "host"})
+        name = case.name + (" \\*" if case.is_large else "")
+        print(f"| {name} | {one:.2f} | {one / own_ring:.2f} | {threads} | {enough:.2f} |", flush=True)
 
 
 def main() -> None:
     if "--table" in sys.argv:
         print_table()
-        return
-    halves, whole = f"allreduce(sum) of bfloat16[32Mi] over g {RING}", 32 << 20
-    large = spec(512, "allreduce(sum) of float32[16Mi] over g", FABRICS[512] + " { rate = 400Gbps }")
-    conclude(
-        Figure("bfloat16 allreduce, 8 ranks", allreduce_gain(spec(8, halves)), 1.6),
-        Figure("bfloat16 allreduce, 64 ranks", allreduce_gain(spec(64, halves)), 1.6),
-        Figure(
-            "bfloat16 allreduce, 8 ranks on one Tofino pipe", allreduce_gain(spec(8, halves), target="tofino"), 1.15
-        ),
-        Figure("bfloat16 allreduce, 8 ranks on the hosts", allreduce_gain(spec(8, halves), mode="host"), 0.95),
-        Figure("reduce-scatter beside allgather", gain(spec(8, PAIR.format(whole=whole, part=whole // 8))), 1.5),
-        Figure("reduce-scatter alone", gain(spec(8, f"reduce_scatter(sum) of bfloat16[32Mi] over g {RING}")), 0.95),
-        Figure("allgather alone", gain(spec(8, "allgather of bfloat16[4Mi] over g")), 0.95),
-        Figure("float32 allreduce, 512 ranks at 400 Gbps", allreduce_gain(large), 1.8),
-        Figure("pipes.epic", gain(PIPES.read_text()), 1.25),
-    )
+    elif "--hosts" in sys.argv:
+        print_hosts()
+    else:
+        conclude(*(Figure(each.name, each.simulated(each.text, **each.choices), each.target) for each in cases()))
 
 
 if __name__ == "__main__":

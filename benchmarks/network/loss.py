@@ -1,7 +1,11 @@
-"""Simulated: goodput against loss for every mode, on two levels. Draws docs/results/loss.svg; needs matplotlib."""
+"""Simulated: goodput against loss for every mode, on two levels. Draws docs/results/loss.svg; needs matplotlib.
+
+The plot is for ideal hosts. With `--hosts` it only prints a table, for the default costs and the real timeouts.
+"""
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -20,10 +24,10 @@ group workers = host[*]
 collective sum = allreduce(sum) of int32[{length}] over workers"""
 
 
-def goodput(mode: str, percent: float) -> float:
+def goodput(mode: str, percent: float, cpu: str = "ideal") -> float:
     """In Gbps."""
     source = Source("loss", SPEC.format(percent=percent, length=BYTES // 4))
-    bundle = Bundle.from_plan(plan_source(source, mode=mode, target=TARGETS[mode]))
+    bundle = Bundle.from_plan(plan_source(source, mode=mode, target=TARGETS[mode], cpu=cpu))
     return BYTES * 8 * SEEDS / sum(simulate(bundle, seed) for seed in range(SEEDS)) / 1e9
 
 
@@ -40,6 +44,11 @@ def plot(curves: dict[str, list[float]], path: Path) -> None:
 
 
 def main() -> None:
+    if "--hosts" in sys.argv:
+        for mode in TARGETS:
+            cells = (f"{goodput(mode, percent, 'measured'):.2g}" for percent in (0, 0.01, 0.1, 1))
+            print(f"| {mode} | {' | '.join(cells)} |", flush=True)
+        return
     curves = {mode: [goodput(mode, percent) for percent in PERCENTAGES] for mode in TARGETS}
     for mode, values in curves.items():
         print(f"{mode:11}", *(f"{value:6.1f}" for value in values))

@@ -1,6 +1,6 @@
 """A rank's own CPU time for an allreduce of 64 MiB, from its input to frames and back, against a memcpy of that input.
 
-It ends with the table of a host's default costs, as epic/ir/cpu.py has it. `--trees` leaves out the rings and the table.
+It also prints a host's default costs, as epic/ir/cpu.py has them. `--trees` leaves out those and the rings.
 """
 
 from __future__ import annotations

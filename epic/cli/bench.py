@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from epic.cli.labs import lab_settings
-from epic.cli.options import LABS, PATH, SIZE, Parsed, json_option, lab_options, spec_options, take
+from epic.cli.options import LABS, PATH, SIZE, SPEC_CHOICES, Parsed, json_option, lab_options, spec_options, take
 from epic.cli.output import print_json, print_table, progress
 from epic.ir import units
 from epic.ir.types import DType
@@ -56,9 +56,7 @@ def command(spec: Path | None, ranks: int | None, on: str | None, dtype: str, as
     on = on or ("mininet" if options["peers"] else "sim")
     sweep, lab = Sweep(sizes, options["peers"], options["repeats"]), lab_named(on)
     with progress("Timing"):
-        bundle = sweep_bundle(
-            spec or ranks or 8, DType(dtype), **take(options, "target", "fabric", "addresses", "mode", "rate")
-        )
+        bundle = sweep_bundle(spec or ranks or 8, DType(dtype), **take(options, *SPEC_CHOICES, "rate"))
         timings = bench(bundle, sweep, lab, lab_settings(options, lab))
     ok, ratios = not any(timing.wrong for timing in timings), speedups(timings)
     if as_json:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import epic
-from epic.cli.options import PATH, json_option, spec_options, take
+from epic.cli.options import PATH, SPEC_CHOICES, json_option, spec_options, take
 from epic.cli.output import print_json, progress, report_assumptions
 from epic.ir.printer import format_plan
 from epic.ir.units import format_size
@@ -30,7 +30,7 @@ def command(spec: Path, output: Path | None, emit: str, check: bool, as_json: bo
     """Compile SPEC to P4, table entries and a host library."""
     if check and emit == "ir":
         raise click.UsageError("--check needs a bundle, so it cannot go with --emit ir")
-    bundle = epic.compile(spec, **take(options, "target", "fabric", "addresses", "mode"))
+    bundle = epic.compile(spec, **take(options, *SPEC_CHOICES))
     report_assumptions(bundle.plan.fabric)
     if emit == "ir":
         click.echo(bundle.files["plan.json"] if as_json else format_plan(bundle.plan), nl=False)

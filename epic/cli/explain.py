@@ -11,6 +11,7 @@ import click
 from epic.cli.options import PATH, json_option, load_bundle, spec_options
 from epic.cli.output import print_json, print_table
 from epic.emit.account import Explanation
+from epic.emit.assumed_hosts import assumed_hosts
 from epic.emit.explanation import explain, memory_use
 from epic.emit.page import explanation_page, memory_rows, switch_rows
 from epic.emit.unused_links import unused_links
@@ -35,6 +36,7 @@ def command(spec: Path, html: Path | None, as_json: bool, **options: Any) -> Non
                 "collectives": list(map(asdict, explanations)),
                 "memory": {name: asdict(use) for name, use in memory_use(plan).items()},
                 "unused_links": unused_links(plan),
+                "hosts": assumed_hosts(plan.fabric),
                 "assumptions": list(map(str, plan.fabric.assumptions)),
             }
         )
@@ -43,7 +45,7 @@ def command(spec: Path, html: Path | None, as_json: bool, **options: Any) -> Non
         _print(explanation)
     if rows := memory_rows(plan):
         print_table(("in total", ">trees", ">memory", ">of"), rows)
-    for sentence in unused_links(plan):
+    for sentence in (*unused_links(plan), *assumed_hosts(plan.fabric)):
         click.echo(sentence)
 
 

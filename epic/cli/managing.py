@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from epic.cli.options import PATH, combined, load_bundle, spec_options, take, word_choice
+from epic.cli.options import PATH, SPEC_CHOICES, combined, load_bundle, spec_options, take, word_choice
 from epic.cli.output import print_table
 from epic.compiler import plan_source, ranks_source
 from epic.control.manager.ledger import Terms
@@ -57,7 +57,7 @@ def load_managed(spec: Path | None, options: dict[str, Any]) -> Managed:
     if spec:
         bundle = load_bundle(spec, options)
     else:
-        choices = take(options, "target", "fabric", "addresses", "mode", "rate")
+        choices = take(options, *SPEC_CHOICES, "rate")
         bundle = Bundle.from_plan(plan_source(ranks_source(options["ranks"]), **choices))
     return Managed.of(bundle, Terms(Policy(options.get("policy", "spatial")), quota=options.get("quota")))
 

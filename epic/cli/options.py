@@ -80,7 +80,9 @@ spec_options = combined(
     ),
     addresses_option,
     click.option("--mode", type=word_choice(Mode), help="How collectives are carried out.  [default: auto]"),
+    click.option("--cpu", metavar="TEXT", help="Every host's: ideal, measured, or attributes such as threads=4."),
 )
+SPEC_CHOICES = ("target", "fabric", "addresses", "mode", "cpu")
 link_options = combined(
     click.option("--rate", type=Parsed("rate", units.parse_rate), help="The rate of every link, such as 200Mbps."),
     click.option("--loss", type=CHANCE, default=0.0, help="The chance that a link loses a frame."),
@@ -107,8 +109,8 @@ def take(options: dict[str, Any], *names: str) -> dict[str, Any]:
 def load_bundle(spec: Path, options: dict[str, Any]) -> Bundle:
     """Compiles a spec, or opens a compiled directory, and says what was assumed of its fabric."""
     if not spec.is_dir():
-        bundle = epic.compile(spec, **take(options, "target", "fabric", "addresses", "mode", "rate"))
-    elif given := list(take(options, "target", "fabric", "addresses", "mode")):
+        bundle = epic.compile(spec, **take(options, *SPEC_CHOICES, "rate"))
+    elif given := list(take(options, *SPEC_CHOICES)):
         raise epic.InputError(f"{spec} is already compiled: give --{given[0]} to 'epicc compile' instead")
     else:
         bundle = Bundle.read(spec)

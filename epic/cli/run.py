@@ -14,6 +14,7 @@ from epic.cli.labs import lab_settings
 from epic.cli.options import LABS, PATH, json_option, lab_options, load_bundle, spec_options
 from epic.cli.output import print_json, print_table, progress
 from epic.control.telemetry.samples import fresh_directory
+from epic.emit.assumed_hosts import assumed_hosts
 from epic.emit.bundle import Bundle
 from epic.ir.printer import format_signature
 from epic.ir.units import format_duration
@@ -63,6 +64,8 @@ def command(spec: Path, on: str, absent: tuple[int, ...], as_json: bool, **optio
     else:
         print_table(("collective", "", ">time", ">resent", "result"), map(_as_row, jobs, outcomes))
         click.echo(f"Times are {lab.description}.")
+        if isinstance(lab, SimLab) and not options["replay"]:
+            click.echo("\n".join(assumed_hosts(bundle.plan.fabric)))
     for outcome in outcomes:
         if outcome.errors:
             rank = min(outcome.errors, key=lambda rank: rank in absent)  # One that waited says more than an absent one.

@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from epic.emit.account import Explanation, SwitchRole, flows
+from epic.emit.assumed_hosts import assumed_hosts
 from epic.emit.drawing import Drawing, draw
 from epic.emit.explanation import MemoryUse, memory_use
 from epic.emit.heat_maps import HeatMap, is_too_large_to_draw, trunk_maps
@@ -57,6 +58,7 @@ def explanation_page(plan: Plan, explanations: list[Explanation]) -> str:
         why_on_hosts=_why_on_hosts,
         memory=memory_rows(plan),
         unused=unused_links(plan),
+        hosts=assumed_hosts(plan.fabric),
         has_stand_ins=not all(target_of(switch).runs_our_program for switch in plan.fabric.switches),
     )
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from epic.ir.cpu import IDEAL, Cpu
+
 MAX_HOSTS = 65536
 MAX_SWITCHES = 4096
 MAX_LINKS = 262144
@@ -74,6 +76,13 @@ class Nic:
 
 
 @dataclass(frozen=True)
+class StatedCpu:
+    hosts: tuple[str, ...]
+    """Or reducers."""
+    cpu: Cpu
+
+
+@dataclass(frozen=True)
 class Fabric:
     name: str
     hosts: tuple[str, ...]
@@ -84,6 +93,9 @@ class Fabric:
     reducers: tuple[Switch, ...] = ()
     """Servers that aggregate for others. Like hosts, they never forward, but they hold no rank."""
     nics: tuple[Nic, ...] = ()
+    cpus: tuple[StatedCpu, ...] = ()
+    default_cpu: Cpu = IDEAL
+    """Of the hosts that state none. Predictions and the simulator go by it, but the compiler's choices do not."""
 
     @property
     def endpoints(self) -> tuple[str, ...]:
@@ -111,6 +123,15 @@ class Fabric:
             counts[host] += 1
             links.append(link)
         return replace(self, links=tuple(links), nics=tuple(nics))
+
+    @property
+    def servers(self) -> tuple[str, ...]:
+        """The hosts and the reducers."""
+        return (*self.hosts, *(each.name for each in self.reducers))
+
+    def with_cpu(self, cpu: Cpu) -> Fabric:
+        """As if every host and reducer stated this one."""
+        return replace(self, cpus=(StatedCpu(self.servers, cpu),))
 
     def with_rate(self, rate: float) -> Fabric:
         links = tuple(replace(link, wire=replace(link.wire, rate=rate)) for link in self.links)

@@ -48,6 +48,8 @@ def _fabric(plan: Plan) -> Iterator[str]:
     for reducer in plan.fabric.reducers:
         address = plan.addresses.get(reducer.name, "?")
         yield f"  reducer {reducer.name} at {address}, memory {format_size(reducer.memory)}"
+    for stated in plan.fabric.cpus:
+        yield f"  cpu of {' '.join(stated.hosts)}: {stated.cpu}"
     for node, interface in plan.interfaces.items():
         gateway = f", gateway {interface.gateway}" if interface.gateway else ""
         vlan = f", vlan {interface.vlan}" if interface.vlan else ""

@@ -9,6 +9,7 @@ from epic.ir.types import Mode
 from epic.ir.units import format_duration
 
 SLOWER = "slower"
+BY_DEFAULT_CPU = "no faster on the network; state cpu = measured to choose by the hosts' work too"
 _LACKS_MODE = re.compile(r"no switch that .* reaches has \w+ mode")
 
 

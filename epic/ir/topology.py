@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import networkx as nx
 
+from epic.ir.cpu import IDEAL, Cpu
 from epic.ir.fabric import Fabric, Wire
 
 
@@ -45,6 +46,7 @@ class Topology:
         """All that may aggregate."""
         self.ports: dict[str, list[Port]] = {name: [] for name in (*self.switches, *fabric.endpoints)}
         self._hosts = {nic.name: nic.host for nic in fabric.nics}
+        self._cpus = {host: stated.cpu for stated in fabric.cpus for host in stated.hosts}
         self._parallel: MutableMapping[tuple[str, str], list[Port]] = {}
         self._distances: dict[str, dict[str, int]] = {}
         self._toward: dict[tuple[str, str], list[Port]] = {}
@@ -85,6 +87,13 @@ class Topology:
         """The host that a NIC is in. Any other node is its own."""
         return self._hosts.get(node, node)
 
+    def cpu(self, endpoint: str) -> Cpu:
+        return self._cpus.get(self.host_of(endpoint), self.fabric.default_cpu)
+
+    def stated_cpu(self, endpoint: str) -> Cpu:
+        """The one by which the compiler chooses."""
+        return self._cpus.get(self.host_of(endpoint), IDEAL)
+
     def island(self, node: str) -> int:
         """Nodes that can reach each other have the same one."""
         return self._islands[self.home(node)]
@@ -105,6 +114,14 @@ class Topology:
                 hops[hop] = [port._replace(wire=replace(port.wire, rate=port.wire.rate * share))]
         slowed._parallel = ChainMap(hops, self._parallel)
         return slowed
+
+    def without_default_cpu(self) -> Topology:
+        """For choices that compare predicted times."""
+        if self.fabric.default_cpu == IDEAL:
+            return self
+        plain = copy.copy(self)
+        plain.fabric = replace(self.fabric, default_cpu=IDEAL)
+        return plain
 
     def with_suspicion(self, suspicion: Mapping[tuple[str, int], float]) -> Topology:
         if not suspicion:

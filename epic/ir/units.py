@@ -14,7 +14,7 @@ _BINARY = {"ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30, "ti": 1 << 40}
 _COUNTS = _DECIMAL | _BINARY
 _SIZES = _COUNTS | {prefix + "b": scale for prefix, scale in _COUNTS.items()} | {"bytes": 1}
 _RATES = {prefix + unit: scale for prefix, scale in _DECIMAL.items() for unit in ("bps", "b/s", "bit", "bit/s")}
-_DIVISORS = {"s": 1, "ms": 10**3, "us": 10**6, "\N{GREEK SMALL LETTER MU}s": 10**6, "ns": 10**9}
+_DIVISORS = {"s": 1, "ms": 10**3, "us": 10**6, "\N{GREEK SMALL LETTER MU}s": 10**6, "ns": 10**9, "ps": 10**12}
 
 
 def _split(text: str, units: dict[str, int], what: str, example: str) -> tuple[Fraction, int]:

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any
 
+from epic.ir.cpu import Cpu
 from epic.ir.fabric import (
     MAX_HOSTS,
     MAX_LINKS,
@@ -15,6 +16,7 @@ from epic.ir.fabric import (
     Attachment,
     Fabric,
     Link,
+    StatedCpu,
     Switch,
     Wire,
 )
@@ -33,6 +35,7 @@ class FabricBuilder:
         self.hosts: dict[str, Span] = {}
         self.switches: dict[str, Switch] = {}
         self._reducers: dict[str, Switch] = {}
+        self._cpus: defaultdict[Cpu, list[str]] = defaultdict(list)
         self._links: list[Link] = []
         self._ports: Counter[str] = Counter()
         self._taken: defaultdict[str, set[int]] = defaultdict(set)
@@ -49,13 +52,15 @@ class FabricBuilder:
             if total > limit:
                 raise SourceError(span, f"{total} {what} are more than the limit of {limit}", _SMALLER)
 
-    def add_host(self, name: str, span: Span) -> None:
+    def add_host(self, name: str, span: Span, cpu: Cpu | None = None) -> None:
         self.reserve(span, hosts=1)
         self._declare(name, span)
         self.hosts[name] = span
+        if cpu:
+            self._cpus[cpu].append(name)
 
-    def add_reducer(self, name: str, span: Span, memory: int = REDUCER_MEMORY) -> None:
-        self.add_host(name, span)
+    def add_reducer(self, name: str, span: Span, memory: int = REDUCER_MEMORY, cpu: Cpu | None = None) -> None:
+        self.add_host(name, span, cpu)
         self._reducers[name] = Switch(name, REDUCER, memory)
 
     def add_switch(
@@ -121,7 +126,8 @@ class FabricBuilder:
                 raise SourceError(self._declared[name.lower()], *fault)
         hosts = tuple(host for host in self.hosts if host not in self._reducers)
         switches, reducers = tuple(self.switches.values()), tuple(self._reducers.values())
-        return Fabric(self.name, hosts, switches, tuple(self._links), reducers=reducers)
+        cpus = tuple(StatedCpu(tuple(names), cpu) for cpu, names in self._cpus.items())
+        return Fabric(self.name, hosts, switches, tuple(self._links), reducers=reducers, cpus=cpus)
 
     def _declare(self, name: str, span: Span) -> None:
         if not NAME.fullmatch(name):

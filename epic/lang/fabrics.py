@@ -11,7 +11,7 @@ from epic.lang.addressing import ATTACHMENT_READERS, OWN_READERS, Addressing
 from epic.lang.builder import FabricBuilder
 from epic.lang.generators import read_generator
 from epic.lang.names import NodeNames
-from epic.lang.properties import SWITCH_READERS, WIRE_READERS
+from epic.lang.properties import CPU_READERS, SWITCH_READERS, WIRE_READERS, take_cpu
 from epic.lang.syntax import Node
 from epic.lang.values import between, tokens
 from epic.support.errors import SourceError, Span, suggest
@@ -21,7 +21,7 @@ from epic.targets.registry import target_names
 _PORT_READERS: values.Readers = dict.fromkeys(("left_port", "right_port"), between(1, MAX_PORTS))
 _LINK_READERS: values.Readers = {**WIRE_READERS, **_PORT_READERS, **ATTACHMENT_READERS, "cables": between(1, MAX_PORTS)}
 _SWITCH_READERS: values.Readers = {**SWITCH_READERS, **OWN_READERS}
-_REDUCER_READERS: values.Readers = {"memory": SWITCH_READERS["memory"]}
+_REDUCER_READERS: values.Readers = {"memory": SWITCH_READERS["memory"], **CPU_READERS}
 
 
 def own_fabric(source: Source, tree: Node, target: str) -> tuple[Fabric, NodeNames] | None:
@@ -89,10 +89,13 @@ def _read_nodes(
     kind, kinds = kind_token.lower() if kind_token else None, [REDUCER] if is_host else target_names()
     if kind_token and kind not in kinds:
         raise source.error(kind_token, f"unknown kind of {statement.data} '{kind_token}'", suggest(kind_token, kinds))
-    if is_host and not kind and tokens(attributes):
-        key = tokens(tokens(attributes)[0])[0]
-        raise source.error(key, f"a host has no attribute '{key}'", "put it on the host's link")
-    settings = values.attributes(source, tokens(attributes), _REDUCER_READERS if is_host else _SWITCH_READERS)
+    readers = _REDUCER_READERS if kind == REDUCER else CPU_READERS if is_host else _SWITCH_READERS
+    for key, _ in map(tokens, tokens(attributes)):
+        if is_host and not kind and key.lower() not in readers:
+            hint = "put it on the host's link" if key.lower() in _LINK_READERS else suggest(key, readers)
+            raise source.error(key, f"a host has no attribute '{key}'", hint)
+    settings = values.attributes(source, tokens(attributes), readers)
+    cpu = take_cpu(settings)
     given, earlier = _take_addressing(source, attributes, settings), len(builder.switches)
     for token, count_token in map(tokens, tokens(declarations)):
         name, span = values.declare(source, token, declared), source.span(token)
@@ -107,9 +110,9 @@ def _read_nodes(
             nodes = names.add_array(name, count)
         for node in nodes:
             if kind == REDUCER:
-                builder.add_reducer(node, span, **settings)
+                builder.add_reducer(node, span, cpu=cpu, **settings)
             elif is_host:
-                builder.add_host(node, span)
+                builder.add_host(node, span, cpu)
             else:
                 builder.add_switch(node, span, kind, **settings)
                 builder.address_switch(node, given.counted_up(len(builder.switches) - earlier - 1, node))

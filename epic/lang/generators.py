@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
 
+from epic.ir.cpu import Cpu
 from epic.ir.fabric import MAX_HOSTS, MAX_PORTS, Wire
 from epic.lang import values
 from epic.lang.builder import FabricBuilder
 from epic.lang.names import NodeNames
-from epic.lang.properties import SWITCH_READERS, WIRE_READERS
+from epic.lang.properties import CPU_READERS, SWITCH_READERS, WIRE_READERS, take_cpu
 from epic.lang.syntax import Node
 from epic.lang.values import between, tokens
 from epic.support.errors import SourceError, Span, suggest
@@ -25,6 +26,7 @@ class _Draft:
     span: Span
     wire: Wire
     switch_settings: dict[str, Any]
+    cpu: Cpu | None
 
     def add_switches(self, array: str, count: int) -> None:
         for switch in self.names.add_array(array, count):
@@ -43,7 +45,7 @@ def _clos(draft: _Draft, leaves: int, hosts: int, spines: int, pods: int = 1, co
     for tier, count in (("leaf", pods * leaves), ("spine", pods * spines), ("core", cores)):
         draft.add_switches(tier, count)
     for index, host in enumerate(draft.names.add_array("host", pods * leaves * hosts)):
-        draft.builder.add_host(host, draft.span)
+        draft.builder.add_host(host, draft.span, draft.cpu)
         draft.link(host, f"leaf{index // hosts}")
     for pod, leaf, spine in product(range(pods), range(leaves), range(spines)):
         draft.link(f"leaf{pod * leaves + leaf}", f"spine{pod * spines + spine}")
@@ -62,7 +64,7 @@ def _rails(draft: _Draft, servers: int, nics: int, spines: int, pods: int = 0) -
     draft.add_switches("rail", pods * nics)
     draft.add_switches("spine", spines)
     for index, server in enumerate(draft.names.add_array("server", servers)):
-        draft.builder.add_host(server, draft.span)
+        draft.builder.add_host(server, draft.span, draft.cpu)
         for nic in range(nics):
             draft.link(server, f"rail{index * pods // servers * nics + nic}")
     for rail, spine in product(range(pods * nics), range(spines)):
@@ -99,6 +101,7 @@ def read_generator(source: Source, statement: Node, builder: FabricBuilder, name
     if missing := generator.example.keys() - shape.keys():
         example = ", ".join(f"{key} = {count}" for key, count in generator.example.items())
         raise SourceError(span, f"{name} needs '{min(missing)}'", f"as in {name}({example})")
-    settings = values.attributes(source, tokens(attributes), {**WIRE_READERS, **SWITCH_READERS})
+    settings = values.attributes(source, tokens(attributes), {**WIRE_READERS, **SWITCH_READERS, **CPU_READERS})
+    cpu = take_cpu(settings)
     switch_settings = {key: settings.pop(key) for key in SWITCH_READERS if key in settings}
-    generator.build(_Draft(builder, names, span, Wire(**settings), switch_settings), **shape)
+    generator.build(_Draft(builder, names, span, Wire(**settings), switch_settings, cpu), **shape)

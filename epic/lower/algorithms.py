@@ -56,10 +56,11 @@ def _choose(
 def _likeness(topology: Topology, wishes: Group, specs: Sequence[Collective]) -> Hashable:
     """Equal for the stripes of one mesh that have the same links to the same switches."""
     links = tuple((port.peer, port.wire) for port in map(topology.uplink, wishes.hosts))
+    cpus = frozenset((topology.cpu(host), topology.stated_cpu(host)) for host in wishes.hosts)
     calls = tuple(
         (spec.name.partition(".")[0], spec.dtype, spec.length, spec.root, bool(spec.overlaps)) for spec in specs
     )
-    return wishes.name.rpartition(".")[0] or wishes.name, links, calls, wishes.link_share, wishes.reducer
+    return wishes.name.rpartition(".")[0] or wishes.name, links, cpus, calls, wishes.link_share, wishes.reducer
 
 
 def _claimants(plan: Plan, context: Context) -> list[dict[str, int]]:

@@ -7,10 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from epic.ir.capabilities import native_lane_bits
+from epic.ir.cpu import IDEAL
 from epic.ir.memory import Footprint
 from epic.ir.plan import Alternative, Choice, CollectivePlan, Exchange, GroupPlan, Plan
 from epic.ir.program import MAX_LENGTH, RING, Collective, Group
-from epic.ir.reasons import SLOWER
+from epic.ir.reasons import BY_DEFAULT_CPU, SLOWER
 from epic.ir.types import Algorithm, Kind, Mode
 from epic.ir.wire import SHORT_CALL_BYTES
 from epic.lower.context import Context
@@ -58,7 +59,11 @@ class GroupChooser:
         ]
         topology = context.topology.with_share(group.hosts, group.link_share)
         context = replace(context, topology=topology, offers_exchanges=context.offers_exchanges or bool(self._pairs))
-        self._context, self._ranks, self._cost = context, len(group.hosts), CostModel(plan, group, context.topology)
+        self._context, self._ranks = context, len(group.hosts)
+        # Default costs are one machine's, so they only enter the times that are shown.
+        self._cost = self._forecast = CostModel(plan, group, topology, topology.stated_cpu)
+        if topology.fabric.default_cpu != IDEAL:
+            self._forecast = CostModel(plan, group, topology, topology.cpu)
         self._used, self._wishes = dict(used), wishes
         self._known: dict[object, tuple[Choice, ...]] = {}
         self._is_forced = context.mode not in (Mode.AUTO, Mode.HOST)
@@ -85,9 +90,8 @@ class GroupChooser:
             for option in options
             if option.choice.algorithm is CollectivePlan(spec, choices).choice(length).algorithm
         )
-        seconds = self._seconds(spec, chosen, length)
-        alternatives = tuple(self._alternatives(spec, chosen, seconds))
-        exchange = next((self._exchange(*pair, self.layout) for pair in self._pairs if spec in pair), None)
+        seconds, alternatives = self._predicted(spec, chosen), tuple(self._alternatives(spec, chosen))
+        exchange = next((self._predicted_exchange(*pair) for pair in self._pairs if spec in pair), None)
         if exchange and spec.kind.gathers:
             exchange = replace(exchange, choice=Choice(Algorithm.TREE))
         return CollectivePlan(spec, choices, seconds, alternatives, exchange, self._seconds_as_ring(spec))
@@ -95,11 +99,18 @@ class GroupChooser:
     def _seconds_as_ring(self, spec: Collective) -> float | None:
         if spec.tolerance is not None or not spec.can_gain_from_ring:
             return None
-        loose, layouts = replace(spec, tolerance=RING), []
+        loose, options = replace(spec, tolerance=RING), []
         for layout in self._layouts:
             with suppress(Infeasible):  # Then it would take another.
-                layouts.append(self._least_seconds(loose, layout))
-        return min(layouts)
+                options += self._options(loose, layout)
+        return self._predicted(loose, self._best(loose, options, loose.nominal_length(self._ranks)))
+
+    def _predicted_exchange(self, scatter: Collective, gather: Collective) -> Exchange | None:
+        if not (exchange := self._exchange(scatter, gather, self.layout)):
+            return None
+        length, gathered = scatter.nominal_length(self._ranks), gather.nominal_length(self._ranks) * gather.dtype.size
+        seconds = self._forecast.exchange_seconds(scatter, length, exchange.choice, self.layout, gathered)
+        return replace(exchange, predicted_seconds=seconds)
 
     def _exchange(self, scatter: Collective, gather: Collective, layout: Layout) -> Exchange | None:
         """None unless it is faster than one after the other."""
@@ -144,7 +155,7 @@ class GroupChooser:
         if not taken:
             return collective
         reason = f"earlier groups took the memory of {some(taken)}"
-        lost = Alternative(f"{best.name}, with all its memory", alone._seconds(spec, best, length), reason)
+        lost = Alternative(f"{best.name}, with all its memory", alone._predicted(spec, best), reason)
         return replace(collective, alternatives=(lost, *collective.alternatives))
 
     def choices(self, spec: Collective, *, on_hosts: bool) -> tuple[Choice, ...]:
@@ -193,6 +204,9 @@ class GroupChooser:
     def _seconds(self, spec: Collective, option: _Option, length: int) -> float:
         return self._cost.seconds(spec, length, option.choice, option.layout)
 
+    def _predicted(self, spec: Collective, option: _Option) -> float:
+        return self._forecast.seconds(spec, spec.nominal_length(self._ranks), option.choice, option.layout)
+
     def _best(self, spec: Collective, options: list[_Option], length: int) -> _Option:
         return min(options, key=lambda option: self._seconds(spec, option, length))
 
@@ -233,7 +247,8 @@ class GroupChooser:
                 return f", since {cause} a window of {tree.window} where it needs {ideal}"
         return ""
 
-    def _alternatives(self, spec: Collective, chosen: _Option, best: float) -> Iterator[Alternative]:
+    def _alternatives(self, spec: Collective, chosen: _Option) -> Iterator[Alternative]:
+        best, shown = self._seconds(spec, chosen, spec.nominal_length(self._ranks)), self._predicted(spec, chosen)
         timed: list[tuple[float, _Option]] = []
         refused: dict[str, str] = {}
         for layout in dict.fromkeys([_ON_HOSTS, *self._layouts]):
@@ -248,11 +263,14 @@ class GroupChooser:
             if option.name in listed:
                 continue  # A slower shape on the same switches.
             listed.add(option.name)
-            if seconds >= best:
+            predicted = self._predicted(spec, option)
+            if seconds >= best and predicted < shown:
+                reason = BY_DEFAULT_CPU
+            elif seconds >= best:
                 reason = SLOWER + self._handicap(option.layout) if seconds > best else "no faster"
             elif option.layout.trees:
                 reason = "the group's collectives together are faster with another layout"
             else:
                 reason = f"{self._context.mode} mode was asked for" if self._is_forced else "about as fast"
-            yield Alternative(option.name, seconds, reason, option.choice.algorithm.uses_switches)
+            yield Alternative(option.name, predicted, reason, option.choice.algorithm.uses_switches)
         yield from (Alternative(name, None, reason) for name, reason in refused.items())

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from epic.ir import memory
+from epic.ir.cpu import IDEAL
 from epic.ir.host import Rule
 from epic.ir.plan import Choice, CollectivePlan, GroupPlan, Plan
 from epic.ir.program import MAX_LENGTH, RING, Collective, Group, Program, Tolerance
@@ -82,8 +83,8 @@ def plan_rails(
 
 
 def plan_collective(base: Plan, wishes: Group, spec: Collective) -> CollectivePlan:
-    """As the group's only one, on switches that are otherwise idle."""
-    topology = Topology(base.fabric)
+    """As the group's only one, on switches that are otherwise idle, and where links set the pace."""
+    topology = Topology(base.fabric.with_cpu(IDEAL))
     plan, context = _with_rings(base, topology, wishes, Mode.HOST if base.mode is Mode.HOST else Mode.AUTO, spec)
     return GroupChooser(
         plan, plan.groups[0], [spec], wishes, context, dict.fromkeys(topology.devices, memory.Footprint())

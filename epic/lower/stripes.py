@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -74,17 +75,23 @@ def are_alike(topology: Topology, rails: Sequence[Rail]) -> bool:
     return len(set(map(traits, rails))) <= 1
 
 
+def _rate(topology: Topology, endpoint: str) -> float:
+    """At which it can send and receive at once: its link's, unless its CPU is stated and slower."""
+    cpu = topology.stated_cpu(endpoint)
+    step = 2 * (cpu.message_seconds + wire.MAX_PAYLOAD * cpu.reducer_byte_seconds)
+    bits = 8 * (wire.packet_bytes(wire.MAX_PAYLOAD) + wire.ACK_BYTES)
+    return min(topology.uplink(endpoint).wire.rate, bits / step if step else math.inf)
+
+
 def through_reducers(
     topology: Topology, rail: Rail, reducers: Sequence[str], users: int, *, with_ring: bool
 ) -> list[Rail]:
     """Shares a rail out so that its NICs and its reducers finish an allreduce together. `users` share each reducer."""
-    ranks, rate = len(rail.nics), rail.link_share * min(topology.uplink(nic).wire.rate for nic in rail.nics)
+    ranks, rate = len(rail.nics), rail.link_share * min(_rate(topology, nic) for nic in rail.nics)
     island = topology.island(rail.nics[0])
     # Each reducer's rate, as the fraction of a call that it takes in the time in which a NIC sends all of it.
     offers = {
-        name: topology.uplink(name).wire.rate / users / rate / ranks
-        for name in reducers
-        if topology.island(name) == island
+        name: _rate(topology, name) / users / rate / ranks for name in reducers if topology.island(name) == island
     }
     if not offers or ranks == 1:
         return [rail]

@@ -128,7 +128,9 @@ def choose_rails(
     users: int,
 ) -> list[Rail]:
     """Of the rails and the reducers, those that make the collectives faster on a fabric that is idle."""
-    topology, seconds = context.topology, partial(_seconds, plan, context, group, subgroup, specs=specs)
+    topology = context.topology.without_default_cpu()
+    context = replace(context, topology=topology)
+    seconds = partial(_seconds, plan, context, group, subgroup, specs=specs)
     if not are_alike(topology, rails):  # A management network, say, may only hold the others back.
         ranked = sorted(rails, key=lambda rail: seconds([rail]))
         rails = _fastest([ranked[:count] for count in range(1, len(ranked) + 1)], seconds, _WORTH_A_STRIPE)

@@ -135,7 +135,9 @@ def test_the_p4_sends_a_ring_along_the_planned_paths():
 
 
 def test_explain(tmp_path):
-    report = json.loads(epicc("explain", EXAMPLES / "mixed.epic", "--json", "--html", tmp_path / "page.html").stdout)
+    report = json.loads(
+        epicc("explain", EXAMPLES / "mixed.epic", "--cpu", "ideal", "--json", "--html", tmp_path / "page.html").stdout
+    )
     gradients, *_, native = report["collectives"]
     assert gradients["predicted_seconds"] < min(
         each["seconds"] or 1 for each in gradients["alternatives"] if not each["uses_switches"]

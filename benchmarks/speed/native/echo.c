@@ -28,7 +28,7 @@ static size_t echo(const epic_group *group, const uint8_t *frame, size_t length,
         packet.source = packet.destination == next->address ? previous->address : next->address;
     }
     packet.destination = own->address;
-    work->messages += 2;
+    work->messages += packet.opcode == ROCE_ACKNOWLEDGE ? 0 : 2;
     work->bytes += 2 * packet.length;
     return roce_write(answer, 0, 0, &packet);
 }

@@ -5,7 +5,7 @@
 
 #include "epic.h"
 
-/* The rank's own, without the echoing. Messages and their bytes of payload count in both directions. */
+/* The rank's own, without the echoing. Messages and their payloads count in both directions, and ACKs not at all. */
 typedef struct echo_work {
     uint64_t cpu_ns, messages, bytes;
 } echo_work;

@@ -24,6 +24,8 @@ from epic.support.proxies import through
 class LocalFabric(Simulator):
     """One thread runs it, and also makes every change to it, between packets."""
 
+    has_ideal_hosts = True
+
     def __init__(self, managed: Managed, settings: Settings, path: Path) -> None:
         super().__init__(managed.bundle, settings, managed.processors)
         plan, self._path = managed.bundle.plan, path

@@ -31,6 +31,7 @@ void sim_destroy(sim *self)
 {
     for (uint32_t i = 0; i < self->node_count; i++) {
         sim_host_free(&self->nodes[i]);
+        events_free(&self->nodes[i].cpu.arrived);
         processor_destroy(self->nodes[i].processor);
         for (uint32_t port = 0; port < self->nodes[i].port_count; port++)
             sim_queue_free(&self->nodes[i].ports[port]);
@@ -207,11 +208,11 @@ static void dispatch(sim *self, lab_event *event)
     else if (node->on_event)
         node->on_event(self, event, node->context);
     else if (node->processor)
-        sim_processor_on_event(self, event);
+        sim_cpu_on_event(self, event, sim_processor_on_event);
     else if (self->sockets)
         sim_sockets_deliver(self, event->node, event->frame, event->length);
     else
-        sim_host_on_event(self, event);
+        sim_cpu_on_event(self, event, sim_host_on_event);
 }
 
 static void run_event(sim *self)

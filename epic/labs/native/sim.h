@@ -44,6 +44,7 @@ typedef struct sim_operation {
     const void *input;
     void *output;
     uint64_t pause_ps; /* Between the rank's last call and this one. */
+    double tree_byte_ps, ring_byte_ps; /* What its data costs the host's CPU. */
     uint64_t started_ps, finished_ps;
     epic_status status;
     struct sim_operation *next;
@@ -83,6 +84,15 @@ typedef struct sim_channel {
     uint64_t waiting_bytes, admitted_bytes, free_before_pause, watchdog_at;
 } sim_channel;
 
+typedef struct sim_cpu {
+    bool takes_time;
+    double message_ps, byte_ps; /* On a host, the cost of a byte follows its calls. */
+    double copied_byte_ps;      /* For the broadcast that ends a hybrid. */
+    uint64_t busy_until;
+    event_queue arrived;
+    bool is_receiving; /* It is busy with the first of those. */
+} sim_cpu;
+
 typedef struct sim_node {
     p4_switch *sw; /* Null for a host or a processor, which use HOST_PORT. */
     bool program_marks; /* Otherwise its queues do, as a traffic manager's would. */
@@ -92,6 +102,7 @@ typedef struct sim_node {
     sim_channel *ports;
     uint32_t port_count;
     sim_rank *ranks; /* The one that sent last. */
+    sim_cpu cpu;
     uint64_t wake_at;
     bool is_stopped; /* Its ranks, or its processor, do nothing. */
     void (*on_event)(struct sim *, const lab_event *, void *context); /* Set for a host that a benchmark runs. */
@@ -120,7 +131,7 @@ bool sim_connect(sim *self, const sim_link *link);
 sim_rank *sim_add_rank(sim *self, uint32_t node, const epic_group *group, uint32_t rank, const epic_options *options);
 sim_rank *sim_add_nic_rank(sim *self, uint32_t node, const epic_group *group, uint32_t rank, const epic_options *options,
                            const nic_settings *nic);
-bool sim_add_processor(sim *self, uint32_t node, uint32_t switch_node, const processor_config *config);
+bool sim_add_processor(sim *self, uint32_t node, uint32_t switch_node, const processor_config *config, uint64_t min_retransmit_ns);
 void sim_enqueue(sim *self, sim_rank *rank, sim_operation *operation);
 
 /* Runs until every operation has finished, or for so many events. */
@@ -156,6 +167,9 @@ void sim_wake(sim *self, uint32_t node, uint64_t time);
 void sim_processor_on_event(sim *self, const lab_event *event);
 void sim_processor_note_traffic(sim *self, sim_node *node);
 void sim_send(sim *self, sim_channel *channel, uint64_t ready, const uint8_t *frame, size_t length);
+void sim_cpu_on_event(sim *self, const lab_event *event, void (*handle)(sim *, const lab_event *));
+uint64_t sim_cpu_sends_at(const sim_node *node); /* When it can next make a frame. */
+void sim_cpu_send(sim *self, sim_node *node, const uint8_t *frame, size_t length);
 void sim_host_on_event(sim *self, const lab_event *event);
 void sim_host_free(sim_node *node);
 

@@ -1,4 +1,4 @@
-/* A simulated host: its ranks make their calls in turn, and share one link. Computing takes no time. */
+/* A simulated host: its ranks make their calls in turn, and share one link and one CPU. */
 #include <stdlib.h>
 
 #include "bytes.h"
@@ -94,6 +94,35 @@ static void advance_calls(sim *self, sim_rank *rank)
     }
 }
 
+static bool has_calls(const sim_node *node)
+{
+    EACH_RANK(rank, node)
+        if (rank->first)
+            return true;
+    return false;
+}
+
+/* That of the dearest call that is under way or next. */
+static double byte_ps(const sim_node *node)
+{
+    double most = 0;
+    EACH_RANK(rank, node) {
+        const epic_rank *core = rank->core;
+        if (!rank->first)
+            continue;
+        double own = rank->first->tree_byte_ps;
+        if (core->busy && core->stage < core->stage_count) {
+            const epic_stage *stage = &core->stages[core->stage];
+            if (stage->on != ON_TREE)
+                own = rank->first->ring_byte_ps;
+            else if (stage->task.call.kind == EPIC_BROADCAST)
+                own = node->cpu.copied_byte_ps;
+        }
+        most = own > most ? own : most;
+    }
+    return most;
+}
+
 static void transmit(sim *self, sim_node *node)
 {
     uint8_t frame[ROCE_MAX_FRAME];
@@ -101,7 +130,7 @@ static void transmit(sim *self, sim_node *node)
         uint64_t now = self->now / PS_PER_NS;
         size_t length = rank->nic ? nic_transmit(rank->nic, frame, now) : soft_host_transmit(rank->host, frame, now);
         if (length) {
-            sim_send(self, &node->ports[HOST_PORT], self->now, frame, length);
+            sim_cpu_send(self, node, frame, length);
             node->ranks = rank;
             return;
         }
@@ -110,11 +139,11 @@ static void transmit(sim *self, sim_node *node)
 
 static uint64_t next_work(const sim *self, const sim_node *node)
 {
-    uint64_t free_at = node->ports[HOST_PORT].free_at, next = free_at > self->now ? free_at : EPIC_NEVER;
+    uint64_t sends_at = sim_cpu_sends_at(node), next = sends_at > self->now ? sends_at : EPIC_NEVER;
     EACH_RANK(rank, node) {
         uint64_t deadline = rank->nic ? nic_deadline(rank->nic) : soft_host_deadline(rank->host);
         if (deadline < EPIC_NEVER / PS_PER_NS)
-            next = smaller(next, larger(deadline * PS_PER_NS, free_at));
+            next = smaller(next, larger(deadline * PS_PER_NS, sends_at));
         if (rank->first && !rank->core->busy)
             next = smaller(next, rank->first->started_ps);
     }
@@ -133,7 +162,9 @@ void sim_host_on_event(sim *self, const lab_event *event)
             soft_host_receive(rank->host, event->frame, event->length, self->now / PS_PER_NS);
         advance_calls(self, rank);
     }
-    if (node->ports[HOST_PORT].free_at <= self->now)
+    if (node->cpu.takes_time && has_calls(node))
+        node->cpu.byte_ps = byte_ps(node);
+    if (sim_cpu_sends_at(node) <= self->now)
         transmit(self, node);
     EACH_RANK(rank, node)
         probe_observe(rank->probe, self->now / PS_PER_NS);

@@ -1,14 +1,14 @@
-/* A simulated processor beside a switch. Computing takes no time. */
+/* A simulated processor, beside a switch or as a reducer. */
 #include "bytes.h"
 #include "sim.h"
 
 #define IDLE_TICKS_BEFORE_SLOWING 8
 
-bool sim_add_processor(sim *self, uint32_t index, uint32_t switch_index, const processor_config *config)
+bool sim_add_processor(sim *self, uint32_t index, uint32_t switch_index, const processor_config *config, uint64_t min_retransmit_ns)
 {
     sim_node *node = &self->nodes[index];
     self->nodes[switch_index].processor_node = node;
-    return (node->processor = processor_create(config, 0));
+    return (node->processor = processor_create(config, min_retransmit_ns));
 }
 
 /* Ticking at full rate through a rank's minutes of delay would take the simulator hours. So when nothing has come
@@ -26,25 +26,24 @@ void sim_processor_note_traffic(sim *self, sim_node *node)
 void sim_processor_on_event(sim *self, const lab_event *event)
 {
     sim_node *node = &self->nodes[event->node];
-    sim_channel *port = &node->ports[HOST_PORT];
     epic_generator *generator = &node->processor->generator;
     uint64_t now = self->now / PS_PER_NS;
     if (node->is_stopped)
         return;
     if (event->frame)
         processor_receive(node->processor, event->frame, event->length, now);
-    if (port->free_at <= self->now) {
+    if (sim_cpu_sends_at(node) <= self->now) {
         uint8_t frame[ROCE_MAX_FRAME];
         bool ticks = now >= generator->next_tick;
         size_t length = processor_transmit(node->processor, frame, now);
         if (length)
-            sim_send(self, port, self->now, frame, length);
+            sim_cpu_send(self, node, frame, length);
         if (ticks)
             generator->next_tick = larger(generator->next_tick, now + (now - node->last_traffic / PS_PER_NS) / IDLE_TICKS_BEFORE_SLOWING);
     }
-    uint64_t deadline = processor_deadline(node->processor);
-    if (port->free_at > self->now)
-        sim_wake(self, event->node, port->free_at);
+    uint64_t deadline = processor_deadline(node->processor), sends_at = sim_cpu_sends_at(node);
+    if (sends_at > self->now)
+        sim_wake(self, event->node, sends_at);
     else if (deadline < EPIC_NEVER / PS_PER_NS)
         sim_wake(self, event->node, deadline * PS_PER_NS);
 }

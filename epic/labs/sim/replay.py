@@ -35,6 +35,8 @@ def replay(bundle: Bundle, jobs: Sequence[Job], steps: Sequence[Step], timeout: 
 
 
 class _Replayer(Simulator):
+    has_ideal_hosts = True
+
     def __init__(self, bundle: Bundle, jobs: Sequence[Job], settings: Settings) -> None:
         super().__init__(bundle, settings)
         self._jobs, self._group = jobs, bundle.plan.groups[0]

@@ -10,10 +10,13 @@ from functools import lru_cache
 from typing import TypeVar
 
 from epic.emit.bundle import Bundle
+from epic.ir.cpu import IDEAL, Cpu
 from epic.ir.host import Call, Counters, Options
 from epic.ir.latency import SWITCH_LATENCY
 from epic.ir.processor import IDLE
+from epic.ir.program import Collective
 from epic.ir.topology import Port, Topology
+from epic.ir.types import DType, Kind, Operator
 from epic.labs.library import library
 from epic.labs.settings import Settings
 from epic.labs.sim.markers import Markers
@@ -77,10 +80,21 @@ def _allocated(result: T) -> T:
     return result
 
 
-def _options(settings: Settings) -> Options:
+def _byte_costs(cpu: Cpu, call: CData) -> dict[str, float]:
+    if not cpu.takes_time:
+        return {}
+    spec = Collective("", list(Kind)[call.kind], "", list(DType)[call.type], list(Operator)[call.op])
+    rounded = spec.dtype if spec.rounds_floats else None
+    return {
+        "tree_byte_ps": 1e12 * cpu.byte_seconds(True, rounded, call.lane_bits),
+        "ring_byte_ps": 1e12 * cpu.byte_seconds(False, rounded, call.lane_bits),
+    }
+
+
+def _options(settings: Settings, min_retransmit_ns: int) -> Options:
     return Options(
         round(settings.timeout * 1e9),
-        round(settings.min_retransmit * 1e9),
+        round(settings.min_retransmit * 1e9) or min_retransmit_ns,
         fresh_switches=1,
         fallback_ns=round(settings.fallback * 1e9),
         reproducible=int(settings.reproducible),
@@ -88,6 +102,9 @@ def _options(settings: Settings) -> Options:
 
 
 class Simulator:
+    has_ideal_hosts = False
+    """Whatever the fabric says, where something else sets their pace."""
+
     def __init__(self, bundle: Bundle, settings: Settings | None = None, idle_processors: Iterable[str] = ()) -> None:
         self._plan, self._settings = bundle.plan, settings or Settings()
         self._lab, self._ffi = library().c, library().ffi
@@ -97,6 +114,11 @@ class Simulator:
         wiring = Topology(with_processors(self._topology, processors))
         self._nodes = {name: index for index, name in enumerate(wiring.ports)}
         self._processors = {switch: library().new("processor_config", config) for switch, config in processors.items()}
+        self._planned_ns = {switch: config.longest_timeout_ns for switch, config in processors.items()}
+        # One for the whole fabric, as a manager has it. A quick host would otherwise flood a slow one with resends.
+        self._floor_ns = round(
+            1e9 * max((self._cpu(name).min_retransmit for name in self._plan.fabric.servers), default=0)
+        )
         self._groups: dict[str, CData] = {}
         self._links = [self._link(name, port) for name, ports in wiring.ports.items() for port in ports]
         _log.info("starting a %s of the fabric %s", type(self).__name__, bundle.plan.fabric.name)
@@ -159,6 +181,13 @@ class Simulator:
         internal = is_internal(name, port.peer)
         return self._ffi.new("sim_link *", {**ends, **wire, "peer_port": port.peer_port, "internal": internal})
 
+    def _cpu(self, endpoint: str) -> Cpu:
+        return IDEAL if self.has_ideal_hosts else self._topology.cpu(endpoint)
+
+    def _min_retransmit_ns(self, planned_ns: int) -> int:
+        """As the library chooses it for a real interface."""
+        return int(self._lab.port_retransmit_ns(planned_ns, self._floor_ns)) if self._floor_ns else 0
+
     def _start(self) -> None:
         self._ranks: dict[tuple[str, int], CData] = {}
         self._operations: list[Operation] = []
@@ -179,7 +208,13 @@ class Simulator:
             self._lab.sim_add_switch(self._handle, self._nodes[name], switch.handle, name in self._markers)
         for name, config in self._processors.items():
             nodes = self._nodes[processor_node(self._topology, name)], self._nodes[name]
-            _allocated(self._lab.sim_add_processor(self._handle, *nodes, config))
+            timeout = self._min_retransmit_ns(self._planned_ns[name])
+            _allocated(self._lab.sim_add_processor(self._handle, *nodes, config, timeout))
+        for name in self._plan.fabric.endpoints:
+            if (cpu := self._cpu(name)).takes_time:
+                own = self._handle.nodes[self._nodes[name]].cpu
+                own.takes_time, own.message_ps = True, 1e12 * cpu.message_seconds
+                own.byte_ps, own.copied_byte_ps = 1e12 * cpu.reducer_byte_seconds, 1e12 * cpu.byte_seconds(True)
         for link in self._links:
             _allocated(self._lab.sim_connect(self._handle, link))
 
@@ -199,7 +234,8 @@ class Simulator:
         """
         handle = self._rank(group, rank)
         c_call = _c_call(call) if isinstance(call, Call) else self._ffi.addressof(call)
-        struct = self._ffi.new("sim_operation *", {"call": c_call[0], "pause_ps": round(pause * 1e12)})
+        costs = _byte_costs(self._cpu(self.composition.groups[group].hosts[rank]), c_call)
+        struct = self._ffi.new("sim_operation *", {"call": c_call[0], "pause_ps": round(pause * 1e12), **costs})
         struct.input, struct.output = (self._ffi.cast("void *", address_of(each)) for each in (input, output))
         if after:
             struct.after = after._struct
@@ -247,8 +283,9 @@ class Simulator:
             if name not in self._groups:
                 numbered = naming_nics(self.composition.group_config(name), group.hosts, self._settings.nics)
                 self._groups[name] = library().new("epic_group", numbered)
-            options = library().new("epic_options", _options(self._settings))
             node, config = self._nodes[group.hosts[rank]], self._groups[name]
+            planned_ns = max(config.members[rank].tree.retransmit_ns, config.everyone.retransmit_ns)
+            options = library().new("epic_options", _options(self._settings, self._min_retransmit_ns(planned_ns)))
             if nic := self._settings.nics.get(group.hosts[rank]):
                 handle = self._lab.sim_add_nic_rank(self._handle, node, config, rank, options, c_settings(nic))
             else:

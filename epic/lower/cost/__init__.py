@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
+from epic.ir.cpu import IDEAL, Cpu
 from epic.ir.plan import Choice, GroupPlan, Plan, Ring, Tree
 from epic.ir.program import Collective
 from epic.ir.topology import Topology
 from epic.ir.types import Algorithm, Kind
+from epic.lower.cost.hosts import Hosts
 from epic.lower.cost.ring import RingCost
 from epic.lower.cost.tree import TreeCost
 from epic.lower.layouts import Layout
 
 
 class CostModel:
-    def __init__(self, plan: Plan, group: GroupPlan, topology: Topology) -> None:
-        self._plan, self._group, self._topology = plan, group, topology
+    def __init__(self, plan: Plan, group: GroupPlan, topology: Topology, cpu_of: Callable[[str], Cpu]) -> None:
+        self._plan, self._group, self._topology, self._cpu_of = plan, group, topology, cpu_of
+        self._hosts = Hosts(map(cpu_of, group.hosts), group.link_share)
         # By identity, since hashing a large tree takes as long as costing it. The keys are kept alive beside.
         self._trees: dict[int, tuple[Tree, TreeCost]] = {}
         self._rings: dict[int, tuple[Ring, RingCost]] = {}
@@ -40,10 +44,11 @@ class CostModel:
 
     def _tree(self, tree: Tree) -> TreeCost:
         if id(tree) not in self._trees:
-            self._trees[id(tree)] = tree, TreeCost(tree, self._topology)
+            reducer = IDEAL if tree.root in self._topology.switches else self._cpu_of(tree.root)
+            self._trees[id(tree)] = tree, TreeCost(tree, self._topology, self._hosts, reducer)
         return self._trees[id(tree)][1]
 
     def _ring(self, ring: Ring) -> RingCost:
         if id(ring) not in self._rings:
-            self._rings[id(ring)] = ring, RingCost(self._plan, ring, self._topology, self._group.hosts)
+            self._rings[id(ring)] = ring, RingCost(self._plan, ring, self._topology, self._group.hosts, self._hosts)
         return self._rings[id(ring)][1]

@@ -10,6 +10,7 @@ from epic.ir import wire
 from epic.ir.latency import Latency
 from epic.ir.plan import Plan, Ring
 from epic.ir.topology import Topology, hops_of
+from epic.lower.cost.hosts import Work
 from epic.lower.cost.loss import any_loss, path_loss
 from epic.lower.timing import link_seconds, path_latency
 from epic.targets import ecmp
@@ -29,38 +30,44 @@ class _Exchange(NamedTuple):
     pairs: list[tuple[int, int]]
     flows: list[_Flow]
     loss: float
+    is_mutual: bool
 
 
 class DoublingCost:
     def __init__(self, plan: Plan, ring: Ring, topology: Topology, timeout: float) -> None:
         self._plan, self._ring, self._topology, self._timeout = plan, ring, topology, timeout
         self._hosts = ring.hosts
-        self._known: dict[int, list[float]] = {}
+        self._known: dict[tuple[int, Work], list[float]] = {}
 
-    def seconds(self, size: int) -> float:
+    def seconds(self, size: int, work: Work) -> float:
         chunk = min(self._ring.window, wire.FAR_WINDOW) // 2 * self._ring.payload
         slices, rest = divmod(size, chunk)
-        return slices * max(self._clocks(chunk)) + (max(self._clocks(rest)) if rest or not size else 0.0)
+        return slices * max(self._clocks(chunk, work)) + (max(self._clocks(rest, work)) if rest or not size else 0.0)
 
-    def barrier_seconds(self, position: int) -> float:
-        return self._clocks(0)[position]
+    def barrier_seconds(self, position: int, work: Work) -> float:
+        return self._clocks(0, work)[position]
 
-    def _clocks(self, size: int) -> list[float]:
+    def _clocks(self, size: int, work: Work) -> list[float]:
         """When each position has finished a slice of this size."""
-        if size not in self._known:
+        if (size, work) not in self._known:
             first = min(size, self._ring.payload)
             following = size - first + max(0, (size - 1) // self._ring.payload) * wire.packet_bytes(0)
+            sending = work.of(size, max(1, -(-size // self._ring.payload)))
             clocks = [0.0] * len(self._hosts)
-            for pairs, flows, loss in self._exchanges:
+            for pairs, flows, loss, is_mutual in self._exchanges:
                 times = [
-                    flow.latency.of(first) + following * flow.per_byte + wire.packet_bytes(first) * flow.queueing
+                    flow.latency.of(first)
+                    + wire.packet_bytes(first) * flow.queueing
+                    + max(following * flow.per_byte + work.of(first), sending)
+                    + work.of(first)
                     for flow in flows
                 ]
+                own = (2 if is_mutual else 1) * sending  # Receiving costs as much.
                 before = clocks.copy()
                 for (sender, receiver), seconds in zip(pairs, cycle(times)):
-                    clocks[receiver] = max(before[receiver], before[sender] + seconds) + loss * self._timeout
-            self._known[size] = clocks
-        return self._known[size]
+                    clocks[receiver] = max(before[receiver] + own, before[sender] + seconds) + loss * self._timeout
+            self._known[size, work] = clocks
+        return self._known[size, work]
 
     @cached_property
     def _exchanges(self) -> list[_Exchange]:
@@ -89,4 +96,5 @@ class DoublingCost:
             hop = max(hops_of(path, cables), key=busy.__getitem__)
             queueing = busy[hop] - 8 / topology.port(*hop).wire.rate
             flows.append(_Flow(path_latency(path, topology, cables), busy[hop], queueing))
-        return _Exchange(pairs, flows, any_loss([path_loss(path, topology, cables) for path, cables in paths]))
+        loss = any_loss([path_loss(path, topology, cables) for path, cables in paths])
+        return _Exchange(pairs, flows, loss, pairs[0][::-1] in pairs)

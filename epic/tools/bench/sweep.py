@@ -13,6 +13,7 @@ import numpy as np
 
 from epic.compiler import plan_source, ranks_source
 from epic.emit.bundle import Bundle
+from epic.ir.cpu import MEASURED
 from epic.ir.plan import Plan
 from epic.ir.program import Collective, Program
 from epic.ir.topology import Topology
@@ -79,7 +80,7 @@ def sweep_bundle(spec: Path | int, dtype: DType, **choices: Any) -> Bundle:
         spans = {sweep.name: program.group_spans[group.name]}
         return replace(program, groups=(group,), collectives=(sweep,), collective_spans=spans)
 
-    return Bundle.from_plan(plan_source(source, edit=only_the_sweep, **choices))
+    return Bundle.from_plan(plan_source(source, edit=only_the_sweep, default_cpu=MEASURED, **choices))
 
 
 def speedups(timings: Sequence[Timing]) -> dict[Timing, float]:

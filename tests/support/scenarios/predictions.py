@@ -72,12 +72,13 @@ def simulate(bundle: Bundle, seed: int = 0) -> float:
     return max(call.finished for call in calls)
 
 
-def measure(name: str, fabric: str, collective: str, seeds: int = 1) -> Case:
+def measure(name: str, fabric: str, collective: str, seeds: int = 1, cpu: str | None = None) -> Case:
+    """Hosts that state nothing are ideal, unless `cpu` replaces them."""
     source = Source(name, f"fabric f {fabric}\ngroup g = host[*]\ncollective c = {collective} over g")
     case = Case(name, collective, {}, {})
     for mode in Mode:
         try:
-            bundle = Bundle.from_plan(plan_source(source, mode=mode))
+            bundle = Bundle.from_plan(plan_source(source, mode=mode, cpu=cpu))
         except SourceError:
             continue  # These switches do not have that mode.
         case.predicted[mode] = bundle.plan.collectives[0].predicted_seconds

@@ -55,7 +55,7 @@ def below_top(chip, hosts, loopback=0, parent_pipe=3, group=SMALL):
 
 
 def test_the_example_beats_a_ring_as_predicted():
-    bundle = epic.compile(EXAMPLES / "pipes.epic")
+    bundle = epic.compile(EXAMPLES / "pipes.epic", cpu="ideal")
     (collective,) = bundle.plan.collectives
     assert collective.choices[0].algorithm is Algorithm.TREE
     seconds = run_right(bundle)["gradients"].seconds
