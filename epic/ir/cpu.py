@@ -77,9 +77,9 @@ class Cpu:
 IDEAL = Cpu()
 MEASURED = Cpu(
     # These three lines are what `python -m benchmarks.host_work` printed, on the machine of docs/results/speed.md.
-    message_ns=150,
-    tree_ps=ByteCosts(integers=148, floats=200, widened=118, narrow=381),
-    ring_ps=ByteCosts(integers=87, floats=88, widened=125, narrow=703),
+    message_ns=138,
+    tree_ps=ByteCosts(integers=165, floats=145, widened=141, narrow=139),
+    ring_ps=ByteCosts(integers=81, floats=90, widened=116, narrow=662),
     # The library's own floor.
     min_retransmit=0.02,
 )

@@ -11,6 +11,7 @@ from scapy.layers.l2 import Dot1Q
 import epic
 from epic.control.manager.ledger import Terms
 from epic.emit.merging import merge
+from epic.ir.cpu import MEASURED
 from epic.labs.managed import Managed
 from epic.labs.switches import start_switches
 from epic.softswitch.syntax import parse, parts, unwrapped
@@ -61,7 +62,7 @@ def test_a_merged_directory_runs_and_can_be_merged_again(tmp_path):
     sources, built = shutil.copytree(OWN_PROGRAM, tmp_path / "sources"), tmp_path / "built"
     options = ["--switch", "tor", "--program", sources / "router.p4", "--entries", sources / "router.entries.json"]
     epicc("merge", sources / "rack.epic", *options, "-o", built)
-    assert epic.Bundle.read(built).files == merged_example().files
+    assert epic.Bundle.read(built).files == merged_example(default_cpu=MEASURED).files
     epicc("run", built)
     (sources / "headers.p4").write_text((sources / "headers.p4").read_text().replace("MAX_TAGS 2", "MAX_TAGS 0"))
     epicc("merge", built, *options)
