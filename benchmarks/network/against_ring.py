@@ -116,6 +116,7 @@ class Case(NamedTuple):
     simulated: Callable[..., float] = allreduce_gain
     choices: Mapping[str, str] = MappingProxyType({})
     is_large: bool = False
+    """Whether it takes too long to simulate twice more for `--hosts`."""
 
 
 def cases() -> list[Case]:

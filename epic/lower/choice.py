@@ -267,7 +267,8 @@ class GroupChooser:
             if seconds >= best and predicted < shown:
                 reason = BY_DEFAULT_CPU
             elif seconds >= best:
-                reason = SLOWER + self._handicap(option.layout) if seconds > best else "no faster"
+                is_slower = seconds > best and predicted > shown
+                reason = SLOWER + self._handicap(option.layout) if is_slower else "no faster"
             elif option.layout.trees:
                 reason = "the group's collectives together are faster with another layout"
             else:
