@@ -32,7 +32,9 @@ def test_a_stripe_is_model_checked(spec, collective, short):
 
 
 def test_bench_times_a_group_on_servers(short):
-    (result,) = json.loads(epicc("bench", short("rails"), "--sizes", "1MiB", "--json").stdout)["results"]
+    (result,) = json.loads(epicc("bench", short("rails"), "--sizes", "1MiB", "--cpu", "ideal", "--json").stdout)[
+        "results"
+    ]
     assert result["ranks"] == 16 and result["algorithm_bandwidth"] > 400e9 / 8 and not result["wrong"]
 
 
