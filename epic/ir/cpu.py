@@ -36,6 +36,12 @@ class Cpu:
     min_retransmit: float = 0.0
     """Seconds. With 0 it keeps to the timeouts that the compiler planned."""
 
+    def __post_init__(self) -> None:
+        """For a plan that was edited. A spec's attributes have been checked."""
+        times = (self.message_ns, self.min_retransmit, *astuple(self.tree_ps), *astuple(self.ring_ps))
+        if self.threads < 1 or not all(0 <= each <= 1e6 for each in times):
+            raise ValueError("a host needs at least one thread, and times from 0 to a million")
+
     @property
     def takes_time(self) -> bool:
         return bool(self.message_ns) or self.tree_ps != ByteCosts() or self.ring_ps != ByteCosts()

@@ -139,6 +139,10 @@ def test_a_bundle_keeps_its_hosts_and_an_older_one_has_ideal_ones(tmp_path):
     bundle.write(tmp_path)
     assert Bundle.read(tmp_path).plan.fabric.default_cpu == MEASURED
     stored = json.loads((tmp_path / "plan.json").read_text())
+    stored["fabric"]["default_cpu"]["threads"] = 0
+    (tmp_path / "plan.json").write_text(json.dumps(stored))
+    with pytest.raises(InputError, match="a host needs at least one thread"):
+        Bundle.read(tmp_path)
     del stored["fabric"]["cpus"], stored["fabric"]["default_cpu"]
     (tmp_path / "plan.json").write_text(json.dumps(stored))
     ideal = epic.compile(EXAMPLES / "allreduce.epic", cpu="ideal")
