@@ -8,7 +8,7 @@ from epic.ir import wire
 from epic.ir.types import DType
 from epic.ir.units import format_duration
 
-MAX_THREADS = 1024
+MAX_THREADS, MAX_STRIPES = 1024, 32
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,14 @@ class Cpu:
     threads: int = 1
     min_retransmit: float = 0.0
     """Seconds. With 0 it keeps to the timeouts that the compiler planned."""
+    stripes: int = 1
+    """Into which a call's share of each NIC is split, each with its own thread, queue pairs and tree."""
 
     def __post_init__(self) -> None:
         """For a plan that was edited. A spec's attributes have been checked."""
         times = (self.message_ns, self.min_retransmit, *astuple(self.tree_ps), *astuple(self.ring_ps))
-        if self.threads < 1 or not all(0 <= each <= 1e6 for each in times):
-            raise ValueError("a host needs at least one thread, and times from 0 to a million")
+        if min(self.threads, self.stripes) < 1 or not all(0 <= each <= 1e6 for each in times):
+            raise ValueError("a host needs at least one thread and one stripe, and times from 0 to a million")
 
     @property
     def takes_time(self) -> bool:

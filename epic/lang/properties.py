@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from epic.ir import units
-from epic.ir.cpu import CPUS, MAX_THREADS, MEASURED, ByteCosts, Cpu
+from epic.ir.cpu import CPUS, MAX_STRIPES, MAX_THREADS, MEASURED, ByteCosts, Cpu
 from epic.ir.memory import MAX_MEMORY
 from epic.lang import values
 from epic.lang.values import between
@@ -44,6 +44,7 @@ def _duration_up_to(longest: str) -> Callable[[str], float]:
 CPU_READERS: values.Readers = {
     "cpu": _named_cpu,
     "threads": between(1, MAX_THREADS),
+    "stripes": between(1, MAX_STRIPES),
     "message_time": _duration_up_to("1ms"),
     "byte_time": _duration_up_to("1us"),
     "min_retransmit": _duration_up_to("10s"),
@@ -56,6 +57,8 @@ def take_cpu(settings: dict[str, Any]) -> Cpu | None:
     if not given:
         return None
     cpu: Cpu = given.pop("cpu", MEASURED)
+    if "stripes" in given:
+        given.setdefault("threads", given["stripes"])
     if "message_time" in given:
         given["message_ns"] = round(given.pop("message_time") * 1e9, 6)
     if "byte_time" in given:

@@ -131,14 +131,12 @@ def node_config(plan: Plan, topology: Topology, device: str, processor: Processo
     connections = [edge.connection for engine in processor.engines for edge in engine.edges]
     mtu = wire.STEP_OVERHEAD + max((each.mtu for each in connections), default=0)
     slots = max(_LEAST_RING_SLOTS, 2 * sum(each.window for each in connections))
-    endpoint = EndpointConfig(device, mtu, slots)
-    if device not in topology.switches:
-        addresses = plan.address(device), gateway_to_resolve(plan, device, topology)
-        macs = plan.mac(device), plan.mac(topology.home(device))
-        endpoint = EndpointConfig(
-            device, mtu, slots, *addresses, *macs, _ARP_NS, bridged_subnet(plan, device, topology)
-        )
-    return NodeConfig(endpoint, processor)
+    if device in topology.switches:
+        return NodeConfig(EndpointConfig(device, mtu, slots), processor)
+    addresses = plan.address(device), gateway_to_resolve(plan, device, topology)
+    macs = plan.mac(device), plan.mac(topology.home(device))
+    endpoint = EndpointConfig(device, mtu, slots, *addresses, *macs, _ARP_NS, bridged_subnet(plan, device, topology))
+    return NodeConfig(endpoint, processor, topology.stated_cpu(device).threads)
 
 
 def _as_engines(plan: Plan, group: GroupPlan, tree: Tree, topology: Topology) -> dict[str, EngineConfig]:

@@ -107,6 +107,12 @@ def through_reducers(
     return [*rails, share(1 - reduced, ring_cost)] if (1 - reduced) * wire.WHOLE_SHARE >= 1 else rails
 
 
+def among_threads(topology: Topology, rail: Rail) -> list[Rail]:
+    """As many equal parts of it as all of its hosts ask for."""
+    count = min(topology.stated_cpu(nic).stripes for nic in rail.nics) if len(rail.nics) > 1 else 1
+    return [replace(rail, weight=rail.weight / count, link_share=rail.link_share / count)] * count
+
+
 def as_stripes(rails: Mapping[str, Rail]) -> tuple[Stripe, ...]:
     """`rails` is by the name of the group that each becomes."""
     total = sum(rail.weight for rail in rails.values())

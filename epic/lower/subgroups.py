@@ -17,7 +17,16 @@ from epic.ir.types import Mode
 from epic.lower.choice import GroupChooser
 from epic.lower.context import Context
 from epic.lower.rings import order_rings
-from epic.lower.stripes import Binding, Rail, are_alike, as_stripes, find_rails, part_of, through_reducers
+from epic.lower.stripes import (
+    Binding,
+    Rail,
+    among_threads,
+    are_alike,
+    as_stripes,
+    find_rails,
+    part_of,
+    through_reducers,
+)
 from epic.support.errors import SourceError
 
 _WORTH_A_STRIPE = 1.05
@@ -135,15 +144,16 @@ def choose_rails(
         ranked = sorted(rails, key=lambda rail: seconds([rail]))
         rails = _fastest([ranked[:count] for count in range(1, len(ranked) + 1)], seconds, _WORTH_A_STRIPE)
     rates = {each.name: topology.uplink(each.name).wire.rate for each in plan.fabric.reducers if each.memory}
-    if not rates or not rails or context.mode not in (Mode.AUTO, Mode.TERMINATED):
-        return rails
+    if not rails or context.mode not in (Mode.AUTO, Mode.TERMINATED):
+        rates = {}
     candidates, with_ring = [rails], context.mode is Mode.AUTO
     for least in sorted(set(rates.values()), reverse=True):
         names = [name for name, rate in rates.items() if rate >= least]
         candidates.append(
             [each for rail in rails for each in through_reducers(topology, rail, names, users, with_ring=with_ring)]
         )
-    return _fastest(candidates, seconds, 1.0)
+    chosen = _fastest(candidates, seconds, 1.0) if rates else rails
+    return [part for rail in chosen for part in among_threads(topology, rail)]
 
 
 def _fastest(candidates: list[list[Rail]], seconds: Callable[[list[Rail]], float], gain: float) -> list[Rail]:

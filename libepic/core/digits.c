@@ -26,8 +26,8 @@ static inline int32_t within(int32_t digit, int32_t limit) { return digit > limi
         for (size_t i = 0; i < count; i++)                                                                             \
             bits[i] = widen_##format(load##width(elements + i * (width / 8)));                                         \
     }                                                                                                                  \
-    EPIC_VECTORIZED static void round_##format(int32_t *restrict digits, const uint8_t *restrict elements, size_t count, \
-                                               double factor, int32_t limit)                                           \
+    EPIC_VECTORIZED static void digits_##format(int32_t *restrict digits, const uint8_t *restrict elements, size_t count, \
+                                                double factor, int32_t limit)                                          \
     {                                                                                                                  \
         for (size_t i = 0; i < count; i++) {                                                                           \
             uint32_t value = finite_or_zero(widen_##format(load##width(elements + i * (width / 8))));                  \
@@ -50,7 +50,7 @@ static inline int32_t within(int32_t digit, int32_t limit) { return digit > limi
 NARROW_FLOAT_ROWS(DEFINE_KERNELS)
 DEFINE_KERNELS(EPIC_FLOAT32, float32, 32)
 
-#define KERNELS(type, format, width) [type] = {scan_##format, widen_all_##format, round_##format, finish_##format},
+#define KERNELS(type, format, width) [type] = {scan_##format, widen_all_##format, digits_##format, finish_##format},
 static const digit_kernels kernels[TYPE_COUNT] = {KERNELS(EPIC_FLOAT32, float32, 32) NARROW_FLOAT_ROWS(KERNELS)};
 
 const digit_kernels *digit_kernels_for(epic_type type) { return kernels[type].scan ? &kernels[type] : NULL; }

@@ -21,7 +21,7 @@ PART floats widen_float8s(words bits, uint32_t fraction_bits, int32_t non_finite
     return (floats)((bits & 0x80) << 24 | selected(magnitude < non_finite, finite, all_words(FLOAT_INFINITY)));
 }
 
-/* As narrow_small(), for values that are not NaN. */
+/* As round_small(), for values that are not NaN. */
 PART words narrow_float8s(floats values, uint32_t fraction_bits, uint32_t too_large)
 {
     uint32_t dropped = 23 - fraction_bits, rebias = float8_rebias(fraction_bits);

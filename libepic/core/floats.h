@@ -63,17 +63,17 @@ static inline uint32_t sticky_float(double value)
 static inline uint64_t narrow_float64(double value) { return bits_of_double(value); }
 static inline uint32_t narrow_float32(double value) { return bits_of((float)value); }
 
-static inline uint16_t narrow_bfloat16(double value)
+/* Each round_ does the same to the bits of a float32. */
+static inline uint16_t round_bfloat16(uint32_t bits)
 {
-    uint32_t bits = sticky_float(value);
     uint32_t rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
     return (uint16_t)((bits & FLOAT_MAGNITUDE) > FLOAT_INFINITY ? 0x7FC0 : rounded);
 }
 
 /* To a format with fewer exponent bits than float32. Magnitudes past its range become `too_large`. */
-static inline uint32_t narrow_small(double value, int width, int fraction_bits, uint32_t too_large, uint32_t nan)
+static inline uint32_t round_small(uint32_t bits, int width, int fraction_bits, uint32_t too_large, uint32_t nan)
 {
-    uint32_t bits = sticky_float(value), magnitude = bits & FLOAT_MAGNITUDE;
+    uint32_t magnitude = bits & FLOAT_MAGNITUDE;
     uint32_t dropped = 23 - (uint32_t)fraction_bits, rebias = 128u - (1u << (width - 2 - fraction_bits));
     uint32_t normal = (magnitude - (rebias << 23) + (1u << (dropped - 1)) - 1 + (magnitude >> dropped & 1)) >> dropped;
     /* The floats next to `rounder` are as far apart as the format's subnormals, so this addition does the rounding. */
@@ -83,8 +83,13 @@ static inline uint32_t narrow_small(double value, int width, int fraction_bits, 
     return bits >> 31 << (width - 1) | (magnitude > FLOAT_INFINITY ? nan : finite);
 }
 
-static inline uint16_t narrow_float16(double value) { return (uint16_t)narrow_small(value, 16, 10, 0x7C00, 0x7E00); }
-static inline uint8_t narrow_float8_e5m2(double value) { return (uint8_t)narrow_small(value, 8, 2, 0x7C, 0x7E); }
-static inline uint8_t narrow_float8_e4m3(double value) { return (uint8_t)narrow_small(value, 8, 3, 0x7F, 0x7F); }
+static inline uint16_t round_float16(uint32_t bits) { return (uint16_t)round_small(bits, 16, 10, 0x7C00, 0x7E00); }
+static inline uint8_t round_float8_e5m2(uint32_t bits) { return (uint8_t)round_small(bits, 8, 2, 0x7C, 0x7E); }
+static inline uint8_t round_float8_e4m3(uint32_t bits) { return (uint8_t)round_small(bits, 8, 3, 0x7F, 0x7F); }
+
+static inline uint16_t narrow_bfloat16(double value) { return round_bfloat16(sticky_float(value)); }
+static inline uint16_t narrow_float16(double value) { return round_float16(sticky_float(value)); }
+static inline uint8_t narrow_float8_e5m2(double value) { return round_float8_e5m2(sticky_float(value)); }
+static inline uint8_t narrow_float8_e4m3(double value) { return round_float8_e4m3(sticky_float(value)); }
 
 #endif

@@ -132,21 +132,39 @@ static const struct {
             store##bits(to + at, to_lanes ? swap##bits(scaled) : scaled);                                      \
         }                                                                                                      \
     }                                                                                                          \
+    /* Scaling by 1, without the doubles. */                                                                   \
+    EPIC_VECTORIZED static void reorder_##name(uint8_t *restrict to, const uint8_t *restrict from, size_t count, bool to_lanes)\
+    {                                                                                                          \
+        for (size_t at = 0; at < count * (bits / 8); at += bits / 8) {                                         \
+            lane##bits value = to_lanes ? load##bits(from + at) : load_be##bits(from + at);                    \
+            value = (widen_##name(value) & FLOAT_MAGNITUDE) > FLOAT_INFINITY ? round_##name(bits_of(NAN)) : value;\
+            store##bits(to + at, to_lanes ? swap##bits(value) : value);                                        \
+        }                                                                                                      \
+    }                                                                                                          \
     EPIC_VECTORIZED static void add_##name(uint8_t *restrict lanes, const uint8_t *restrict other, size_t bytes) \
     {                                                                                                          \
         for (size_t at = 0; at < bytes; at += bits / 8) {                                                      \
             float a = float_of(widen_##name(load_be##bits(lanes + at))), b = float_of(widen_##name(load_be##bits(other + at))); \
-            store_be##bits(lanes + at, narrow_##name(a + b));                                                  \
+            store_be##bits(lanes + at, round_##name(bits_of(a + b)));                                          \
         }                                                                                                      \
     }
 
 NARROW_FLOAT_ROWS(DEFINE_ROUNDING_KERNELS)
 
-#define ROUNDING_KERNELS(type, name, bits) [type] = {scale_##name, add_##name},
+#define ROUNDING_KERNELS(type, name, bits) [type] = {scale_##name, reorder_##name, add_##name},
 static const struct {
     void (*scale)(uint8_t *restrict to, const uint8_t *restrict from, size_t count, double divisor, bool to_lanes);
+    void (*reorder)(uint8_t *restrict to, const uint8_t *restrict from, size_t count, bool to_lanes);
     void (*add)(uint8_t *restrict lanes, const uint8_t *restrict other, size_t bytes);
 } rounding_kernels[TYPE_COUNT] = {NARROW_FLOAT_ROWS(ROUNDING_KERNELS)};
+
+static void scale_partials(epic_type type, uint8_t *restrict to, const uint8_t *restrict from, size_t count, double divisor, bool to_lanes)
+{
+    if (divisor == 1)
+        rounding_kernels[type].reorder(to, from, count, to_lanes);
+    else
+        rounding_kernels[type].scale(to, from, count, divisor, to_lanes);
+}
 
 void lanes_fold(const lane_format *format, uint8_t *restrict lanes, const uint8_t *restrict other, size_t bytes)
 {
@@ -159,7 +177,7 @@ void lanes_fold(const lane_format *format, uint8_t *restrict lanes, const uint8_
 void lanes_encode(const lane_format *format, uint8_t *restrict lanes, const uint8_t *restrict elements, size_t count)
 {
     if (format->partial_scale) {
-        rounding_kernels[format->type].scale(lanes, elements, count, 1 / format->partial_scale, true);
+        scale_partials(format->type, lanes, elements, count, 1 / format->partial_scale, true);
     } else if (format->operation >= LANES_FLOAT_ADD) {
         float_kernels[format->type].encode(lanes, elements, count);
     } else {
@@ -170,7 +188,7 @@ void lanes_encode(const lane_format *format, uint8_t *restrict lanes, const uint
 void lanes_decode(const lane_format *format, uint8_t *restrict elements, const uint8_t *restrict lanes, size_t count)
 {
     if (format->partial_scale) {
-        rounding_kernels[format->type].scale(elements, lanes, count, (double)format->partial_scale * format->divisor, false);
+        scale_partials(format->type, elements, lanes, count, (double)format->partial_scale * format->divisor, false);
         return;
     }
     if (format->operation >= LANES_FLOAT_ADD) {

@@ -155,3 +155,14 @@ def test_explain_names_the_hosts(tmp_path):
     assert stated == "As stated for last: no time to compute, the planned timeouts."
     assert default.startswith("Assumed of other hosts, by default: 1 thread for each NIC, ")
     assert f"{MEASURED.message_ns}ns a message" in default and default.endswith("timeouts of 20ms or more.")
+
+
+@pytest.mark.parametrize("mode", ["translated", "host"])
+def test_stripes_share_a_nic_and_each_has_a_thread(mode):
+    text = f"fabric f {{ switch s  host h[4] {{ {SLOW}, stripes = 3 }}  link h[*] -- s }}"
+    text += "group g = h[*]  collective c = allreduce(sum) of int32[768Ki] over g"
+    bundle = compile_text(text, mode=mode)
+    assert len({group.side_qpn for group in bundle.plan.groups}) == 3
+    predicted, simulated = times(bundle)
+    assert predicted == pytest.approx(simulated, rel=0.1)
+    assert times(compile_text(text.replace("stripes = 3", "stripes = 1"), mode=mode))[1] > 2.7 * simulated

@@ -1,6 +1,7 @@
 """Servers and reducers on real packet sockets, also with the programs that a bundle holds."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -20,6 +21,9 @@ ADDRESSED = """fabric f { switch s : plain  host h[3]  host r : reducer
     link h[*] -- s { address = "192.0.2.10/24", gateway = "192.0.2.1" }
     link r -- s { address = "198.51.100.9/24", gateway = "198.51.100.1", rate = 400Gbps } }
     group g = h[*]  collective c = allreduce(sum) of float32[50000] over g"""
+THREADED = """fabric f { switch s : plain  host h[3] { stripes = 3 }  host r : reducer { threads = 3 }
+    link h[*] -- s  link r -- s { rate = 400Gbps } }
+    group g = h[*]  collective c = allreduce(sum) of int32[2Mi] over g"""
 BESIDE_A_SWITCH = "group g = 3 ranks  collective c = allreduce(sum) of int32[50000] over g"
 
 
@@ -34,6 +38,24 @@ def test_the_examples_give_the_simulators_bits(text):
     emulated = run_right(bundle, on="mininet", faults=Faults(0.005, 0.01, 0.01))
     for name, simulated in run_right(bundle).items():
         assert emulated[name].outputs.tobytes() == simulated.outputs.tobytes()
+
+
+def with_the_reducers_threads(bundle, jobs):
+    """The outcomes, and the nanoseconds for which each thread ran meanwhile."""
+    lab = Emulation(bundle, Settings(timeout=20))
+    threads = list(Path(f"/proc/{lab.network.services[-1].pid}/task").glob("*/schedstat"))
+    before = [int(each.read_text().split()[0]) for each in threads]
+    outcomes = run_jobs(lab, jobs)
+    return outcomes, [int(each.read_text().split()[0]) - start for each, start in zip(threads, before, strict=True)]
+
+
+def test_a_reducers_threads_share_its_trees():
+    bundle = compile_text(THREADED, mode="terminated")
+    Emulation.prepare(bundle)
+    (job,) = make_jobs(bundle.plan, {}, 0)
+    (outcome,), work = isolated(with_the_reducers_threads, bundle, [job])
+    assert not outcome.errors and not count_wrong(bundle.plan, job, outcome.outputs)
+    assert sum(each > max(work) / 20 for each in work) == 3
 
 
 def run_on_every_rank(bundle, program):

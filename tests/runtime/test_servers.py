@@ -19,6 +19,7 @@ from epic.labs.settings import Settings
 from tests.support.common import EXAMPLES, compile_text, epicc, need
 from tests.support.managed import on_ranks, wait_until
 
+BARRIER = "group g = h[*]  collective c = barrier over g"
 REDUCERS = """fabric f { switch s : plain  host h[4]  host r[2] : reducer  link h[*], r[*] -- s }
     group g = h[*]  collective c = barrier over g"""
 
@@ -81,6 +82,12 @@ def test_every_call_is_right(shape, start):
     job = start(servers(*shape))
     job.each(lambda comm: every_call(comm, range(comm.size)))
     assert job.comms[0].hosts == tuple(f"server{rank // shape[2]}" for rank in range(len(job.comms)))
+
+
+def test_a_manager_splits_a_nic_into_the_stripes_that_its_host_states(start):
+    job = start("fabric f { switch s  host h[3] { cpu = ideal, stripes = 2 }  link h[*] -- s }" + BARRIER)
+    job.each(lambda comm: every_call(comm, range(3)))
+    assert [list(group.switches) for group in job.manager.status(None).groups].count(["s"]) == 2
 
 
 def test_a_subgroup_may_take_its_ranks_in_any_order(start):

@@ -89,10 +89,12 @@ def in_c(image, managed, program):
     return cluster.finish(), [np.fromfile(shared(f"rank{rank}"), np.int32) for rank in RANKS]
 
 
-def test_a_c_program_connects(image, tmp_path):
+@pytest.mark.parametrize("stripes", [1, 2])
+def test_a_c_program_connects(image, stripes, tmp_path):
     flags = shlex.split(native.run_tool(in_environment([sys.executable, "-m", "epic", "flags"])))
     native.run_tool(["cc", "-Wall", "-Werror", "-o", str(tmp_path / "rank"), str(PROGRAMS / "guest_rank.c"), *flags])
-    status, sums = isolated(in_c, image, fabric(mode="translated"), tmp_path / "rank")
+    managed = fabric(mode="translated", cpu=f"ideal, stripes = {stripes}")
+    status, sums = isolated(in_c, image, managed, tmp_path / "rank")
     np.testing.assert_array_equal(sums, [np.arange(30000) * 6] * 3)
     assert not status.fallbacks and packets(status) >= 3 * sums[0].nbytes // LARGEST_PAYLOAD
 
