@@ -1,4 +1,4 @@
-"""Flows between random hosts of a simulated fat tree, with ECMP, flowlets or flowcells."""
+"""Flows between random hosts of a simulated fat tree, with ECMP, flowlets, flowcells or ideal spraying."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from epic.support.headers import Library
 from epic.support.source import Source
 from tests.support.scenarios.flow_sizes import FlowSizes
 
-SCHEMES = ("ECMP", "flowlets", "flowcells")
+SCHEMES = ("ECMP", "flowlets", "flowcells", "spraying")
 _HERE = Path(__file__).parent
 _LOSSLESS = Settings(pfc=512 << 10)
 _RETRANSMIT_NS = 4_000_000  # As on a NIC. Nothing is lost here, so a shorter one would only fire in vain.
@@ -35,7 +35,9 @@ group everyone = host[*] {{ multipath = {multipath} }}
 collective meet = barrier over everyone
 """
 _HASHED = "        bit<32> mixed = (flow * salt) >> 16;\n"
-_FLOWLET_TABLE = "register<bit<32>>(65536) last_seen;\nregister<bit<32>>(65536) began;\ncontrol Routing("
+_CHOSEN = "        next_hop = first_hop + (bit<16>) ((mixed * (bit<32>) hops) >> 16);\n"
+_ROUTING = "control Routing("
+_FLOWLET_TABLE = "register<bit<32>>(65536) last_seen;\nregister<bit<32>>(65536) began;\n"
 _FLOWLET_CHOICE = """
         bit<32> now = (bit<32>) std.ingress_global_timestamp;
         bit<32> seen;
@@ -48,6 +50,17 @@ _FLOWLET_CHOICE = """
         last_seen.write(flow & 0xffff, now);
         began.write(flow & 0xffff, since);
         flow = flow ^ (since * 0x9e3779b1);
+"""
+_SPRAYING_TABLE = "register<bit<16>>(2) turns;\n"
+# Long and short packets take turns apart, or ACKs would make the uplinks' bytes uneven.
+_SPRAYING_CHOICE = """
+        if (hops > 1) {
+            bit<32> kind = std.packet_length > 2048 ? 32w1 : 32w0;
+            bit<16> turn;
+            turns.read(turn, kind);
+            next_hop = first_hop + turn;
+            turns.write(kind, turn + 1 < hops ? turn + 1 : 16w0);
+        }
 """
 
 
@@ -72,14 +85,17 @@ def fat_tree(scheme: str, k: int, flowlet_gap: int = 100) -> Bundle:
     multipath = "cells" if scheme == "flowcells" else "pinned"
     text = _SPEC.format(k=k, half=k // 2, cores=k * k // 4, multipath=multipath)
     bundle = Bundle.from_plan(plan_source(Source("fat-tree.epic", text), target="plain"))
-    if scheme != "flowlets":
-        return bundle
+    if scheme == "flowlets":
+        return _edited(bundle, _FLOWLET_TABLE, _HASHED, _FLOWLET_CHOICE.format(gap=flowlet_gap) + _HASHED)
+    if scheme == "spraying":
+        return _edited(bundle, _SPRAYING_TABLE, _CHOSEN, _CHOSEN + _SPRAYING_CHOICE)
+    return bundle
+
+
+def _edited(bundle: Bundle, table: str, old: str, new: str) -> Bundle:
     programs = {name: text for name, text in bundle.files.items() if name.endswith(".p4")}
-    assert all(_HASHED in text for text in programs.values())
-    choice = _FLOWLET_CHOICE.format(gap=flowlet_gap) + _HASHED
-    edited = {
-        n: text.replace(_HASHED, choice).replace("control Routing(", _FLOWLET_TABLE) for n, text in programs.items()
-    }
+    assert all(old in text for text in programs.values())
+    edited = {name: text.replace(old, new).replace(_ROUTING, table + _ROUTING) for name, text in programs.items()}
     return replace(bundle, files=bundle.files | edited)
 
 
@@ -99,7 +115,8 @@ def measure(bundle: Bundle, sizes: FlowSizes, load: float, seconds: float, seed:
     flows["source_port"] = random.choice(wire.SOURCE_PORTS, count)
     flows["bytes"], flows["start_ps"] = sizes.draw(random, count), np.sort(random.random(count)) * seconds * 1e12
     ring = {"mtu": config.everyone.mtu, "window": config.everyone.window, "retransmit_ns": _RETRANSMIT_NS}
-    settings = _library().new("flow_settings", {"traffic": config.traffic, **ring})
+    sprays = any(_SPRAYING_TABLE in text for text in bundle.files.values())
+    settings = _library().new("flow_settings", {"traffic": config.traffic, "reorders": sprays, **ring})
     counters, handle = ffi.new("epic_counters *"), ffi.cast("sim *", simulator.native_node(hosts[0])[0])
     if not _library().c.flows_run(handle, settings, ffi.from_buffer("flow[]", flows), count, _LONGEST_PS, counters):
         raise SystemExit("a flow did not arrive whole")

@@ -7,14 +7,22 @@
 
 #define MOST_FLOWS ((1u << 23) / WIRE_MAX_PATHS)
 
+typedef struct early_frame {
+    struct early_frame *next;
+    uint32_t psn, length;
+    uint8_t bytes[];
+} early_frame;
+
 typedef struct flow_end {
-    struct flow_end *next; /* On its host. */
-    softrc *rc;
-    epic_stream stream;
+    struct flow_end *next; /* On its host, or among the spare ones. */
+    uint64_t due_ns;       /* It has nothing to transmit before then. */
     flow *flow;
     bool sends;
-    size_t size;
-    uint64_t due_ns; /* It has nothing to transmit before then. */
+    epic_arena memory;
+    softrc *rc;
+    epic_stream *stream;
+    early_frame *early; /* By PSN. */
+    uint32_t next_psn;
 } flow_end;
 
 typedef struct flow_host {
@@ -26,13 +34,16 @@ typedef struct flows {
     flow_settings settings;
     flow *all;
     flow_end *(*ends)[2]; /* By flow, and by whether the end sends. */
+    flow_end *spare[2];
     flow_host *hosts;
     epic_counters counters;
     uint64_t wrong;
 } flows;
 
-static flow_end *lay_out(flows *self, epic_arena *arena, flow *which, bool sends)
+static void lay_out(flows *self, flow_end *end)
 {
+    const flow *which = end->flow;
+    bool sends = end->sends;
     const flow_settings *chosen = &self->settings;
     uint32_t qpn = (uint32_t)(which - self->all) * WIRE_MAX_PATHS, window = chosen->window;
     uint32_t own = sends ? which->source_address : which->destination_address;
@@ -42,17 +53,63 @@ static flow_end *lay_out(flows *self, epic_arena *arena, flow *which, bool sends
                         {chosen->traffic.paths, chosen->traffic.cell, chosen->traffic.link_rate, 0}, false};
     softrc_settings settings = {0, 0, own, 0, &self->counters, chosen->traffic.traffic_class, chosen->traffic.link_rate, false};
     epic_queue_spec queues[WIRE_MAX_PATHS];
-    flow_end measured, *end = epic_take(arena, 1, sizeof *end);
-    softrc *rc = softrc_create(arena, &settings, queues, stream_queue_specs(&spec, queues));
-    stream_layout(end ? &end->stream : &measured.stream, arena, &spec);
-    if (end) {
-        end->rc = rc;
-        end->flow = which;
-        end->sends = sends;
-        end->size = arena->used;
-        stream_attach(&end->stream, softrc_transport(rc), 0);
+    end->memory.used = 0;
+    epic_stream measured;
+    end->stream = epic_take(&end->memory, 1, sizeof *end->stream);
+    end->rc = softrc_create(&end->memory, &settings, queues, stream_queue_specs(&spec, queues));
+    stream_layout(end->stream ? end->stream : &measured, &end->memory, &spec);
+}
+
+/* Zeroes all but the buffers. They are megabytes, and mapping them anew for each flow would take most of a run. */
+static void clear_state(flow_end *end)
+{
+    const epic_channel *channel = &end->stream->channel;
+    const epic_flowcells *cells = end->stream->flowcells;
+    uint8_t *gaps[2 + WIRE_MAX_PATHS][2] = {{channel->send_buffers, channel->receive_buffers + channel->receive_depth * channel->payload}};
+    uint32_t count = 1;
+    for (uint32_t path = 0; cells && path < cells->setting.paths; path++, count++) {
+        gaps[count][0] = cells->paths[path].receive_buffers;
+        gaps[count][1] = gaps[count][0] + cells->path_buffers * cells->mtu;
     }
+    gaps[count][0] = end->memory.base + end->memory.used;
+    for (uint32_t i = 0; i <= count; i++) {
+        uint8_t *from = i ? gaps[i - 1][1] : end->memory.base;
+        memset(from, 0, (size_t)(gaps[i][0] - from));
+    }
+}
+
+/* Returns null for want of memory. */
+static flow_end *open_end(flows *self, flow *which, bool sends)
+{
+    flow_end *end = self->spare[sends];
+    if (end) {
+        self->spare[sends] = end->next;
+        clear_state(end);
+    } else if (!(end = calloc(1, sizeof *end))) {
+        return NULL;
+    }
+    *end = (flow_end){.flow = which, .sends = sends, .memory = end->memory};
+    if (!end->memory.base) {
+        lay_out(self, end);
+        end->memory.base = mmap(NULL, end->memory.used, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        if (end->memory.base == MAP_FAILED) {
+            free(end);
+            return NULL;
+        }
+    }
+    lay_out(self, end);
+    stream_attach(end->stream, softrc_transport(end->rc), 0);
     return end;
+}
+
+static void free_ends(flow_end *list)
+{
+    for (flow_end *end; (end = list); free(end)) {
+        list = end->next;
+        munmap(end->memory.base, end->memory.used);
+        for (early_frame *frame; (frame = end->early); free(frame))
+            end->early = frame->next;
+    }
 }
 
 static flow_end **list_of(flows *self, const flow *which, bool sends)
@@ -82,7 +139,8 @@ static void finish(flows *self, flow *which)
     for (int sends = 0; sends < 2; sends++) {
         flow_end **end = &self->ends[which - self->all][sends];
         unlink_end(list_of(self, which, sends), *end);
-        munmap(*end, (*end)->size);
+        (*end)->next = self->spare[sends];
+        self->spare[sends] = *end;
         *end = NULL;
     }
 }
@@ -91,15 +149,15 @@ static void finish(flows *self, flow *which)
 static void progress(flows *self, flow_end *end, uint64_t now)
 {
     epic_transport *transport = softrc_transport(end->rc);
-    epic_channel *channel = &end->stream.channel;
+    epic_channel *channel = &end->stream->channel;
     uint64_t mtu = self->settings.mtu, messages = divide_up(end->flow->bytes, mtu);
     for (epic_completion completion; transport->poll(transport, &completion);)
-        stream_on_completion(&end->stream, &completion, now);
+        stream_on_completion(end->stream, &completion, now);
     while (end->sends && channel->sent < messages && channel_room(channel))
         channel_send(channel, (uint32_t)smaller(mtu, end->flow->bytes - channel->sent * mtu), (uint32_t)channel->sent + 1);
     for (const channel_message *message; (message = channel_peek(channel)); channel_release(channel))
         self->wrong += message->immediate != channel->released + 1;
-    stream_advance(&end->stream, now);
+    stream_advance(end->stream, now);
     end->due_ns = 0;
     if (channel->released == messages)
         finish(self, end->flow);
@@ -115,7 +173,7 @@ static uint64_t transmit(flows *self, uint32_t node, uint64_t now)
         for (flow_end *end = *list; end; end = end->next) {
             if (end->due_ns <= now) {
                 if (end->due_ns)
-                    stream_advance(&end->stream, now);
+                    stream_advance(end->stream, now);
                 size_t length = softrc_transmit(end->rc, frame, now);
                 if (length) {
                     end->due_ns = 0;
@@ -124,12 +182,34 @@ static uint64_t transmit(flows *self, uint32_t node, uint64_t now)
                     append(list, end);
                     return port->free_at;
                 }
-                end->due_ns = smaller(softrc_deadline(end->rc), stream_deadline(&end->stream));
+                end->due_ns = smaller(softrc_deadline(end->rc), stream_deadline(end->stream));
             }
             next = smaller(next, end->due_ns);
         }
     }
     return next == EPIC_NEVER ? next : next * PS_PER_NS;
+}
+
+/* As an ideal NIC would, under switches that spray packets. Nothing is lost, so every gap fills. */
+static void receive_in_order(flows *self, flow_end *end, const lab_event *event, uint64_t now)
+{
+    early_frame *frame = malloc(sizeof *frame + event->length), **place = &end->early;
+    if (!frame) {
+        self->sim->events.out_of_memory = true;
+        return;
+    }
+    frame->psn = load_be32(event->frame + ROCE_QPN_OFFSET + 4) & ROCE_PSN_MASK;
+    frame->length = event->length;
+    memcpy(frame->bytes, event->frame, event->length);
+    while (*place && roce_psn_distance((*place)->psn, frame->psn) < 0)
+        place = &(*place)->next;
+    frame->next = *place;
+    *place = frame;
+    for (; (frame = end->early) && roce_psn_distance(frame->psn, end->next_psn) <= 0; free(frame)) {
+        end->next_psn += !roce_psn_distance(frame->psn, end->next_psn);
+        end->early = frame->next;
+        softrc_receive(end->rc, frame->bytes, frame->length, now);
+    }
 }
 
 static void on_event(sim *lab, const lab_event *event, void *context)
@@ -140,7 +220,10 @@ static void on_event(sim *lab, const lab_event *event, void *context)
         uint32_t index = (load_be32(event->frame + ROCE_QPN_OFFSET) & ROCE_PSN_MASK) / WIRE_MAX_PATHS;
         flow_end *end = self->ends[index][self->all[index].source == event->node];
         if (end) {
-            softrc_receive(end->rc, event->frame, event->length, now);
+            if (self->settings.reorders && !end->sends)
+                receive_in_order(self, end, event, now);
+            else
+                softrc_receive(end->rc, event->frame, event->length, now);
             progress(self, end, now);
         }
     }
@@ -151,13 +234,10 @@ static void on_event(sim *lab, const lab_event *event, void *context)
 static bool start(flows *self, flow *which)
 {
     for (int sends = 0; sends < 2; sends++) {
-        epic_arena arena = {0};
-        lay_out(self, &arena, which, sends);
-        /* Not calloc(), which would clear megabytes of buffers that a short flow never touches. */
-        arena = (epic_arena){mmap(NULL, arena.used, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 0};
-        if (arena.base == MAP_FAILED)
+        flow_end *end = self->ends[which - self->all][sends] = open_end(self, which, sends);
+        if (!end)
             return false;
-        append(list_of(self, which, sends), self->ends[which - self->all][sends] = lay_out(self, &arena, which, sends));
+        append(list_of(self, which, sends), end);
     }
     self->sim->unfinished++;
     progress(self, self->ends[which - self->all][true], self->sim->now / PS_PER_NS);
@@ -168,7 +248,7 @@ static bool start(flows *self, flow *which)
 /* Runs flows, which are sorted by their start, until all have finished or the time is up. Returns whether all was well. */
 bool flows_run(sim *lab, const flow_settings *settings, flow *all, uint32_t count, uint64_t end_ps, epic_counters *counters)
 {
-    flows self = {lab, *settings, all, calloc(count, sizeof *self.ends), calloc(lab->node_count, sizeof *self.hosts), {0}, 0};
+    flows self = {lab, *settings, all, calloc(count, sizeof *self.ends), {0}, calloc(lab->node_count, sizeof *self.hosts), {0}, 0};
     bool is_well = self.ends && self.hosts && count <= MOST_FLOWS;
     for (sim_node *node = lab->nodes; node < lab->nodes + lab->node_count; node++) {
         node->on_event = on_event;
@@ -181,9 +261,11 @@ bool flows_run(sim *lab, const flow_settings *settings, flow *all, uint32_t coun
     }
     while (is_well && lab->unfinished)
         is_well = lab->events.count && lab->now < end_ps && sim_run(lab, 1000) <= SIM_RUNNING;
-    for (uint32_t i = 0; self.ends && i < 2 * count; i++)
-        if (self.ends[i / 2][i % 2])
-            munmap(self.ends[i / 2][i % 2], self.ends[i / 2][i % 2]->size);
+    for (int sends = 0; sends < 2; sends++) {
+        free_ends(self.spare[sends]);
+        for (uint32_t node = 0; self.hosts && node < lab->node_count; node++)
+            free_ends(self.hosts[node].ends[sends]);
+    }
     free(self.ends);
     free(self.hosts);
     *counters = self.counters;
