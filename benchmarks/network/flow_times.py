@@ -1,7 +1,8 @@
-"""Simulated: flow completion times on a fat tree under all-to-all load, with ECMP, flowlets and flowcells."""
+"""Simulated: flow completion times on a fat tree under all-to-all load, by the way that paths are chosen."""
 
 from __future__ import annotations
 
+import statistics
 from pathlib import Path
 
 import click
@@ -24,7 +25,7 @@ def plot(loads: list[int], curves: dict[str, list[Times]], path: Path) -> None:
 
     figure, both = plt.subplots(1, 2, figsize=(8, 3.4), layout="constrained")
     for axes, statistic in zip(both, ("mean", "p99"), strict=True):
-        for (scheme, points), marker in zip(curves.items(), "os^", strict=True):
+        for (scheme, points), marker in zip(curves.items(), "os^x", strict=False):
             axes.plot(loads, [getattr(point, statistic) for point in points], marker=marker, label=scheme)
         axes.set(xlabel="Load (%)", ylabel=f"{statistic} flow time (µs, simulated)", xticks=loads, ylim=(0, None))
         axes.grid(alpha=0.3)
@@ -32,29 +33,46 @@ def plot(loads: list[int], curves: dict[str, list[Times]], path: Path) -> None:
     save_plot(figure, path)
 
 
+def mean_of_seeds(scheme: str, sizes: FlowSizes, load: int, milliseconds: float, seeds: tuple[int, ...]) -> Times:
+    bundle = fat_tree(scheme, 8)
+    runs = [measure(bundle, sizes, load / 100, milliseconds / 1e3, seed) for seed in seeds]
+    means, tails, flows, resent = zip(*runs, strict=True)
+    found = Times(statistics.mean(means), statistics.mean(tails), sum(flows), sum(resent))
+    print(
+        f"{scheme:9} {load}%: mean {found.mean:7.1f} us, p99 {found.p99:7.1f} us",
+        f"({', '.join(f'{tail:.1f}' for tail in tails)}), {found.flows} flows, {found.resent} packets resent",
+        flush=True,
+    )
+    return found
+
+
 @click.command(context_settings={"show_default": True})
 @click.option("--sizes", type=Path, default=_SIZES, help="Lines of: bytes, cumulative share.")
 @click.option("--load", "loads", type=click.IntRange(1, 99), multiple=True, default=(20, 40, 60, 80), help="Percent.")
 @click.option("--milliseconds", type=click.FloatRange(0.001, 100), default=4.0, help="In which flows arrive.")
-@click.option("--seed", type=click.IntRange(0), default=0)
+@click.option("--seed", "seeds", type=click.IntRange(0), multiple=True, default=(0,), help="Several are averaged.")
+@click.option("--flowlets/--no-flowlets", default=True)
 @click.option("--plot", "picture", type=Path, default="flow-times.svg")
-def main(sizes: Path, loads: tuple[int, ...], milliseconds: float, seed: int, picture: Path) -> None:
+def main(
+    sizes: Path, loads: tuple[int, ...], milliseconds: float, seeds: tuple[int, ...], flowlets: bool, picture: Path
+) -> None:
     try:
         distribution = FlowSizes.read(sizes)
     except EpicError as error:
         raise click.UsageError(str(error)) from None
-    curves: dict[str, list[Times]] = {scheme: [] for scheme in SCHEMES}
-    for scheme, points in curves.items():
-        bundle = fat_tree(scheme, 8)
-        for load in sorted(loads):
-            points.append(found := measure(bundle, distribution, load / 100, milliseconds / 1e3, seed))
-            print(
-                f"{scheme:9} {load}%: mean {found.mean:7.1f} us, p99 {found.p99:7.1f} us,",
-                f"{found.flows} flows, {found.resent} packets resent",
-            )
-    plot(sorted(loads), curves, picture)
-    gain = 1 - curves["flowcells"][-1].p99 / curves["ECMP"][-1].p99
-    conclude(Figure(f"flowcells' cut of ECMP's p99 at {max(loads)}%", gain, 0.44))
+    curves = {
+        scheme: [mean_of_seeds(scheme, distribution, load, milliseconds, seeds) for load in sorted(loads)]
+        for scheme in SCHEMES
+        if flowlets or scheme != "flowlets"
+    }
+    if len(loads) > 1:
+        plot(sorted(loads), curves, picture)
+    gain, ideal = (1 - curves[scheme][-1].p99 / curves["ECMP"][-1].p99 for scheme in ("flowcells", "spraying"))
+    print(f"ideal spraying's cut of ECMP's p99 at {max(loads)}%: {ideal:.3f}")
+    figures = [Figure(f"flowcells' cut of ECMP's p99 at {max(loads)}%", gain, 0.44)]
+    if ideal > 0:
+        figures.append(Figure("as a share of ideal spraying's", gain / ideal, 0.90))
+    conclude(*figures)
 
 
 if __name__ == "__main__":

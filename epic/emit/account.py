@@ -116,7 +116,7 @@ class Explanation:
     def transport(self) -> str:
         traffic = self.traffic
         reaction = "DCQCN" if traffic.congestion is Congestion.DCQCN else "no congestion control"
-        flowcells = f"flowcells of {traffic.cell} packets over {traffic.paths} queue pairs between racks"
+        flowcells = f"flowcells of up to {traffic.cell} packets over {traffic.paths} queue pairs between racks"
         paths = flowcells if traffic.cell and self.algorithm is not Algorithm.TREE else "one path for each connection"
         return f"DSCP {traffic.dscp}, {reaction}, {paths}"
 

@@ -166,7 +166,7 @@ class Traffic:
     paths: int = 1
     """Queue pairs between neighbours in a ring who are on different switches. More than one means flowcells."""
     cell: int = 0
-    """Packets in a flowcell."""
+    """Packets in one and a half round trips. No flowcell is longer."""
 
     @property
     def ecn(self) -> int:

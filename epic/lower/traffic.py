@@ -14,7 +14,7 @@ from epic.lower.context import Context
 from epic.lower.timing import RingTiming
 
 _ROUND_TRIPS_PER_FLOWCELL = 1.5
-_SHORTEST_FLOWCELL = 16  # Packets. Each cell costs a token and that token's ACK.
+_SHORTEST_FLOWCELL = 16  # Packets, once a flow has settled. Each flowcell costs a token and that token's ACK.
 
 
 def shape_traffic(plan: Plan, context: Context) -> Plan:

@@ -3,13 +3,24 @@
 #include "flowcells_parts.h"
 
 #define NOTES_IN_FLIGHT 4
+#define SHORT_FLOWCELL 4 /* Its note, its token and their ACKs take under 3% of a link. */
+#define MOST_PER_LENGTH 32 /* Flowcells, since the sender searches those in flight. */
+#define FIRST_ALLOWANCE 0.8 /* Of the setting's length: a little over a round trip. */
+
+static uint32_t power_of_two_up_to(uint64_t most)
+{
+    uint32_t power = 1;
+    while (2 * power <= most)
+        power *= 2;
+    return power;
+}
 
 epic_queue_spec flowcell_path_spec(const epic_queue_spec *channel, const flowcell_setting *setting)
 {
     epic_queue_spec spec = *channel;
     spec.send_depth = spec.connection.window = setting->length + NOTES_IN_FLIGHT;
-    /* A NIC acknowledges by itself, so a whole window may arrive before software posts a buffer again. */
-    spec.receive_depth = channel->send_depth + NOTES_IN_FLIGHT;
+    /* A NIC acknowledges by itself, so the largest allowance and its notes may arrive before software posts a buffer again. */
+    spec.receive_depth = 3 * setting->length + NOTES_IN_FLIGHT;
     spec.reserve = 0;
     return spec;
 }
@@ -22,8 +33,10 @@ void flowcells_layout(epic_flowcells *self, epic_arena *arena, const epic_queue_
     self->limit = self->incoming_depth = channel->receive_depth;
     self->path_depth = flowcell_path_spec(channel, setting).send_depth;
     self->path_buffers = flowcell_path_spec(channel, setting).receive_depth;
-    self->flowcell_capacity = self->window / setting->length + 2;
-    self->retransmit_ns = larger(channel->connection.retransmit_ns, setting->min_retransmit_ns);
+    self->longest = power_of_two_up_to(setting->length);
+    self->shortest = power_of_two_up_to(larger(smaller(SHORT_FLOWCELL, setting->length / 4), 2 * setting->length / MOST_PER_LENGTH));
+    self->flowcell_capacity = self->window / self->shortest + 2;
+    self->allowance = FIRST_ALLOWANCE * setting->length;
     self->random = (uint64_t)channel->connection.peer_address << 32 | channel->connection.source_port;
     self->outgoing = epic_take(arena, self->window, sizeof *self->outgoing);
     self->incoming = epic_take(arena, self->incoming_depth, sizeof *self->incoming);
@@ -31,6 +44,10 @@ void flowcells_layout(epic_flowcells *self, epic_arena *arena, const epic_queue_
     self->current = self->paths = epic_take(arena, setting->paths, sizeof *self->paths);
     for (uint32_t i = 0; i < setting->paths; i++) {
         flowcell_path measured, *path = self->paths ? &self->paths[i] : &measured;
+        *path = (flowcell_path){.probed_at = EPIC_NEVER, .overtaken_at = EPIC_NEVER};
+        /* The first flowcells take the paths in turn, so a short flow needs no notes. */
+        path->next_out = path->next_in = i * self->shortest;
+        path->length_out = path->length_in = self->shortest;
         path->notes = epic_take(arena, self->path_depth, FLOWCELLS_NOTE_BYTES);
         path->receive_buffers = epic_take(arena, self->path_buffers, self->mtu);
     }
@@ -78,7 +95,7 @@ bool flowcells_post(epic_flowcells *self, flowcell_path *path, const flowcell_me
     if (!has_room(self, path))
         return false;
     if (!path_is_waiting(path))
-        path->last_progress = now;
+        path_note_progress(path, now);
     path->posted++;
     epic_send send = {.data = message->data, .length = message->length, .immediate = message->immediate,
                       .has_immediate = message->immediate};
@@ -101,12 +118,17 @@ bool flowcells_post_note(epic_flowcells *self, flowcell_path *path, flowcell_not
 static void take_note(epic_flowcells *self, flowcell_path *path, const uint8_t *bytes, uint64_t now)
 {
     flowcell_note note = {load_be64(bytes), load_be64(bytes + 8), load_be64(bytes + 16), load_be64(bytes + 24), load_be64(bytes + 32)};
-    if (note.kind == NOTE_JUMP)
+    if (note.kind == NOTE_JUMP) {
         path->next_in = note.number;
-    else if (note.kind == NOTE_TOKEN)
+        path->length_in = (uint32_t)larger(1, smaller(note.count, self->longest));
+    } else if (note.kind == NOTE_TOKEN) {
         flowcells_on_token(self, path, &note, now);
-    else if (note.kind == NOTE_ASK)
+    } else if (note.kind == NOTE_ASK) {
         self->asked_limit = larger(self->asked_limit, note.limit);
+    } else if (note.kind == NOTE_PROBE) {
+        path->messages_in++;
+        path->owes_token = true;
+    }
 }
 
 static void take_message(epic_flowcells *self, flowcell_path *path, const uint8_t *data, const epic_completion *completion)
@@ -114,7 +136,7 @@ static void take_message(epic_flowcells *self, flowcell_path *path, const uint8_
     uint64_t number = path->next_in++;
     flowcell_message *place = &self->incoming[number % self->incoming_depth];
     path->messages_in++;
-    path->owes_token |= path->next_in % self->setting.length == 0;
+    path->owes_token |= path->next_in % path->length_in == 0;
     if (number < self->delivered || number >= self->buffers || place->immediate)
         return;
     memcpy(place->data, data, completion->length);
@@ -129,7 +151,7 @@ void flowcells_on_completion(epic_flowcells *self, const epic_completion *comple
     flowcell_path *path = &self->paths[completion->queue - self->first_queue];
     if (completion->event == EPIC_SENT) {
         path->completed++;
-        path->last_progress = now;
+        path_note_progress(path, now);
         return;
     }
     uint8_t *buffer = path_buffer(self, path, path->received++);

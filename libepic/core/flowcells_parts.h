@@ -3,13 +3,15 @@
 #define EPIC_FLOWCELLS_PARTS_H
 
 #include "flowcells.h"
+#include "roce.h"
 
 #define EACH_PATH(path, self) for (flowcell_path *path = (self)->paths; path < (self)->paths + (self)->setting.paths; path++)
 
 typedef enum {
-    NOTE_JUMP = 1, /* The messages that follow on this path start at `number`. */
+    NOTE_JUMP = 1, /* The messages that follow on this path start at `number`, in flowcells of `count`. */
     NOTE_TOKEN,    /* All before `number` have arrived, `count` by this path, and there is room up to `limit`. */
     NOTE_ASK,      /* The sender has run into `limit`. */
+    NOTE_PROBE,    /* Calls for a token. */
 } note_kind;
 
 typedef struct flowcell_note {
@@ -24,9 +26,35 @@ bool flowcells_post_note(epic_flowcells *self, flowcell_path *path, flowcell_not
 void flowcells_send(epic_flowcells *self, uint64_t now);
 void flowcells_on_token(epic_flowcells *self, flowcell_path *path, const flowcell_note *token, uint64_t now);
 
+static inline flowcell *flowcell_at(const epic_flowcells *self, uint64_t index) { return &self->cells[index % self->flowcell_capacity]; }
+
+static inline void path_note_progress(flowcell_path *path, uint64_t now)
+{
+    path->last_progress = now;
+    path->overtaken_at = EPIC_NEVER;
+}
+
 static inline bool path_is_waiting(const flowcell_path *path) { return path->completed < path->posted || path->confirmed < path->awaited; }
-void path_note_token(epic_flowcells *self, flowcell_path *path, uint64_t departure, uint64_t token_sent_at, uint64_t now);
-uint64_t path_stall_time(const epic_flowcells *self, const flowcell_path *path);
-flowcell_path *path_for_next_flowcell(epic_flowcells *self, uint64_t now);
+static inline uint64_t flowcells_wire_ns(const epic_flowcells *self, uint64_t messages)
+{
+    return (uint64_t)((double)messages * roce_wire_ns(self->mtu, self->setting.link_rate));
+}
+
+/* flowcells_timing.c */
+/* Returns its round trip. */
+uint64_t flowcells_time(epic_flowcells *self, const flowcell *cell, uint64_t token_sent_at, uint64_t now);
+uint64_t flowcells_software_delay(const epic_flowcells *self);
+double flowcells_planned_delay(const epic_flowcells *self);
+
+/* flowcells_paths.c */
+void flowcells_reward_path(epic_flowcells *self, const flowcell *cell, uint64_t round_trip);
+uint32_t flowcells_next_length(const epic_flowcells *self);
+/* For a flowcell of this length, or with 0 for a note. */
+flowcell_path *flowcells_next_path(epic_flowcells *self, uint32_t length, uint64_t now);
+
+/* flowcells_stalls.c */
+void flowcells_on_answer(epic_flowcells *self, uint64_t posted_at, uint64_t now);
+void flowcells_watch_paths(epic_flowcells *self, uint64_t now);
+uint64_t flowcells_next_watch(const epic_flowcells *self);
 
 #endif

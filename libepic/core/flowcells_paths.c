@@ -1,15 +1,25 @@
-/* Timing the paths of flowcells, and choosing among them. */
+/* Choosing each flowcell's path and length: short ones over all paths at first, and long ones on one path in the end.
+ *
+ * A token earns its path the next flowcell, so each path is fed as fast as it drains. Always taking the quickest path
+ * would make all flows rush to the same link, a round trip late. */
 #include "bytes.h"
 #include "flowcells_parts.h"
-#include "roce.h"
 
-#define RESENDS_BEFORE_STALL 3 /* A lost packet is the queue pair's own business. */
-#define MOST_DOUBLINGS 14
-#define LONGEST_BACKOFF_NS 1000000000u
-#define SOFTWARE_DELAY_NS 1000000u
-#define MOST_TRUST 8
-#define DELAYS_REMEMBERED 32
-#define CLOCK_DRIFT_SHIFT 12 /* 244 parts in a million. */
+/* Ratios of delays. */
+#define SLOW 1.1       /* To the mean. Beyond it a path loses credit. */
+#define UNQUEUED 1.25  /* To the planned one. */
+#define AS_GOOD 1.3    /* Of the favourite to a path that gives it credit. */
+#define FAR_WORSE 1.5  /* Of the favourite to a path that replaces it. */
+#define REMEMBERED 4   /* Of a measurement's age to the planned delay. */
+
+#define FULL_RATE 0.85
+#define SETTLING_SHARE 0.1
+
+/* In units of the setting's length. Looking for a path of its own costs a flow some rate, and there may be none. So flows
+ * try only in the first eighth of each period, which the flows of a ring reach together. */
+#define CALM_TO_SETTLE 4
+#define LONG_FLOW 16
+#define SETTLING_PERIOD 2048
 
 static uint32_t draw(epic_flowcells *self, uint32_t bound)
 {
@@ -17,81 +27,106 @@ static uint32_t draw(epic_flowcells *self, uint32_t bound)
     return (uint32_t)((self->random >> 32) * bound >> 32);
 }
 
-/* Alone on a path, a flow's round trip lasts at most one cell; shared with another, nearly two. Software
- * adds delays that are no path's fault, which the floor under its timeouts reflects. */
-static uint64_t tolerable_delay(const epic_flowcells *self)
+static bool is_settled(const epic_flowcells *self) { return self->favourite == self->current && self->run >= self->setting.length; }
+
+static bool may_settle(const epic_flowcells *self)
 {
-    double flowcell_ns = self->setting.length * roce_wire_ns(self->mtu, self->setting.link_rate);
-    return (uint64_t)(1.25 * flowcell_ns) + smaller(self->setting.min_retransmit_ns / 16, SOFTWARE_DELAY_NS);
+    uint64_t age = self->assigned / self->setting.length;
+    return is_settled(self) || (age >= LONG_FLOW && age % SETTLING_PERIOD < SETTLING_PERIOD / 8);
 }
 
-/* How much longer than the quickest this token took. The two hosts' clocks differ by a constant, which cancels. */
-static uint64_t wait_on_the_way_back(epic_flowcells *self, uint64_t sent_at, uint64_t now)
+static void choose_favourite(epic_flowcells *self, const flowcell *cell, uint64_t round_trip)
 {
-    int64_t way_back = (int64_t)(now - sent_at);
-    int64_t quickest = (int64_t)((uint64_t)self->quickest_way_back + ((now - self->quickest_at) >> CLOCK_DRIFT_SHIFT));
-    if (self->quickest_at && way_back > quickest)
-        return (uint64_t)way_back - (uint64_t)quickest;
-    self->quickest_way_back = way_back;
-    self->quickest_at = now;
-    return 0;
-}
-
-/* Of two flows that collide only one should leave: the newcomer, whose path has earned no trust yet. */
-static void judge_current_path(epic_flowcells *self)
-{
-    if (self->current->delay <= tolerable_delay(self))
-        self->trust += self->trust < MOST_TRUST;
-    else if (self->trust)
-        self->trust /= 2;
+    flowcell_path *path = cell->path;
+    uint32_t enough = CALM_TO_SETTLE * self->setting.length;
+    /* A flow that fills its own link waits there, which is no path's fault. */
+    bool has_full_rate = (double)flowcells_wire_ns(self, self->in_flight) >= FULL_RATE * (double)round_trip;
+    if (has_full_rate || (double)path->delay <= UNQUEUED * flowcells_planned_delay(self))
+        self->calm = (uint32_t)smaller(self->calm + cell->length, 2 * enough);
     else
-        self->is_leaving = true;
+        self->calm -= (uint32_t)smaller(self->calm, cell->length);
+    if (self->calm < enough || !may_settle(self))
+        self->favourite = NULL;
+    else if (!self->favourite || (!is_settled(self) && (double)self->favourite->delay > FAR_WORSE * (double)path->delay))
+        self->favourite = path;
 }
 
-void path_note_token(epic_flowcells *self, flowcell_path *path, uint64_t departure, uint64_t token_sent_at, uint64_t now)
+void flowcells_reward_path(epic_flowcells *self, const flowcell *cell, uint64_t round_trip)
 {
-    uint64_t round_trip = now - smaller(now, departure);
-    if (!path->timed_at)
-        path->mean_round_trip = round_trip;
-    uint64_t deviation = larger(round_trip, path->mean_round_trip) - smaller(round_trip, path->mean_round_trip);
-    path->variation = (3 * path->variation + deviation) / 4;
-    path->mean_round_trip = (7 * path->mean_round_trip + round_trip) / 8;
-    path->delay = round_trip - smaller(round_trip, wait_on_the_way_back(self, token_sent_at, now));
-    path->timed_at = now;
-    self->last_round_trip = round_trip;
-    self->stalls = 0;
-    if (path == self->current)
-        judge_current_path(self);
+    choose_favourite(self, cell, round_trip);
+    double promised = self->in_flight - cell->length;
+    EACH_PATH(path, self)
+        promised += path->credit;
+    bool is_leaving = !self->favourite && cell->length > self->shortest;
+    if (is_leaving || promised >= self->allowance)
+        return;
+    double delay = (double)cell->path->delay, earned = cell->length;
+    if (delay > SLOW * self->mean_delay)
+        earned *= SLOW * self->mean_delay / delay;
+    if (self->favourite && (double)self->favourite->delay <= AS_GOOD * delay) {
+        self->favourite->credit += SETTLING_SHARE * earned;
+        earned -= SETTLING_SHARE * earned;
+    }
+    cell->path->credit += earned;
 }
 
-/* If one path after another stalls, the fabric is slower than was planned or the peer is away: patience doubles. */
-uint64_t path_stall_time(const epic_flowcells *self, const flowcell_path *path)
+uint32_t flowcells_next_length(const epic_flowcells *self)
 {
-    uint64_t expected = path->timed_at ? path->mean_round_trip + 2 * path->variation : 2 * self->last_round_trip;
-    uint64_t patience = larger(RESENDS_BEFORE_STALL * self->retransmit_ns, expected);
-    return path->last_progress + larger(patience, smaller(patience << smaller(self->stalls, MOST_DOUBLINGS), LONGEST_BACKOFF_NS));
+    uint32_t doublings = is_settled(self) ? self->run / self->setting.length : 0;
+    uint32_t length = (uint32_t)smaller(self->longest, (uint64_t)self->shortest << doublings);
+    while (self->assigned % length)
+        length /= 2;
+    return length;
 }
 
-/* A path that has not been timed lately is worth trying, but less than one that is known to be good. */
-static uint64_t expected_delay(const flowcell_path *path, uint64_t tolerable, uint64_t now)
+/* Null if none has any. */
+static flowcell_path *path_with_most_credit(const epic_flowcells *self)
 {
-    return path->timed_at && now - path->timed_at < DELAYS_REMEMBERED * tolerable ? path->delay : tolerable;
+    flowcell_path *best = NULL;
+    EACH_PATH(path, self)
+        if (!path->is_set_aside && path->credit > (best ? best->credit : 0))
+            best = path;
+    return best;
 }
 
-flowcell_path *path_for_next_flowcell(epic_flowcells *self, uint64_t now)
+static uint64_t expected_delay(const epic_flowcells *self, const flowcell_path *path, uint64_t now)
 {
-    if (!self->is_leaving && !self->current->is_set_aside)
-        return self->current;
-    uint64_t tolerable = tolerable_delay(self), least = self->current->is_set_aside ? EPIC_NEVER : self->current->delay;
+    if (path->probed_at != EPIC_NEVER)
+        return EPIC_NEVER - 1;
+    uint64_t planned = (uint64_t)flowcells_planned_delay(self);
+    bool is_known = path->timed_at && now - path->timed_at < REMEMBERED * planned;
+    return (is_known ? path->delay : planned) + flowcells_wire_ns(self, path->messages_out - smaller(path->messages_out, path->confirmed));
+}
+
+/* The last path is never set aside, so there is one. */
+static flowcell_path *quickest_path(epic_flowcells *self, uint64_t now)
+{
+    flowcell_path *best = self->current;
+    uint64_t least = EPIC_NEVER;
     for (uint32_t first = draw(self, self->setting.paths), i = 0; i < self->setting.paths; i++) {
         flowcell_path *path = &self->paths[(first + i) % self->setting.paths];
-        uint64_t delay = expected_delay(path, tolerable, now);
+        uint64_t delay = expected_delay(self, path, now);
         if (!path->is_set_aside && delay < least) {
             least = delay;
-            self->current = path;
+            best = path;
         }
     }
-    self->is_leaving = false;
-    self->trust = 0;
-    return self->current;
+    return best;
+}
+
+flowcell_path *flowcells_next_path(epic_flowcells *self, uint32_t length, uint64_t now)
+{
+    if (!length)
+        return quickest_path(self, now);
+    if (self->end_cell <= self->setting.paths && !self->paths[self->end_cell - 1].posted)
+        return &self->paths[self->end_cell - 1];
+    flowcell_path *path = self->current;
+    if (is_settled(self))
+        path->credit = 0;
+    else if ((path = path_with_most_credit(self)))
+        path->credit -= length;
+    else
+        path = quickest_path(self, now);
+    self->run = path == self->current ? (uint32_t)smaller(self->run + length, LONG_FLOW * self->setting.length) : 0;
+    return self->current = path;
 }

@@ -100,7 +100,7 @@ typedef struct epic_rule {
 typedef struct epic_traffic {
     uint32_t traffic_class; /* The DSCP times 4, plus 2 if ranks react to ECN marks. */
     uint32_t paths;         /* Above 1, neighbours in a ring who are on different switches use flowcells. */
-    uint32_t cell;          /* Packets in a flowcell. */
+    uint32_t cell;          /* Packets in one and a half round trips. No flowcell is longer. */
     uint64_t link_rate;     /* Of the slowest rank's link, in bits a second. */
 } epic_traffic;
 

@@ -23,7 +23,7 @@ from epic.labs.workload.oracle import count_wrong
 from epic.support.errors import InputError
 from tests.support.common import ROUGH, compile_text, epicc, need_mininet, run_right
 from tests.support.scenarios import flow_times
-from tests.support.scenarios.collisions import crossing_ring, seconds, unpinned
+from tests.support.scenarios.collisions import crossing_ring, seconds, seconds_with_cut, unpinned
 from tests.support.scenarios.flow_sizes import FlowSizes
 
 RACKS = """
@@ -132,10 +132,29 @@ def test_a_sender_waits_for_a_receiver_that_takes_nothing():
     run_right(compile_text(text, mode="host"), faults=Faults(loss=0.001))
 
 
-def test_flows_that_collide_move_apart():
-    single, cells = (crossing_ring(multipath, "100Gbps", 1 << 20) for multipath in ("pinned", "cells"))
+def test_flows_that_would_collide_are_spread_from_their_first_call():
+    single, cells = (crossing_ring(multipath, "100Gbps", 1 << 19) for multipath in ("pinned", "cells"))
     ideal, collided = (seconds(plan, "sim", 1)[0] for plan in (single, unpinned(single, 0)))
-    assert collided > 1.9 * ideal and seconds(unpinned(cells, 0), "sim", 6)[-1] < 1.1 * ideal
+    assert collided > 1.9 * ideal and ideal / seconds(unpinned(cells, 0), "sim", 1)[0] > 0.85
+
+
+def test_a_long_flow_settles_on_long_flowcells():
+    """Short ones cost a note, a token and two ACKs for every four packets of data."""
+    plan = crossing_ring("cells", "100Gbps", 1 << 20, spines=1)
+    simulator, job = Simulator(Bundle.from_plan(plan)), make_jobs(plan, {}, 0)[0]
+    outputs, sent = np.zeros(job.output_shape, job.inputs.dtype), [0]
+    for _ in range(6):
+        for rank, row in enumerate(outputs):
+            simulator.call("workers", rank, job.call, job.inputs[rank], row)
+        simulator.run()
+        sent.append(simulator.counters("workers", 0).packets_sent)
+    first, *_, last = np.diff(sent) / 1024
+    assert count_wrong(plan, job, outputs) == 0 and first > 1.5 and 1 < last < 1.25
+
+
+def test_a_cut_link_is_left_without_waiting_for_a_queue_pairs_timeout():
+    plan = crossing_ring("cells", "100Gbps", 1 << 19)
+    assert 0.001 < seconds_with_cut(plan, 1, 100e-6, 1, Settings(min_retransmit=0.1))[0] < 0.05
 
 
 def cut_while_running(bundle, jobs):
@@ -176,7 +195,7 @@ def test_a_spine_link_is_cut_in_mininet():
 
 def test_explain_shows_them_and_a_manager_keeps_them(tmp_path):
     (spec := tmp_path / "racks.epic").write_text(RACKS)
-    assert "flowcells of 53 packets over 4 queue pairs" in epicc("explain", spec, "--mode", "host").stdout
+    assert "flowcells of up to 53 packets over 4 queue pairs" in epicc("explain", spec, "--mode", "host").stdout
     assert json.loads(epicc("explain", spec, "--json").stdout)["collectives"][0]["traffic"]["paths"] == 4
     assert (
         Managed.of(

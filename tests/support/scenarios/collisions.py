@@ -7,6 +7,8 @@ from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
 
+import numpy as np
+
 from epic.compiler import plan_source
 from epic.emit.bundle import Bundle
 from epic.ir import wire
@@ -14,7 +16,9 @@ from epic.ir.plan import Plan
 from epic.ir.topology import Topology
 from epic.labs.lab import lab_named
 from epic.labs.settings import Settings
+from epic.labs.sim.simulator import Simulator
 from epic.labs.workload.jobs import make_jobs
+from epic.labs.workload.oracle import count_wrong
 from epic.support.source import Source
 from epic.targets import ecmp
 from epic.tools.run import run
@@ -60,3 +64,23 @@ def seconds(plan: Plan, on: str, calls: int) -> list[float]:
         if outcome.errors or outcome.wrong:
             raise SystemExit(f"the allreduce failed: {outcome.errors or 'wrong result'}")
     return [outcome.seconds for outcome in outcomes]
+
+
+def seconds_with_cut(plan: Plan, spine: int, at: float, calls: int, settings: Settings | None = None) -> list[float]:
+    """Of each simulated call. After `at` seconds, the link from the first leaf to this spine dies both ways."""
+    simulator, job = Simulator(Bundle.from_plan(plan), settings), make_jobs(plan, {}, 0)[0]
+    outputs = np.zeros((calls, *job.output_shape), job.inputs.dtype)
+    made = [
+        [simulator.call("workers", rank, job.call, job.inputs[rank], row) for rank, row in enumerate(rows)]
+        for rows in outputs
+    ]
+    simulator.advance(at)
+    if all(call.is_done for call in made[-1]):
+        raise SystemExit("the calls ended before the link was cut")
+    simulator.cut("leaf0", f"spine{spine}")
+    simulator.run()
+    errors = [call.error for ranks in made for call in ranks if call.error]
+    if errors or any(count_wrong(plan, job, rows) for rows in outputs):
+        raise SystemExit(f"the allreduce failed: {errors or 'wrong result'}")
+    ends = [max(call.finished for call in ranks) for ranks in made]
+    return [end - start for start, end in pairwise([0.0, *ends])]

@@ -1,11 +1,11 @@
 /* Simulated hosts that send one-way flows. Each flow has the runtime's own transport and stream at both ends. */
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "bytes.h"
 #include "flows.h"
 
 #define MOST_FLOWS ((1u << 23) / WIRE_MAX_PATHS)
+#define SPARE_NOTES 4
 
 typedef struct early_frame {
     struct early_frame *next;
@@ -14,15 +14,14 @@ typedef struct early_frame {
 } early_frame;
 
 typedef struct flow_end {
-    struct flow_end *next; /* On its host, or among the spare ones. */
+    struct flow_end *next; /* On its host. */
     uint64_t due_ns;       /* It has nothing to transmit before then. */
     flow *flow;
     bool sends;
-    epic_arena memory;
     softrc *rc;
-    epic_stream *stream;
     early_frame *early; /* By PSN. */
     uint32_t next_psn;
+    epic_stream *stream; /* At the start of its memory. Null unless the flow is running. */
 } flow_end;
 
 typedef struct flow_host {
@@ -33,14 +32,30 @@ typedef struct flows {
     sim *sim;
     flow_settings settings;
     flow *all;
-    flow_end *(*ends)[2]; /* By flow, and by whether the end sends. */
-    flow_end *spare[2];
+    flow_end (*ends)[2]; /* By flow, and by whether the end sends. */
     flow_host *hosts;
+    uint8_t *send_buffers, *receive_buffers, *path_buffers;
     epic_counters counters;
     uint64_t wrong;
 } flows;
 
-static void lay_out(flows *self, flow_end *end)
+/* Nobody looks at a payload, and a note is read as it arrives. So all ends share their buffers, which are megabytes each
+ * and would otherwise take most of a run to map. */
+static void share_buffers(flows *self, epic_stream *stream)
+{
+    epic_flowcells *cells = stream->flowcells;
+    stream->channel.payload = self->settings.mtu;
+    stream->channel.send_buffers = self->send_buffers;
+    stream->channel.receive_buffers = self->receive_buffers;
+    if (!cells)
+        return;
+    cells->mtu = self->settings.mtu;
+    cells->path_buffers = 1;
+    for (uint32_t path = 0; path < cells->setting.paths; path++)
+        cells->paths[path].receive_buffers = self->path_buffers;
+}
+
+static void lay_out(flows *self, epic_arena *arena, flow_end *end)
 {
     const flow *which = end->flow;
     bool sends = end->sends;
@@ -53,63 +68,31 @@ static void lay_out(flows *self, flow_end *end)
                         {chosen->traffic.paths, chosen->traffic.cell, chosen->traffic.link_rate, 0}, false};
     softrc_settings settings = {0, 0, own, 0, &self->counters, chosen->traffic.traffic_class, chosen->traffic.link_rate, false};
     epic_queue_spec queues[WIRE_MAX_PATHS];
-    end->memory.used = 0;
+    uint32_t paths = stream_queue_specs(&spec, queues), messages = (uint32_t)smaller(divide_up(which->bytes, chosen->mtu), window);
+    /* Queues are no longer than this flow can fill, since there may be a million flows. */
+    for (uint32_t path = 0; paths > 1 && path < paths; path++) {
+        queues[path].receive_depth = 1;
+        queues[path].send_depth = (uint32_t)smaller(queues[path].send_depth, 2 * messages + SPARE_NOTES);
+    }
+    if (paths > 1 && messages < window)
+        spec.queue.send_depth = spec.queue.receive_depth = messages;
     epic_stream measured;
-    end->stream = epic_take(&end->memory, 1, sizeof *end->stream);
-    end->rc = softrc_create(&end->memory, &settings, queues, stream_queue_specs(&spec, queues));
-    stream_layout(end->stream ? end->stream : &measured, &end->memory, &spec);
-}
-
-/* Zeroes all but the buffers. They are megabytes, and mapping them anew for each flow would take most of a run. */
-static void clear_state(flow_end *end)
-{
-    const epic_channel *channel = &end->stream->channel;
-    const epic_flowcells *cells = end->stream->flowcells;
-    uint8_t *gaps[2 + WIRE_MAX_PATHS][2] = {{channel->send_buffers, channel->receive_buffers + channel->receive_depth * channel->payload}};
-    uint32_t count = 1;
-    for (uint32_t path = 0; cells && path < cells->setting.paths; path++, count++) {
-        gaps[count][0] = cells->paths[path].receive_buffers;
-        gaps[count][1] = gaps[count][0] + cells->path_buffers * cells->mtu;
-    }
-    gaps[count][0] = end->memory.base + end->memory.used;
-    for (uint32_t i = 0; i <= count; i++) {
-        uint8_t *from = i ? gaps[i - 1][1] : end->memory.base;
-        memset(from, 0, (size_t)(gaps[i][0] - from));
+    end->stream = epic_take(arena, 1, sizeof *end->stream);
+    end->rc = softrc_create(arena, &settings, queues, paths);
+    spec.queue.connection.mtu = 0; /* Leaves the buffers out. */
+    stream_layout(end->stream ? end->stream : &measured, arena, &spec);
+    if (end->stream) {
+        share_buffers(self, end->stream);
+        stream_attach(end->stream, softrc_transport(end->rc), 0);
     }
 }
 
-/* Returns null for want of memory. */
-static flow_end *open_end(flows *self, flow *which, bool sends)
+static void close_end(flow_end *end)
 {
-    flow_end *end = self->spare[sends];
-    if (end) {
-        self->spare[sends] = end->next;
-        clear_state(end);
-    } else if (!(end = calloc(1, sizeof *end))) {
-        return NULL;
-    }
-    *end = (flow_end){.flow = which, .sends = sends, .memory = end->memory};
-    if (!end->memory.base) {
-        lay_out(self, end);
-        end->memory.base = mmap(NULL, end->memory.used, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        if (end->memory.base == MAP_FAILED) {
-            free(end);
-            return NULL;
-        }
-    }
-    lay_out(self, end);
-    stream_attach(end->stream, softrc_transport(end->rc), 0);
-    return end;
-}
-
-static void free_ends(flow_end *list)
-{
-    for (flow_end *end; (end = list); free(end)) {
-        list = end->next;
-        munmap(end->memory.base, end->memory.used);
-        for (early_frame *frame; (frame = end->early); free(frame))
-            end->early = frame->next;
-    }
+    for (early_frame *frame; (frame = end->early); free(frame))
+        end->early = frame->next;
+    free(end->stream);
+    end->stream = NULL;
 }
 
 static flow_end **list_of(flows *self, const flow *which, bool sends)
@@ -137,11 +120,9 @@ static void finish(flows *self, flow *which)
     which->finish_ps = self->sim->now;
     self->sim->unfinished--;
     for (int sends = 0; sends < 2; sends++) {
-        flow_end **end = &self->ends[which - self->all][sends];
-        unlink_end(list_of(self, which, sends), *end);
-        (*end)->next = self->spare[sends];
-        self->spare[sends] = *end;
-        *end = NULL;
+        flow_end *end = &self->ends[which - self->all][sends];
+        unlink_end(list_of(self, which, sends), end);
+        close_end(end);
     }
 }
 
@@ -218,8 +199,8 @@ static void on_event(sim *lab, const lab_event *event, void *context)
     uint64_t now = lab->now / PS_PER_NS;
     if (event->frame) {
         uint32_t index = (load_be32(event->frame + ROCE_QPN_OFFSET) & ROCE_PSN_MASK) / WIRE_MAX_PATHS;
-        flow_end *end = self->ends[index][self->all[index].source == event->node];
-        if (end) {
+        flow_end *end = &self->ends[index][self->all[index].source == event->node];
+        if (end->stream) {
             if (self->settings.reorders && !end->sends)
                 receive_in_order(self, end, event, now);
             else
@@ -234,13 +215,18 @@ static void on_event(sim *lab, const lab_event *event, void *context)
 static bool start(flows *self, flow *which)
 {
     for (int sends = 0; sends < 2; sends++) {
-        flow_end *end = self->ends[which - self->all][sends] = open_end(self, which, sends);
-        if (!end)
+        flow_end *end = &self->ends[which - self->all][sends];
+        *end = (flow_end){.flow = which, .sends = sends};
+        epic_arena arena = {0};
+        lay_out(self, &arena, end);
+        arena = (epic_arena){calloc(1, arena.used), 0};
+        if (!arena.base)
             return false;
+        lay_out(self, &arena, end);
         append(list_of(self, which, sends), end);
     }
     self->sim->unfinished++;
-    progress(self, self->ends[which - self->all][true], self->sim->now / PS_PER_NS);
+    progress(self, &self->ends[which - self->all][true], self->sim->now / PS_PER_NS);
     sim_wake(self->sim, which->source, self->sim->now);
     return true;
 }
@@ -248,8 +234,14 @@ static bool start(flows *self, flow *which)
 /* Runs flows, which are sorted by their start, until all have finished or the time is up. Returns whether all was well. */
 bool flows_run(sim *lab, const flow_settings *settings, flow *all, uint32_t count, uint64_t end_ps, epic_counters *counters)
 {
-    flows self = {lab, *settings, all, calloc(count, sizeof *self.ends), {0}, calloc(lab->node_count, sizeof *self.hosts), {0}, 0};
-    bool is_well = self.ends && self.hosts && count <= MOST_FLOWS;
+    flows self = {.sim = lab, .settings = *settings, .all = all};
+    size_t size = 2 * (size_t)settings->window * settings->mtu; /* No ring of buffers is longer. */
+    self.ends = calloc(count, sizeof *self.ends);
+    self.hosts = calloc(lab->node_count, sizeof *self.hosts);
+    self.send_buffers = calloc(1, size);
+    self.receive_buffers = calloc(1, size);
+    self.path_buffers = calloc(1, size);
+    bool is_well = self.ends && self.hosts && self.send_buffers && self.receive_buffers && self.path_buffers && count <= MOST_FLOWS;
     for (sim_node *node = lab->nodes; node < lab->nodes + lab->node_count; node++) {
         node->on_event = on_event;
         node->context = &self;
@@ -261,13 +253,13 @@ bool flows_run(sim *lab, const flow_settings *settings, flow *all, uint32_t coun
     }
     while (is_well && lab->unfinished)
         is_well = lab->events.count && lab->now < end_ps && sim_run(lab, 1000) <= SIM_RUNNING;
-    for (int sends = 0; sends < 2; sends++) {
-        free_ends(self.spare[sends]);
-        for (uint32_t node = 0; self.hosts && node < lab->node_count; node++)
-            free_ends(self.hosts[node].ends[sends]);
-    }
+    for (uint32_t i = 0; self.ends && i < 2 * count; i++)
+        close_end(&self.ends[i / 2][i % 2]);
     free(self.ends);
     free(self.hosts);
+    free(self.send_buffers);
+    free(self.receive_buffers);
+    free(self.path_buffers);
     *counters = self.counters;
     return is_well && !self.wrong;
 }
