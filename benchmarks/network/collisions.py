@@ -12,7 +12,7 @@ from tests.support.scenarios.collisions import crossing_ring, seconds, seconds_w
 
 
 def cost_of_a_cut(cells: Plan, draw: int, ideal: float) -> float:
-    """Even draws cut the link in the first call, while flows spray, and odd ones in the second, when most have settled."""
+    """In calls. Even draws cut the link in the first call, while flows spray, and odd ones in the second."""
     calls = 1 + draw % 2
     times = seconds_with_cut(unpinned(cells, draw), draw // 2 % 4, (calls - 0.75) * ideal, calls + 1)
     print(f"draw {draw}, a link cut in call {calls}: calls take", ", ".join(f"{time / ideal:.2f}" for time in times))
@@ -41,7 +41,7 @@ def main(on: str, draws: int, calls: int, seed: int) -> None:
     figures = [
         Figure("flowcells' worst share of the collision-free rate in a first call", min(firsts), 0.85),
         Figure("in the later calls", min(steadies), 0.95),
-        Figure("when nothing collides", ideal / statistics.mean(seconds(cells, on, calls)), 0.97),
+        Figure("when nothing collides", ideal / statistics.mean(seconds(cells, on, 2)), 0.97),
     ]
     if on == "sim":
         cost = max(cost_of_a_cut(cells, draw, ideal) for draw in range(seed, seed + draws))

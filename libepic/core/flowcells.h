@@ -70,7 +70,7 @@ typedef struct epic_flowcells {
     int64_t quickest_way_back;
     uint64_t mean_round_trip, variation; /* From a flowcell's leaving this host to its token. */
     uint32_t stalls; /* Since a flowcell was last timed. */
-    bool has_asked, waits_for_link;
+    bool has_asked, has_searched, waits_for_link;
     /* Receiving. A message that has arrived has a nonzero immediate. */
     flowcell_message *incoming;
     uint32_t incoming_depth;

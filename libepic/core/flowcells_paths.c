@@ -16,10 +16,11 @@
 #define SETTLING_SHARE 0.1
 
 /* In units of the setting's length. Looking for a path of its own costs a flow some rate, and there may be none. So flows
- * try only in the first eighth of each period, which the flows of a ring reach together. */
+ * try only in an eighth of each period, which the flows of a ring reach together. */
 #define CALM_TO_SETTLE 4
-#define LONG_FLOW 16
+#define LONG_FLOW 64
 #define SETTLING_PERIOD 2048
+#define LONGEST_RUN 16
 
 static uint32_t draw(epic_flowcells *self, uint32_t bound)
 {
@@ -32,7 +33,7 @@ static bool is_settled(const epic_flowcells *self) { return self->favourite == s
 static bool may_settle(const epic_flowcells *self)
 {
     uint64_t age = self->assigned / self->setting.length;
-    return is_settled(self) || (age >= LONG_FLOW && age % SETTLING_PERIOD < SETTLING_PERIOD / 8);
+    return is_settled(self) || (age >= LONG_FLOW && (age - LONG_FLOW) % SETTLING_PERIOD < SETTLING_PERIOD / 8);
 }
 
 static void choose_favourite(epic_flowcells *self, const flowcell *cell, uint64_t round_trip)
@@ -45,10 +46,14 @@ static void choose_favourite(epic_flowcells *self, const flowcell *cell, uint64_
         self->calm = (uint32_t)smaller(self->calm + cell->length, 2 * enough);
     else
         self->calm -= (uint32_t)smaller(self->calm, cell->length);
-    if (self->calm < enough || !may_settle(self))
+    if (self->calm < enough || !may_settle(self)) {
         self->favourite = NULL;
-    else if (!self->favourite || (!is_settled(self) && (double)self->favourite->delay > FAR_WORSE * (double)path->delay))
+    } else if (!self->has_searched && !self->paths->is_set_aside) {
+        self->favourite = self->paths; /* The planned one. If the plan was right, no two flows meet. */
+        self->has_searched = true;
+    } else if (!self->favourite || (!is_settled(self) && (double)self->favourite->delay > FAR_WORSE * (double)path->delay)) {
         self->favourite = path;
+    }
 }
 
 void flowcells_reward_path(epic_flowcells *self, const flowcell *cell, uint64_t round_trip)
@@ -127,6 +132,6 @@ flowcell_path *flowcells_next_path(epic_flowcells *self, uint32_t length, uint64
         path->credit -= length;
     else
         path = quickest_path(self, now);
-    self->run = path == self->current ? (uint32_t)smaller(self->run + length, LONG_FLOW * self->setting.length) : 0;
+    self->run = path == self->current ? (uint32_t)smaller(self->run + length, LONGEST_RUN * self->setting.length) : 0;
     return self->current = path;
 }
