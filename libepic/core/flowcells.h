@@ -35,6 +35,7 @@ typedef struct flowcell {
     flowcell_path *path; /* Null while it needs one. */
     uint64_t next, end;  /* `next` is its first message that the path has not been given. */
     uint32_t length;
+    bool is_settled;     /* The flow was, when this began. */
     uint64_t awaited;    /* The count that a token must reach to time it; 0 if none is to. */
     uint64_t posted_at, departure;
 } flowcell;
@@ -70,7 +71,7 @@ typedef struct epic_flowcells {
     int64_t quickest_way_back;
     uint64_t mean_round_trip, variation; /* From a flowcell's leaving this host to its token. */
     uint32_t stalls; /* Since a flowcell was last timed. */
-    bool has_asked, has_searched, waits_for_link;
+    bool has_asked, has_tried_plan, waits_for_link;
     /* Receiving. A message that has arrived has a nonzero immediate. */
     flowcell_message *incoming;
     uint32_t incoming_depth;

@@ -13,12 +13,14 @@
 #define REMEMBERED 4   /* Of a measurement's age to the planned delay. */
 
 #define FULL_RATE 0.85
+#define FULL_RATE_ALONE 0.97
 #define SETTLING_SHARE 0.1
 
 /* In units of the setting's length. Looking for a path of its own costs a flow some rate, and there may be none. So flows
  * try only in an eighth of each period, which the flows of a ring reach together. */
 #define CALM_TO_SETTLE 4
-#define LONG_FLOW 64
+#define LONG_FLOW 48
+#define FIRST_SEARCH 256
 #define SETTLING_PERIOD 2048
 #define LONGEST_RUN 16
 
@@ -28,12 +30,12 @@ static uint32_t draw(epic_flowcells *self, uint32_t bound)
     return (uint32_t)((self->random >> 32) * bound >> 32);
 }
 
-static bool is_settled(const epic_flowcells *self) { return self->favourite == self->current && self->run >= self->setting.length; }
-
 static bool may_settle(const epic_flowcells *self)
 {
     uint64_t age = self->assigned / self->setting.length;
-    return is_settled(self) || (age >= LONG_FLOW && (age - LONG_FLOW) % SETTLING_PERIOD < SETTLING_PERIOD / 8);
+    if (!self->has_tried_plan)
+        return age >= LONG_FLOW;
+    return flowcells_is_settled(self) || (age >= FIRST_SEARCH && (age - FIRST_SEARCH) % SETTLING_PERIOD < SETTLING_PERIOD / 8);
 }
 
 static void choose_favourite(epic_flowcells *self, const flowcell *cell, uint64_t round_trip)
@@ -41,17 +43,23 @@ static void choose_favourite(epic_flowcells *self, const flowcell *cell, uint64_
     flowcell_path *path = cell->path;
     uint32_t enough = CALM_TO_SETTLE * self->setting.length;
     /* A flow that fills its own link waits there, which is no path's fault. */
-    bool has_full_rate = (double)flowcells_wire_ns(self, self->in_flight) >= FULL_RATE * (double)round_trip;
+    double wanted = (cell->is_settled ? FULL_RATE_ALONE : FULL_RATE) * (double)round_trip;
+    bool has_full_rate = (double)flowcells_wire_ns(self, self->in_flight - (cell->is_settled ? cell->length : 0)) >= wanted;
     if (has_full_rate || (double)path->delay <= UNQUEUED * flowcells_planned_delay(self))
         self->calm = (uint32_t)smaller(self->calm + cell->length, 2 * enough);
     else
         self->calm -= (uint32_t)smaller(self->calm, cell->length);
     if (self->calm < enough || !may_settle(self)) {
         self->favourite = NULL;
-    } else if (!self->has_searched && !self->paths->is_set_aside) {
-        self->favourite = self->paths; /* The planned one. If the plan was right, no two flows meet. */
-        self->has_searched = true;
-    } else if (!self->favourite || (!is_settled(self) && (double)self->favourite->delay > FAR_WORSE * (double)path->delay)) {
+    } else if (!self->has_tried_plan) {
+        /* If the plan was right, no two flows meet on their first paths. So all try those at once, with little patience. */
+        if (!self->paths->is_set_aside) {
+            self->favourite = self->current = self->paths;
+            self->run = self->setting.length;
+        }
+        self->calm = enough + self->setting.length;
+        self->has_tried_plan = true;
+    } else if (!self->favourite || (!flowcells_is_settled(self) && (double)self->favourite->delay > FAR_WORSE * (double)path->delay)) {
         self->favourite = path;
     }
 }
@@ -62,7 +70,7 @@ void flowcells_reward_path(epic_flowcells *self, const flowcell *cell, uint64_t 
     double promised = self->in_flight - cell->length;
     EACH_PATH(path, self)
         promised += path->credit;
-    bool is_leaving = !self->favourite && cell->length > self->shortest;
+    bool is_leaving = !self->favourite && cell->is_settled;
     if (is_leaving || promised >= self->allowance)
         return;
     double delay = (double)cell->path->delay, earned = cell->length;
@@ -77,7 +85,7 @@ void flowcells_reward_path(epic_flowcells *self, const flowcell *cell, uint64_t 
 
 uint32_t flowcells_next_length(const epic_flowcells *self)
 {
-    uint32_t doublings = is_settled(self) ? self->run / self->setting.length : 0;
+    uint32_t doublings = flowcells_is_settled(self) ? self->run / self->setting.length : 0;
     uint32_t length = (uint32_t)smaller(self->longest, (uint64_t)self->shortest << doublings);
     while (self->assigned % length)
         length /= 2;
@@ -126,7 +134,7 @@ flowcell_path *flowcells_next_path(epic_flowcells *self, uint32_t length, uint64
     if (self->end_cell <= self->setting.paths && !self->paths[self->end_cell - 1].posted)
         return &self->paths[self->end_cell - 1];
     flowcell_path *path = self->current;
-    if (is_settled(self))
+    if (flowcells_is_settled(self))
         path->credit = 0;
     else if ((path = path_with_most_credit(self)))
         path->credit -= length;

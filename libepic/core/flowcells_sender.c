@@ -2,6 +2,8 @@
 #include "bytes.h"
 #include "flowcells_parts.h"
 
+#define SLACK_WHILE_SETTLING 16 /* One part in so many, of which notes and ACKs take half. */
+
 static void time_flowcells(epic_flowcells *self, flowcell_path *path, const flowcell_note *token, uint64_t now)
 {
     for (uint64_t index = self->first_cell; index < self->end_cell; index++) {
@@ -86,6 +88,9 @@ static bool send_message(epic_flowcells *self, flowcell *cell, uint64_t now)
         cell->posted_at = now;
         cell->departure = self->link_free_at;
         self->in_flight += cell->length;
+        /* Queue pairs take turns at this host's link. If packets waited there, the busiest path would look the slowest. */
+        if (self->favourite && !cell->is_settled)
+            self->link_free_at += flowcells_wire_ns(self, cell->length) / SLACK_WHILE_SETTLING;
     }
     return true;
 }
@@ -113,7 +118,7 @@ static flowcell *start_flowcell(epic_flowcells *self, uint64_t now)
         return NULL;
     flowcell *cell = flowcell_at(self, self->end_cell++);
     uint32_t length = flowcells_next_length(self);
-    *cell = (flowcell){.next = self->assigned, .end = self->assigned + length, .length = length};
+    *cell = (flowcell){.next = self->assigned, .end = self->assigned + length, .length = length, .is_settled = flowcells_is_settled(self)};
     self->assigned = cell->end;
     return cell;
 }
