@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from epic.ir.types import Word
-from epic.support.phrases import name_ranks, printable
+from epic.support.phrases import name_ranks, plural, printable
+
+_SHOWN, _LINKS_NAMED = 4, 3
 
 
 class Verdict(Word):
@@ -60,11 +62,34 @@ class Diagnosis:
 
     @property
     def headline(self) -> str:
-        culprits = [name_ranks(self.ranks)] * bool(self.ranks) + [f"link {a} -> {b}" for a, b in self.links]
+        """A culprit of another class than the verdict's is named under its own."""
         if self.verdict is Verdict.UNDECIDED:
             return "undecided: the evidence names no culprit"
-        return printable(": ".join(filter(None, (self.verdict.phrase, "; ".join(culprits)))))
+        classes: dict[Verdict, list[Finding]] = {self.verdict: []}
+        for each in self.findings:
+            classes.setdefault(self.verdict if self.verdict is Verdict.MIXED else each.verdict, []).append(each)
+        parts = (
+            ": ".join(filter(None, (verdict.phrase, culprits)))
+            for verdict, found in classes.items()
+            if (culprits := _culprits(found)) or verdict is self.verdict
+        )
+        return printable("; also ".join(parts))
 
     def lines(self) -> list[str]:
-        evidence = [line for finding in self.findings for line in finding.evidence]
-        return [self.headline, *(f"  {printable(line)}" for line in (*evidence, *self.notes, self.scope))]
+        """The findings of the verdict's own class come first."""
+        ordered = sorted(self.findings, key=lambda each: each.verdict.code)
+        evidence = [line for finding in ordered[:_SHOWN] for line in finding.evidence]
+        notes = list(self.notes[:_SHOWN])
+        if more := len(ordered[_SHOWN:]) + len(self.notes[_SHOWN:]):
+            notes.append(f"and {more} more, which `epicc diagnose --json` lists")
+        return [self.headline, *(f"  {printable(line)}" for line in (*evidence, *notes, self.scope))]
+
+
+def _culprits(findings: list[Finding]) -> str:
+    ranks = {rank for each in findings for rank in each.ranks}
+    links = sorted({link for each in findings for link in each.links})
+    names = [name_ranks(ranks)] if ranks else []
+    names += (f"link {a} -> {b}" for a, b in links[:_LINKS_NAMED])
+    if more := len(links[_LINKS_NAMED:]):
+        names.append(f"{more} more {plural(more, 'link')}")
+    return "; ".join(names)

@@ -16,7 +16,8 @@ from epic.tools.diagnose.history import present_operations
 from epic.tools.diagnose.job import Communicator, describe
 from epic.tools.diagnose.rounds import Rounds, gaps_between_calls
 
-_RANKS_DRAWN, _CALLS_DRAWN, _COLOURS, _TICKS = 128, 48, 4, 4
+_RANKS_DRAWN, _GUILTY_FIRST, _CALLS_DRAWN, _COLOURS, _TICKS = 64, 12, 48, 4, 4
+_PROBLEMS_SHOWN = 5
 _ROOM_FOR_HANGS = 1.15
 
 
@@ -38,7 +39,7 @@ class Row(NamedTuple):
 def timeline_page(evidence: Evidence, diagnosis: Diagnosis) -> str:
     everyone = sorted({rank for each in evidence.communicators for rank in each.members} or evidence.dumps)
     guilty = set(diagnosis.ranks)
-    drawn = sorted(sorted(everyone, key=lambda rank: rank not in guilty)[:_RANKS_DRAWN])
+    drawn = _drawn_ranks(everyone, diagnosis)
     rows = list(
         _probe_rows(evidence.communicators, drawn)
         if evidence.communicators
@@ -64,8 +65,21 @@ def timeline_page(evidence: Evidence, diagnosis: Diagnosis) -> str:
         ],
         ticks=[(100 * n / _TICKS, format_duration(span * n / _TICKS) if n else "0") for n in range(_TICKS)],
         left_out=len(everyone) - len(drawn),
+        guilty_left_out=len(guilty.difference(drawn)),
+        problems=diagnosis.problems[:_PROBLEMS_SHOWN],
         is_from_probes=bool(evidence.communicators),
     )
+
+
+def _drawn_ranks(everyone: list[int], diagnosis: Diagnosis) -> list[int]:
+    """If they do not fit on a screen, some of those at fault come first, and then others to compare them with."""
+    if len(everyone) <= _GUILTY_FIRST:
+        return everyone
+    findings, known = sorted(diagnosis.findings, key=lambda each: each.verdict.code), set(everyone)
+    guilty = dict.fromkeys(rank for each in findings for rank in each.ranks if rank in known)
+    first = list(guilty)[:_GUILTY_FIRST]
+    others = [rank for rank in everyone if rank not in guilty]
+    return [*first, *others, *list(guilty)[_GUILTY_FIRST:]][:_RANKS_DRAWN]
 
 
 def _probe_rows(communicators: list[Communicator], ranks: list[int]) -> Iterator[Row]:
