@@ -18,7 +18,7 @@ from epic.tools.diagnose.findings import Diagnosis, Verdict
 from tests.support.scenarios.diagnosis_labs import emulate, simulate
 from tests.support.scenarios.diagnosis_scenarios import SLOWING, Scenario, Truth, draw
 
-HELD_OUT = 100_000
+HELD_OUT = 200_000
 """Thresholds were chosen on lower seeds."""
 LEAST_SLOWDOWN = 2.0
 Result = tuple[Scenario, Truth, Diagnosis, Diagnosis]
@@ -45,19 +45,20 @@ def is_incident(scenario: Scenario, truth: Truth) -> bool:
     return not {fault.kind for fault in scenario.faults} <= SLOWING or truth.slowdown >= LEAST_SLOWDOWN
 
 
-def campaign(on: str, first: int, wanted: int, is_faulty: bool, keep: Path | None) -> list[Result]:
+def campaign(on: str, on_tofinos: bool, first: int, wanted: int, is_faulty: bool, keep: Path | None) -> list[Result]:
     results: list[Result] = []
     for seed in count(first):
         if len(results) == wanted:
             print(f"seeds {first} to {seed - 1}: {wanted} {'incidents' if is_faulty else 'healthy runs'}", flush=True)
             break
         with tempfile.TemporaryDirectory(prefix="epicc-") as scratch:
-            directory = (keep or Path(scratch)).absolute() / f"{on}-{'faulty' if is_faulty else 'healthy'}-{seed}"
-            scenario, truth, diagnosis, _ = result = play(draw(seed, is_faulty, on != "sim"), on, directory)
+            name = f"{'tofino' if on_tofinos else on}-{'faulty' if is_faulty else 'healthy'}-{seed}"
+            scenario = draw(seed, is_faulty, on != "sim", on_tofinos)
+            _, truth, diagnosis, _ = result = play(scenario, on, (keep or Path(scratch)).absolute() / name)
         if not is_faulty or is_incident(scenario, truth):
             results.append(result)
             if not truth.is_told_by(diagnosis):
-                print(f"seed {seed}: {scenario.layout}, {[fault.kind for fault in scenario.faults]}, {truth}")
+                print(f"seed {seed}: {scenario.layout}, {scenario.name}, {truth}")
                 print("\n".join(f"    {line}" for line in diagnosis.lines()), flush=True)
     return results
 
@@ -68,9 +69,8 @@ def report(results: list[Result]) -> None:
     print_table(("truth \\ said", *(f">{each.partition('_')[2] or each}" for each in Verdict)), rows)
     groups: dict[tuple[int, object], list[Result]] = {}
     for result in (result for result in results if result[0].faults):
-        faults, layout = result[0].faults, result[0].layout
-        kind = faults[0].kind if len(faults) == 1 else "two at once"
-        for key in enumerate(("all", kind, layout.mode, f"{layout.ranks:3} ranks")):
+        layout = result[0].layout
+        for key in enumerate(("all", result[0].name, layout.mode, f"{layout.ranks:3} ranks")):
             groups.setdefault(key, []).append(result)
     print_table(
         ("incidents", ">runs", ">class and culprit right", ">without the switches"),
@@ -84,19 +84,23 @@ def report(results: list[Result]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--on", choices=("sim", "mininet", "bmv2"), default="sim")
+    parser.add_argument("--tofinos", action="store_true", help="simulated, with their ports' counters alone")
     parser.add_argument("--first-seed", type=int, default=HELD_OUT)
     parser.add_argument("--incidents", type=int, default=300)
     parser.add_argument("--healthy", type=int, default=300)
     parser.add_argument("--keep", type=Path, help="a directory of your own for the records, which a later run reuses")
     chosen = parser.parse_args()
-    incidents = campaign(chosen.on, chosen.first_seed, chosen.incidents, True, chosen.keep)
-    healthy = campaign(chosen.on, chosen.first_seed, chosen.healthy, False, chosen.keep)
+    if chosen.tofinos and chosen.on != "sim":
+        parser.error("only the simulator gives a Tofino's port counters")
+    incidents = campaign(chosen.on, chosen.tofinos, chosen.first_seed, chosen.incidents, True, chosen.keep)
+    healthy = campaign(chosen.on, chosen.tofinos, chosen.first_seed, chosen.healthy, False, chosen.keep)
     report(incidents + healthy)
     print(f"{time.process_time():.0f} s of this process's CPU time")
     right = sum(truth.is_told_by(diagnosis) for _, truth, diagnosis, _ in incidents)
     alarms = sum(any(each.verdict is not Verdict.HEALTHY for each in result[2:]) for result in healthy)
+    target = 0.92 if chosen.tofinos else 0.97 if chosen.on == "sim" else 0.95
     conclude(
-        *[Figure("share of incidents with class and culprit right", right / max(len(incidents), 1), 0.95)]
+        *[Figure("share of incidents with class and culprit right", right / max(len(incidents), 1), target)]
         * bool(incidents),
         Figure("alarms in healthy runs, with the switches' counters or without", alarms, 0, at_most=True),
     )

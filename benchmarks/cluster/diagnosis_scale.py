@@ -61,7 +61,8 @@ def write_job(directory: Path, ranks: int) -> None:
                 rank,
             )
             clocks = 0, int(entered[-1]) + 60_000 * _MILLISECOND, int(entered[-1]), calls, calls - is_stuck, 0, 0
-            header = records.HEADER.pack(records.MAGIC, 1, CAPACITY, *identity, 0, 0, *clocks, b"", b"", is_stuck, b"")
+            start = records.MAGIC, records.VERSION, CAPACITY
+            header = records.HEADER.pack(*start, *identity, 0, 0, *clocks, b"", b"", is_stuck, b"")
             (directory / f"{rank}-{number}.probe").write_bytes(header + np.roll(ring, 1).tobytes() + addresses)
 
 

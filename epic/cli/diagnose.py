@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from epic.cli.options import DURATION, PATH, json_option
+from epic.cli.options import DURATION, PATH, combined, json_option
 from epic.cli.output import print_json, progress
 from epic.support.files import require_writable, write_text
 from epic.support.phrases import printable
@@ -19,20 +19,25 @@ from epic.tools.diagnose.timeline import timeline_page
 from epic.tools.diagnose.watch import watch
 
 _PROBLEMS_SHOWN = 20
+threshold_options = combined(
+    click.option(
+        "--patience", type=DURATION, default=f"{Thresholds.patience:g}s", help="How long a call may stand still."
+    ),
+    click.option(
+        "--slowdown",
+        type=click.FloatRange(1, 1000, min_open=True),
+        default=Thresholds.slowdown,
+        metavar="FACTOR",
+        help="By how much a rank or link must slow the job to be blamed.",
+    ),
+)
 
 
 @click.command("diagnose")
 @click.argument("path", type=PATH)
 @click.option("--watch", "is_live", is_flag=True, help="Keep looking until there is a fault, or the job ends.")
 @click.option("--html", type=PATH, metavar="FILE", help="Receives a timeline of each rank.")
-@click.option("--patience", type=DURATION, default=f"{Thresholds.patience:g}s", help="How long a call may stand still.")
-@click.option(
-    "--slowdown",
-    type=click.FloatRange(1, 1000, min_open=True),
-    default=Thresholds.slowdown,
-    metavar="FACTOR",
-    help="By how much a rank or link must slow the job to be blamed.",
-)
+@threshold_options
 @json_option
 def command(path: Path, is_live: bool, html: Path | None, patience: float, slowdown: float, as_json: bool) -> None:
     """Name the rank or link that hangs or slows a job. PATH holds its records, or PyTorch Flight Recorder dumps."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import click
 import msgspec
 
+from epic.cli.diagnose import threshold_options
 from epic.cli.managing import (
     fabric_options,
     load_managed,
@@ -29,7 +31,10 @@ from epic.control.manager.metrics import serve_metrics
 from epic.control.manager.service import Manager
 from epic.control.messages import Status
 from epic.control.rpc import Security
+from epic.control.telemetry.inbox import Inbox
 from epic.support.errors import suggest
+from epic.tools.diagnose.evidence import Thresholds
+from epic.tools.diagnose.supervisor import Supervisor
 
 _STATUS_SECONDS = 10
 
@@ -61,6 +66,8 @@ def command() -> None:
 @click.option("--state", type=PATH, default="epicc-manager.json", metavar="FILE", help="Lets jobs outlive a restart.")
 @click.option("--lease", type=DURATION, default="30s", help="How long a silent process keeps its groups.")
 @click.option("--quota", type=SIZE, help="The most memory that one job may hold on each switch.")
+@click.option("--records", type=PATH, metavar="DIR", help="Collects every job's records there, and diagnoses each.")
+@threshold_options
 @security_options
 @policy_option
 @fabric_options
@@ -69,15 +76,18 @@ def serve(spec: Path | None, agents: str, listen: str, state: Path, lease: float
     security, managed = security_of(listen, options), load_managed(spec, options)
     toward_agents = Security(read_token(options["agents_token_file"]), options["agents_ca"], source="--agents-ca")
     addresses = [each.strip() for each in agents.split(",") if each.strip()]
+    inbox = Inbox(options["records"]) if options["records"] else None
     service = reach_agents(addresses, toward_agents, fingerprint(managed.bundle.plan))
-    manager = Manager(managed.bundle.plan, managed.hosts, managed.terms, service, state, lease)
+    manager = Manager(managed.bundle.plan, managed.hosts, managed.terms, service, state, lease, inbox)
     if isinstance(service, AgentPool):
         service.start()
     if options["metrics"]:
         click.echo(f"Metrics at {serve_metrics(options['metrics'], manager, service.faults)}", err=True)
     server, address = manager.serve(listen, security)
+    thresholds = Thresholds(options["patience"], options["slowdown"])
     try:
-        serve_until_stopped(f"Listening at {address}")
+        with Supervisor(managed.bundle.plan, manager, service, inbox, thresholds).running() if inbox else nullcontext():
+            serve_until_stopped(f"Listening at {address}")
     finally:
         server.stop(None)
 
@@ -88,7 +98,7 @@ def serve(spec: Path | None, agents: str, listen: str, state: Path, lease: float
 )
 @json_option
 def status(address: str, as_json: bool) -> None:
-    """Show a running manager's groups and memory."""
+    """Show a running manager's groups, memory and verdicts."""
     found = manager_client(address).call("status", None, Status, _STATUS_SECONDS)
     if as_json:
         print_json(msgspec.to_builtins(found))

@@ -87,6 +87,9 @@ def print_status(status: Status) -> None:
             for name, each in status.switches.items()
         ),
     )
+    if status.diagnoses:
+        click.echo()
+        print_table(("job", "verdict"), [(ascii(each.job)[1:-1], each.lines[0]) for each in status.diagnoses])
     for heading, listed in (("fell back to the hosts", status.fallbacks), ("evicted", status.evictions)):
         if listed:
             click.echo()

@@ -14,6 +14,7 @@ from epic.ir.types import Word
 SERVICE = "epic.v1.Manager"
 REVISION = 2
 """Of what ranks say to each other, and of the configs that they understand."""
+RECORDS_BLOCK_BYTES = 1024
 SWITCHES_FAILED = "its switches stopped answering"
 
 
@@ -124,6 +125,7 @@ class Welcome:
     """How often the group has been given a new tree."""
     may_take_turns: bool = False
     """Whether a later generation might."""
+    wants_records: bool = False
 
 
 class Turn(_Message, frozen=True):
@@ -161,6 +163,22 @@ class Usage(_Message, frozen=True):
     retransmissions: int
     calls: tuple[Calls, ...] = ()
     """Only rank 0 gives them."""
+
+
+class RecordsPart(_Message, frozen=True):
+    """Of one file of a rank's records."""
+
+    member: MemberId
+    blocks: dict[int, bytes]
+    """By index, those that have changed since the last part, and always the first."""
+
+
+@dataclass(frozen=True)
+class Receipt:
+    seconds: float
+    """Until the next parts are due."""
+    lacking: tuple[int, ...] = ()
+    """The parts whose whole files are needed."""
 
 
 class Part(_Message, frozen=True):
@@ -275,6 +293,18 @@ class Fallback:
 
 
 @dataclass(frozen=True)
+class JobDiagnosis:
+    job: str
+    verdict: str
+    ranks: list[int]
+    links: list[tuple[str, str]]
+    lines: list[str]
+    """As `epicc diagnose` prints them."""
+    directory: str
+    """Of its records, on the manager's machine."""
+
+
+@dataclass(frozen=True)
 class Status:
     policy: str
     groups: list[GroupStatus]
@@ -285,6 +315,8 @@ class Status:
     """The latest groups that were ended because another run took their job's name."""
     calls: list[Calls] = field(default_factory=list)
     """Of all groups, as far as their ranks have reported them."""
+    diagnoses: list[JobDiagnosis] = field(default_factory=list)
+    """Of the jobs that were heard of lately, if the manager collects records."""
 
 
 @dataclass(frozen=True)

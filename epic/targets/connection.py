@@ -8,16 +8,24 @@ from typing import Protocol
 from epic.ir.entries import SwitchEntries
 from epic.support.errors import ToolError
 
+FRAME_COUNTERS = ("frames_transmitted", "frames_dropped", "frames_received", "queued_bytes")
+"""By port, from a switch's MACs and traffic manager. They count every frame, and need nothing of the program."""
+Counts = dict[str, dict[int, int]]
+"""By counter and index. A counter that the switch lacks is left out."""
+
 
 class Disconnected(ToolError):
     """The device gave no verdict, so a change may or may not have been made."""
 
 
-class SwitchDevice(Protocol):
+class Counting(Protocol):
+    def counts(self, wanted: Mapping[str, Sequence[int]]) -> Counts: ...
+
+
+class SwitchDevice(Counting, Protocol):
     def install(self, entries: SwitchEntries) -> None: ...
     def remove(self, entries: SwitchEntries) -> None: ...
     def hits(self, entries: SwitchEntries) -> int: ...
-    def counts(self, wanted: Mapping[str, Sequence[int]]) -> dict[str, dict[int, int]]: ...
 
 
 class Connection(SwitchDevice, Protocol):

@@ -134,6 +134,8 @@ class Target(ABC):
     """How long the real device may take to work through every rank's window."""
     numbered_blank_bytes = 0
     """If not 0, its packet generator sends blanks of this size, and numbers them."""
+    queue_cell_bytes = 0
+    """If not 0, its driver counts each port's frames, and measures its queue in cells of this size."""
 
     def capacity(self, switch: Switch) -> memory.Footprint:
         return memory.fixed_split(switch.memory)

@@ -10,7 +10,7 @@
 #define TREE_LINK RING_MAX_LINKS
 #define HISTORY_WAYS 4
 
-_Static_assert(sizeof(probe_record) == 88 && sizeof(probe_header) == 576, "a new layout needs a new PROBE_VERSION");
+_Static_assert(sizeof(probe_record) == 96 && sizeof(probe_header) == 576, "a new layout needs a new PROBE_VERSION");
 
 static void publish(void) { atomic_thread_fence(memory_order_release); }
 
@@ -32,6 +32,43 @@ void probe_start(epic_probe *probe, probe_page *page, const epic_rank *rank, con
     memcpy(page->header.magic, PROBE_MAGIC, sizeof page->header.magic);
 }
 
+static uint64_t messages_arrived(const epic_rank *rank)
+{
+    uint64_t total = rank->tree.channel.arrived;
+    for (uint32_t link = 0; link < rank->everyone.link_count; link++)
+        total += rank->everyone.links[link].channel.arrived;
+    for (uint32_t link = 0; link < rank->leaders.link_count; link++)
+        total += rank->leaders.links[link].channel.arrived;
+    return total;
+}
+
+static void start_marks(probe_marks *marks, uint64_t count, uint64_t now)
+{
+    for (unsigned each = 0; each < PROBE_BURST; each++) {
+        marks->counts[each] = count;
+        marks->times[each] = now;
+    }
+}
+
+static void time_burst(probe_marks *marks, uint64_t count, uint64_t now, uint32_t *shortest_ns)
+{
+    if (count <= marks->counts[0])
+        return;
+    for (unsigned each = 0; each < PROBE_BURST; each++) {
+        uint64_t packets = count - marks->counts[each];
+        if (packets >= PROBE_BURST) {
+            uint32_t took = (uint32_t)smaller(larger((now - marks->times[each]) * PROBE_BURST / packets, 1), UINT32_MAX);
+            if (!*shortest_ns || took < *shortest_ns)
+                *shortest_ns = took;
+            break;
+        }
+    }
+    memmove(marks->counts + 1, marks->counts, sizeof marks->counts - sizeof *marks->counts);
+    memmove(marks->times + 1, marks->times, sizeof marks->times - sizeof *marks->times);
+    marks->counts[0] = count;
+    marks->times[0] = now;
+}
+
 static void enter(epic_probe *probe, uint64_t now)
 {
     const side_position *own = &probe->rank->side.own;
@@ -46,6 +83,8 @@ static void enter(epic_probe *probe, uint64_t now)
     publish();
     record->number = probe->page->header.calls_started = own->calls_started;
     probe->at_entry = *probe->counters;
+    start_marks(&probe->sent, probe->counters->packets_sent, now);
+    start_marks(&probe->arrived, messages_arrived(probe->rank), now);
     probe->outstanding = probe->is_holding = 0;
     memset(probe->unacknowledged_ns, 0, sizeof probe->unacknowledged_ns);
 }
@@ -139,6 +178,8 @@ void probe_observe(epic_probe *probe, uint64_t now)
         enter(probe, now);
     if (probe->open) {
         time_connections(probe, now - header->now);
+        time_burst(&probe->sent, counters->packets_sent, now, &probe->open->send_burst_ns);
+        time_burst(&probe->arrived, messages_arrived(rank), now, &probe->open->receive_burst_ns);
         probe->open->sent = (uint32_t)(counters->packets_sent - probe->at_entry.packets_sent);
         probe->open->received = (uint32_t)(counters->packets_received - probe->at_entry.packets_received);
         probe->open->retransmissions = (uint32_t)(counters->retransmissions - probe->at_entry.retransmissions);

@@ -1,16 +1,17 @@
 /* The probe: what a rank has called and how each call went, in memory that others may read at any moment.
  *
  * It only looks at the rank, and lies outside its arena, so that equal protocol states stay equal memory.
- * Times are nanoseconds on the rank's own clock. epic/records.py reads this layout. */
+ * Times are nanoseconds on the rank's own clock. epic/control/telemetry/records.py reads this layout. */
 #ifndef EPIC_PROBE_H
 #define EPIC_PROBE_H
 
 #include "rank.h"
 
 #define PROBE_MAGIC "EPICPRB\n"
-#define PROBE_VERSION 1
+#define PROBE_VERSION 2
 #define PROBE_CAPACITY 512
 #define PROBE_SIGNATURES 256
+#define PROBE_BURST 4
 #define PROBE_UNKNOWN UINT32_MAX
 
 enum { PROBE_CLOSED = 1, PROBE_LEFT_SWITCHES = 2 };
@@ -27,6 +28,9 @@ typedef struct probe_record {
     uint32_t slowest_peer; /* PROBE_UNKNOWN if that connection is the tree's. */
     uint32_t sent, received, retransmissions;
     uint32_t number_again; /* Written first, so that a reader who overtakes the writer sees the two differ. */
+    /* The shortest time in which it sent PROBE_BURST packets, and received as many that were no ACKs; or 0.
+     * Waiting for other ranks slows most of a call, but only a slow link or host slows every burst. */
+    uint32_t send_burst_ns, receive_burst_ns;
 } probe_record;
 
 typedef struct probe_header {
@@ -52,6 +56,11 @@ typedef struct probe_history {
     uint64_t usual_ns, latest_ns[2];
 } probe_history;
 
+/* The latest looks at which a count of packets had grown, newest first. */
+typedef struct probe_marks {
+    uint64_t counts[PROBE_BURST], times[PROBE_BURST];
+} probe_marks;
+
 typedef struct epic_probe {
     probe_page *page;
     const epic_rank *rank;
@@ -64,6 +73,7 @@ typedef struct epic_probe {
     uint32_t outstanding;
     bool is_holding;
     uint64_t unacknowledged_ns[RING_MAX_LINKS + 1];
+    probe_marks sent, arrived;
     probe_history histories[PROBE_SIGNATURES];
 } epic_probe;
 

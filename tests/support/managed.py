@@ -76,6 +76,14 @@ def add_rightly(comms, seed, rounds=1, length=20000):
     assert (np.array(sums) == rows.sum(axis=1)).all()
 
 
+def hang_without(absent, comms):
+    def wait(comm):
+        with pytest.raises(epic.CollectiveError, match=f"rank {absent} has not entered"):
+            comm.barrier(timeout=1)
+
+    on_ranks(wait, [comm for comm in comms if comm.rank != absent])
+
+
 @contextmanager
 def service(*arguments, **options):
     """Yields the process, and the address that it announces."""

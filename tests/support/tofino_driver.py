@@ -41,6 +41,8 @@ FIXED = {
         },
     ),
     "pktgen.port_cfg": ({"dev_port": 32}, {"recirculation_enable": "bool_val"}),
+    "$PORT_STAT": ({"$DEV_PORT": 32}, dict.fromkeys(("$FramesReceivedOK", "$FramesTransmittedOK"), 64)),
+    "tm.counter.eg_port": ({"dev_port": 32}, dict.fromkeys(("drop_count_packets", "usage_cells"), 64)),
 }
 
 
@@ -258,6 +260,15 @@ class Loops(Table):
             self.board.chip.add(self.name, key, data)
 
 
+class PortCounters(Table):
+    def entry_get(self, _, keys, flags, asked):
+        assert flags["from_hw"], "the driver's own copy is as old as its last poll"
+        for key in keys:
+            (port,) = key.values()
+            require(any(each["$DEV_PORT"] == port for each, _ in self.board.rows("$PORT")), "no such port")
+            yield Data({field: self.board.port_counts.get((port, field), 0) for field in self._actions[None]}), key
+
+
 class NoChip:
     """For a board that only keeps what it is told."""
 
@@ -351,7 +362,7 @@ class Board:
         self.wiring, self.generation, self.pipes, self.chip = wiring, generation, pipes, NoChip()
         self.lock, self.sessions, self.owner, self.is_reachable = threading.RLock(), [], None, True
         self.timeouts, self.writes, self.unanswered_write = set(), 0, 0
-        self.tables = {}
+        self.tables, self.port_counts = {}, {}
         self.start(schema)
         actions = SimpleNamespace(VERIFY_AND_WARM_INIT_BEGIN_AND_END="begin and end")
         self.module = SimpleNamespace(
@@ -374,7 +385,8 @@ class Board:
             self.chip.reset(self.tables)
             self.schema, self.program = schema, program if schema else "$SHARED"
             self.tables = {table["name"]: self._table(table) for table in (schema["tables"] if schema else ())}
-            for kind, (name, (keys, data)) in zip((Ports, Labels, Nodes, Groups, Loops), FIXED.items(), strict=True):
+            kinds = Ports, Labels, Nodes, Groups, Loops, PortCounters, PortCounters
+            for kind, (name, (keys, data)) in zip(kinds, FIXED.items(), strict=True):
                 self.tables[name if "$" in name else f"tf{self.generation}.{name}"] = kind(
                     self, name, keys, {None: data}
                 )

@@ -9,10 +9,11 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from epic.control.agents.service import RemoteAgents
+from epic.control.agents.service import RemoteAgents, WantedCounts
 from epic.control.messages import Inventory, Share
 from epic.control.rpc import Security, Unreachable
 from epic.support.errors import EpicError, InputError
+from epic.targets.connection import Counts
 
 _LOOK_SECONDS = 1.0
 _log = logging.getLogger(__name__)
@@ -81,6 +82,14 @@ class AgentPool:
             except EpicError as error:
                 self._lose(member, error)
         return Inventory(packets, past, None, self._min_retransmit_ns, self._fingerprint)
+
+    def counts(self, wanted: WantedCounts) -> dict[str, Counts]:
+        """Without those of agents that are known to be down."""
+        found: dict[str, Counts] = {}
+        for member in self._members:
+            if member.agents and not member.fault and not wanted.keys().isdisjoint(member.devices):
+                found |= member.agents.counts(wanted)
+        return found
 
     def _tell(self, method: str, share: Share) -> None:
         for member in (each for each in self._members if share.switch in each.devices):

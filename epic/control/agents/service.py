@@ -19,15 +19,19 @@ from epic.control.agents.keeper import Keeper
 from epic.control.messages import Health, Inventory, Share
 from epic.control.rpc import Client, Security, Unreachable, serve
 from epic.control.telemetry.poller import CounterPoller
+from epic.control.telemetry.predictions import Groups
 from epic.ir.plan import Plan
 from epic.ir.topology import Topology
 from epic.support.errors import EpicError, ToolError
 from epic.support.proxies import through
+from epic.targets.connection import Counts
 from epic.targets.registry import target_of
 
 _SERVICE = "epic.v1.Agents"
 _CALL_SECONDS, _PING_SECONDS, _CONNECT_SECONDS, _DOWN_SECONDS = 10, 3, 0.7, 1
 _FINGERPRINTED = ("name", "kind", "memory", "pipes", "breakout")
+WantedCounts = dict[str, dict[str, list[int]]]
+"""By switch and counter, the indices."""
 
 
 def fingerprint(plan: Plan) -> int:
@@ -52,6 +56,7 @@ class AgentService(Protocol):
     def install(self, share: Share) -> None: ...
     def remove(self, share: Share) -> None: ...
     def inventory(self, _: None) -> Inventory: ...
+    def counts(self, wanted: WantedCounts) -> dict[str, Counts]: ...
     def serving(self) -> Collection[str] | None:
         """The devices that can take a new tree now; None for all."""
 
@@ -83,13 +88,13 @@ class Agents:
         self._poller: CounterPoller | None = None
 
     @contextmanager
-    def confirmed(self, directory: Path) -> Iterator[None]:
+    def confirmed(self, directory: Path, groups: Groups = tuple) -> Iterator[None]:
         """Meanwhile, keeps what the switches count in this directory of the ranks' records."""
         with self._lock:
             devices = {name: through(self._locked, each) for name, each in self._switches.items()}
-            self._poller = poller = CounterPoller(self._plan, devices, directory)
+            self._poller = poller = CounterPoller(self._plan, devices, directory, groups)
             for share in (share for name in self._switches for share in self._shares[name].values()):
-                poller.follow(share.switch, share.epoch, share.entries)
+                poller.sampler.follow(share.switch, share.epoch, share.entries)
         try:
             with poller.running():
                 yield
@@ -120,7 +125,7 @@ class Agents:
                 self._earlier_packets[share.switch, share.epoch] = 0
                 self._earlier_packets[share.switch, share.epoch] = self._packets(share)
                 if switch and (poller := self._poller):
-                    poller.follow(share.switch, share.epoch, share.entries)
+                    poller.sampler.follow(share.switch, share.epoch, share.entries)
 
     def remove(self, share: Share) -> None:
         """Only the switch and the epoch need be given. A share that fails to go stays listed, to be removed again."""
@@ -129,7 +134,7 @@ class Agents:
                 packets = self._packets(installed)
                 if switch := self._switches.get(share.switch):
                     if poller := self._poller:
-                        poller.forget(share.switch, share.epoch)
+                        poller.sampler.forget(share.switch, share.epoch)
                     switch.remove(installed.entries)
                 if installed.processor:
                     self._processors[share.switch].detach(share.epoch)
@@ -146,6 +151,10 @@ class Agents:
             pooled = Counter({name: keeper.pooled_packets() for name, keeper in self._keepers.items()})
             pooled.update(self._past_packets)
             return Inventory(packets, dict(pooled), *self._facts)
+
+    def counts(self, wanted: WantedCounts) -> dict[str, Counts]:
+        with self._lock:
+            return {name: self._switches[name].counts(each) for name, each in wanted.items() if name in self._switches}
 
     def hold(self, shares: list[Share]) -> None:
         """These, and no others."""
@@ -171,7 +180,7 @@ class Agents:
 
     def serve(self, address: str, security: Security) -> tuple[Any, str]:
         rival = "another manager is running this fabric; stop it first, or give its address to the jobs"
-        methods = self.install, self.remove, self.inventory, self.hold, self.health, self.ping
+        methods = self.install, self.remove, self.inventory, self.hold, self.health, self.ping, self.counts
         return serve(_SERVICE, methods, address, security, rival)
 
     def _locked(self, method: Callable[..., object], *arguments: object) -> object:
@@ -211,6 +220,13 @@ class RemoteAgents:
     def inventory(self, _: None) -> Inventory:
         inventory: Inventory = self._call("inventory", None, Inventory)
         return inventory
+
+    def counts(self, wanted: WantedCounts) -> dict[str, Counts]:
+        """It claims nothing, and its failure does not count as the agents being down."""
+        found: dict[str, Counts] = self._client.call(
+            "counts", wanted, dict[str, Counts], _PING_SECONDS, _CONNECT_SECONDS
+        )
+        return found
 
     def hold(self, shares: list[Share]) -> None:
         self._call("hold", shares, None)

@@ -48,6 +48,7 @@ class Follower:
         self._carrier: Carrier | None = None
         self._part: int | None = None
         self._has_calls = self._may_return = False
+        self._welcome = welcome
         self._offered = self._announced = 0
         self._failed = int(bool(welcome.fallback))
         """As in `Standing`, of what has been said and told."""
@@ -62,12 +63,14 @@ class Follower:
         if self._pairs:
             self._pairs.forget()
         self._lease.watched[self._member] = self
+        self._send_records(self._welcome)
 
     def stop(self) -> None:
         """Before the carrier is closed."""
         self._lease.watched.pop(self._member, None)
         with self._lock:
             self.look()
+            self._lease.courier.finish(self._member)
             if usage := self.news():
                 self._lease.tell("account", self._member, [usage])
             if self._carrier and self._has_calls and (calls := self._carrier.calls()):
@@ -108,6 +111,7 @@ class Follower:
                     self._pairs.forget()
                 try:
                     self._carrier.offer(self._part, welcome.config, welcome.takes_turns)
+                    self._send_records(welcome)
                 except EpicError as error:  # The other ranks now wait for this one in vain, and ask for no other tree.
                     _log.warning("group %a stays on its hosts for good: %s", self._member.group, error)
                     self._lease.tell("give_up", self._member, Setback(self._member, welcome.generation))
@@ -124,6 +128,10 @@ class Follower:
 
     def has_told(self, usage: Usage) -> None:
         self._told = usage
+
+    def _send_records(self, welcome: Welcome) -> None:
+        if welcome.wants_records and welcome.config:
+            self._lease.send_records(self._member, welcome.config)
 
     def _standing(self) -> Standing:
         return self._carrier.standing(self._part) if self._carrier and self._part is not None else Standing()

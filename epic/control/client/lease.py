@@ -7,14 +7,16 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Protocol
 
+from epic.control.client.courier import Courier
 from epic.control.messages import SERVICE, MemberId, Setback, Usage, Welcome, job_of
 from epic.control.rpc import Client, Security, Unable, Unreachable
+from epic.ir.host import GroupConfig
 from epic.support.complaints import Complaint
 from epic.support.errors import EpicError, InputError
 
@@ -45,6 +47,7 @@ class Watched(Protocol):
 class Lease:
     def __init__(self, address: str) -> None:
         self.client, self.process = manager_client(address), uuid.uuid4().hex
+        self.courier = Courier(self.client)
         self.watched: dict[MemberId, Watched] = {}
         self._threads: set[str] = set()
         self._members: dict[MemberId, bool] = {}
@@ -108,10 +111,23 @@ class Lease:
             if self._firsts.setdefault(job_of(member.group), member).group == member.group:
                 self._firsts[job_of(member.group)] = member  # It may have come back as another rank.
             # Two threads, since opening a new tree may take longer than a lease.
-            for name, work in (("renewals", partial(self._renew, seconds / 4)), ("returns", self._go_back)):
-                if name not in self._threads:
-                    self._threads.add(name)
-                    threading.Thread(target=work, name=f"epic {name}", daemon=True).start()
+            self._start("renewals", partial(self._renew, seconds / 4))
+            self._start("returns", self._go_back)
+
+    def send_records(self, member: MemberId, config: GroupConfig) -> None:
+        """From now on, until `courier.finish`."""
+        self.courier.add(member, config)
+        with self._lock:
+            self._start("records", self._send_records)
+
+    def _start(self, thread: str, work: Callable[[], None]) -> None:
+        if thread not in self._threads:
+            self._threads.add(thread)
+            threading.Thread(target=work, name=f"epic {thread}", daemon=True).start()
+
+    def _send_records(self) -> None:
+        while self._goes_on("records", False):
+            time.sleep(self.courier.deliver())
 
     def _goes_on(self, thread: str, has_work: bool) -> bool:
         with self._lock:

@@ -36,6 +36,7 @@ class _ManagerCollector(Collector):
         yield _family(GaugeMetricFamily, "agent_up", "Whether an agent and its device work.", "agent", up)
         yield _family(CounterMetricFamily, "groups", "Groups since the manager started.", "event", self._manager.events)
         yield from self._accounts()
+        yield from self._diagnoses()
         try:
             status = self._manager.status(None)
         except EpicError:  # The agents are down, which the first metric says.
@@ -57,6 +58,23 @@ class _ManagerCollector(Collector):
         yield _family(GaugeMetricFamily, "job_groups", "A job's open groups.", "epic_job", groups)
         yield _family(GaugeMetricFamily, "job_used_bytes", "Switch memory that they hold.", "epic_job", memory)
         yield _family(GaugeMetricFamily, "job_packets", "Packets that switches took from them.", "epic_job", packets)
+
+    def _diagnoses(self) -> Iterator[Metric]:
+        verdicts, ranks, links = (
+            GaugeMetricFamily(f"epicc_job_{name}", meaning, labels=["epic_job", *labels])
+            for name, meaning, labels in (
+                ("verdict", "1 for a job's latest verdict.", ["verdict"]),
+                ("blamed_rank", "1 for each rank that it blames.", ["rank"]),
+                ("blamed_link", "1 for each link that it blames.", ["source", "target"]),
+            )
+        )
+        for each in self._manager.diagnoses:
+            verdicts.add_metric([each.job, each.verdict], 1)
+            for rank in each.ranks:
+                ranks.add_metric([each.job, str(rank)], 1)
+            for link in each.links:
+                links.add_metric([each.job, *link], 1)
+        yield from (verdicts, ranks, links)
 
     def _accounts(self) -> Iterator[Metric]:
         accounts, labels = self._manager.accounts(), ["epic_job", "path"]

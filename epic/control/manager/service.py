@@ -28,11 +28,14 @@ from epic.control.messages import (
     SWITCHES_FAILED,
     Fallback,
     GroupStatus,
+    JobDiagnosis,
     Join,
     MemberId,
     Offer,
     Progress,
     Proposal,
+    Receipt,
+    RecordsPart,
     Report,
     Setback,
     Standby,
@@ -44,8 +47,9 @@ from epic.control.messages import (
     job_of,
 )
 from epic.control.rpc import Security, serve
+from epic.control.telemetry.inbox import Inbox, Sender
 from epic.ir import memory
-from epic.ir.plan import Plan
+from epic.ir.plan import GroupPlan, Plan
 from epic.ir.types import Mode
 from epic.ir.wire import MAX_RANKS
 from epic.support.complaints import Complaint
@@ -73,11 +77,14 @@ class Manager:
         agents: AgentService,
         state_path: Path | None = None,
         lease_seconds: float = DEFAULT_LEASE_SECONDS,
+        inbox: Inbox | None = None,
     ) -> None:
         """`hosts` are for the ranks that name none, by their place in their job. It has a host once for each rank."""
         if terms.policy is Policy.TEMPORAL and terms.mode in (Mode.AUGMENTED, Mode.TERMINATED):
             raise InputError(f"the temporal policy needs translated mode, not {terms.mode}")
-        self._agents, self._lease = agents, lease_seconds
+        self._agents, self._lease, self._inbox = agents, lease_seconds, inbox
+        self.diagnoses: list[JobDiagnosis] = []
+        """Whoever reads the inbox sets them."""
         self._fabric = agents.inventory(None)
         if self._fabric.fingerprint != fingerprint(base):
             raise InputError("the agents serve another fabric: give both the same spec and --target")
@@ -106,7 +113,7 @@ class Manager:
     def serve(self, address: str, security: Security) -> tuple[Any, str]:
         methods = (self.join, self.leave, self.fall_back, self.renew, self.begin_turn, self.end_turn, self.status)
         later = (self.propose, self.stand_by, self.report, self.explain, self.give_up, self.go_back, self.account)
-        server = serve(SERVICE, (*methods, *later), address, security)
+        server = serve(SERVICE, (*methods, *later, self.collect), address, security)
         threading.Thread(target=self._reap_while_serving, args=(server[0],), daemon=True).start()
         return server
 
@@ -179,9 +186,33 @@ class Manager:
             for usage in (each for each in usages if self._runs.is_member(each.member)):
                 self._accounts.note(self._groups[usage.member.group].owner, usage)
 
+    def collect(self, parts: list[RecordsPart]) -> Receipt:
+        """Takes ranks' records. A manager that was restarted without an inbox has them come seldom."""
+        if not self._inbox:
+            return Receipt(self._lease)
+        with self._changed:
+            senders = {
+                index: self._sender(it.member) for index, it in enumerate(parts) if self._runs.is_member(it.member)
+            }
+        lacking = [index for index, sender in senders.items() if sender and not self._inbox.take(sender, parts[index])]
+        return Receipt(self._inbox.seconds_until_due(), tuple(lacking))
+
+    def _sender(self, member: MemberId) -> Sender | None:
+        record = self._groups[member.group]
+        if record.striping:
+            return None
+        hosts, side_qpns = record.plan.hosts, (record.plan.side_qpn, record.former_qpn)
+        whole = self._groups.get(member.group.rpartition("/")[0])
+        address = self._ledger.base.address(hosts[member.rank])
+        return Sender(record.owner, address, len(hosts), side_qpns, bool(whole and whole.striping))
+
     def accounts(self) -> dict[str, Account]:
         with self._changed:
             return deepcopy(dict(self._accounts.jobs))
+
+    def group_plans(self) -> list[GroupPlan]:
+        with self._changed:
+            return [record.plan for record in self._groups.values() if not record.striping]
 
     def explain(self, member: MemberId) -> str:
         """Why the process has lost its place in the group, or nothing if it has not."""
@@ -260,7 +291,7 @@ class Manager:
         for name, switch in self._ledger.topology.devices.items():
             packets = sum(inventory.packets.get(name, {}).values()) + inventory.past_packets.get(name, 0)
             switches[name] = SwitchStatus(switch.memory, sum(used[name]), len(used[name]), packets)
-        return Status(str(self._ledger.terms.policy), groups, switches, fallbacks, evictions, calls)
+        return Status(str(self._ledger.terms.policy), groups, switches, fallbacks, evictions, calls, self.diagnoses)
 
     def reap(self) -> None:
         """Treats each process whose lease has lapsed as having left."""
@@ -306,6 +337,7 @@ class Manager:
             stripes=record.striping.stripes if record.striping else (),
             generation=record.generation,
             may_take_turns=record.can_take_turns and self._ledger.terms.policy is Policy.TEMPORAL,
+            wants_records=self._inbox is not None,
         )
         return replace(welcome, fallback=record.reason) if record.has_fallen_back else welcome
 
@@ -336,6 +368,9 @@ class Manager:
                 raise
             del self._gatherings[key]
             self.events["formed"] += 1
+            owner = self._groups[key].owner
+            if self._inbox and sum(record.owner == owner for record in self._groups.values()) == 1:
+                self._inbox.forget(owner)  # An earlier run had this name.
             if self._groups[key].has_fallen_back:
                 self.events["refused"] += 1
                 self._fallbacks.append(Fallback(key, self._groups[key].reason))

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from epic.control.telemetry.records import SUFFIX
+from epic.support.encoding import encode_json
 from epic.support.errors import InputError
-from epic.support.files import require_writable
+from epic.support.files import replacing, require_writable
 
 SAMPLES_FILE, SAMPLES_VERSION = "switches.json", 1
 UNCOUNTED = -1
@@ -22,6 +23,8 @@ class Hop:
     rate: float
     delay: float
     loss: float
+    counts_others: bool = False
+    """Whether one end counts traffic that the other does not, as a MAC does beside a rank."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,18 @@ class Sample:
     """By communicator, the latest call that any rank has entered. It places the sample without a common clock."""
     moved: list[int] = field(default_factory=list)
     """By hop, by how much the two counts grew while they were being read. `sent` is from before, `received` after."""
+    queued: list[int] = field(default_factory=list)
+    """By hop, the bytes that wait to be sent; UNCOUNTED unless a traffic manager says. They are not among `sent`."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What the compiler expects of a communicator."""
+
+    payload: int
+    """Of the packets of its longest call."""
+    seconds: dict[str, float]
+    """Of its commonest calls, by `signature`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +91,13 @@ class CounterSamples:
     """By NIC, the first rank of the job that has it, if no one group of the records spans the job."""
     members: dict[int, list[int]] = field(default_factory=dict)
     """By the number of its side channel, the job's ranks in each compiled stripe. Several may share a NIC."""
+    predictions: dict[str, Prediction] = field(default_factory=dict)
+    """By communicator."""
+
+
+def save_samples(directory: Path, samples: CounterSamples) -> None:
+    with replacing(directory / SAMPLES_FILE) as scratch:
+        scratch.write_bytes(encode_json(samples))
 
 
 def fresh_directory(path: Path) -> Path:

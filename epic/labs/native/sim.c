@@ -100,6 +100,7 @@ void sim_send(sim *self, sim_channel *channel, uint64_t ready, const uint8_t *fr
     }
     double duration = (double)(larger(length, SHORTEST_FRAME) + FRAMING_BYTES) * channel->ps_per_byte;
     channel->free_at = larger(ready, channel->free_at) + (uint64_t)(duration + 0.5);
+    channel->frames_entered++;
     if (enter_link(self, channel, frame, length))
         faulty_link_carry(&channel->link, &self->events, channel->free_at + channel->delay_ps, frame, length);
 }
@@ -171,6 +172,7 @@ void sim_wake(sim *self, uint32_t index, uint64_t time)
 
 static void enter_switch(sim *self, sim_node *node, uint32_t port, const uint8_t *frame, size_t length)
 {
+    node->ports[port].frames_received++;
     if (node->processor_node && !node->ports[port].internal)
         sim_processor_note_traffic(self, node->processor_node);
     node->sw->process(node->sw, port, frame, length, self->now / PS_PER_NS, leave_switch, &(passage){self, node, port});

@@ -78,6 +78,7 @@ typedef struct sim_channel {
     uint32_t mtu, vlan;
     bool internal;
     uint64_t marking_phase;
+    uint64_t frames_entered, frames_dropped, frames_received; /* The last came in on this port. */
     /* The rest is for flow control. `admitted_bytes` came in on this port, and are still in the switch. */
     bool is_paused, has_paused_peer, is_scheduled;
     waiting_frame *first_waiting, *last_waiting;
@@ -144,6 +145,14 @@ void sim_serve(sim *self, int control);
 
 /* For recorded.py, which watches the ranks. The caller lets go of the probe. */
 epic_probe *sim_record(sim_rank *rank, const char *directory);
+
+/* What a switch's MACs and traffic manager count at one port, of all frames. */
+typedef struct sim_port_counts {
+    uint64_t transmitted, received, dropped, queued_cells;
+} sim_port_counts;
+
+/* `counts` has an element for each of the node's ports. */
+void sim_count_ports(const sim *self, uint32_t node, uint32_t cell_bytes, sim_port_counts *counts);
 
 /* For replay.py, which hands frames and timeouts to hosts and engines itself. */
 void sim_script_receive(sim *self, uint32_t node, const uint8_t *frame, size_t length);

@@ -84,7 +84,7 @@ static void break_deadlock(sim *self, sim_node *node, uint32_t port)
     sim_channel *channel = &node->ports[port];
     if (!channel->is_paused || channel->watchdog_at != self->now)
         return;
-    for (; channel->first_waiting; self->queues.overflows++)
+    for (; channel->first_waiting; self->queues.overflows++, channel->frames_dropped++)
         release_first(self, node, channel);
     arm_watchdog(self, node, port);
 }
@@ -146,6 +146,7 @@ void sim_queue_add(sim *self, sim_node *node, uint32_t ingress, uint32_t port, c
     /* With flow control, memory is budgeted by the port that a frame came in on. */
     if ((self->settings.pause_bytes ? node->ports[ingress].admitted_bytes : waiting) > self->settings.buffer_bytes) {
         self->queues.overflows++;
+        channel->frames_dropped++;
         return;
     }
     self->queues.longest_bytes = larger(self->queues.longest_bytes, waiting + length);

@@ -13,6 +13,7 @@ from epic.ir.entries import SwitchEntries
 from epic.ir.fabric import Switch
 from epic.support import native
 from epic.support.errors import InputError, ToolError
+from epic.targets.connection import FRAME_COUNTERS, Counts
 from epic.targets.tofino import chips, compiler, registers
 from epic.targets.tofino.program import Event
 from epic.targets.tofino.session import ALREADY_EXISTS, NOT_FOUND, Session, load_client
@@ -25,6 +26,7 @@ _ENDPOINTS = "lookup.endpoints"
 _SHARED_TABLES = ("routing.", "neighbours.", "marking.")
 """Their names begin so. An operator may add to these, as the others serve only trees."""
 _UPDATES_PER_WRITE = 1000
+_MAC_FIELDS, _QUEUE_FIELDS = ("$FramesTransmittedOK", "$FramesReceivedOK"), ("drop_count_packets", "usage_cells")
 # A sum that a pipe hands over is counted again in the next pipe, in place of the child's packet that completed it.
 _FROM_CHILDREN = (Event.ABSORBED, Event.COMPLETED, Event.REPEATED)
 _log = logging.getLogger(__name__)
@@ -45,7 +47,7 @@ def connect(chip: chips.Chip, switch: Switch, program: str, base: SwitchEntries,
         tofino = Tofino(session.client, info, 0)
         _check_program(tofino, chip, switch)
         session.bind(info)
-        return BfrtSwitch(session, tofino, base)
+        return BfrtSwitch(session, tofino, base, chip.cell_bytes)
     except BaseException:
         session.close()
         raise
@@ -94,7 +96,8 @@ def _batches(items: Iterable[Any]) -> list[list[Any]]:
 
 
 class BfrtSwitch:
-    def __init__(self, session: Session, tofino: Tofino, base: SwitchEntries) -> None:
+    def __init__(self, session: Session, tofino: Tofino, base: SwitchEntries, cell_bytes: int) -> None:
+        self._cell_bytes = cell_bytes
         self._session, self._tofino, self._base = session, tofino, msgspec.to_builtins(base)
         self._groups: set[Match] = set()
         """The multicast groups that are known to be ours."""
@@ -149,9 +152,28 @@ class BfrtSwitch:
         """The program has no counter for an entry or an edge."""
         return 0
 
-    def counts(self, wanted: Mapping[str, Sequence[int]]) -> dict[str, dict[int, int]]:
-        """As on an emulated Tofino, its one counter is left out, since each pipe has its own."""
-        return {}
+    def counts(self, wanted: Mapping[str, Sequence[int]]) -> Counts:
+        """Those of the ports' MACs and of the traffic manager. The program has no stage free for counters."""
+        numbers = sorted({number for name in FRAME_COUNTERS for number in wanted.get(name, ())})
+        ports = {each["number"]: self._tofino.real_ports[each["device_port"]] for each in self._base["ports"]}
+        ports = {number: ports[number] for number in numbers if number in ports}
+        if not ports:
+            return {}
+        with self._session.reporting("read the ports' counters"):
+            frames = self._read_ports("$PORT_STAT", "$DEV_PORT", ports, _MAC_FIELDS)
+            queues = self._read_ports("tm.counter.eg_port", "dev_port", ports, _QUEUE_FIELDS)
+        (transmitted, received), (dropped, cells) = frames, queues
+        queued = {number: count * self._cell_bytes for number, count in cells.items()}
+        return dict(zip(FRAME_COUNTERS, (transmitted, dropped, received, queued), strict=True))
+
+    def _read_ports(self, name: str, key: str, ports: Mapping[int, int], fields: Sequence[str]) -> list[dict[int, int]]:
+        """Each field by the plan's port. Only these are asked for, as a MAC has dozens."""
+        tofino, table = self._tofino, self._tofino.table(name)
+        keys = [tofino.key(table, ((key, port, None),)) for port in ports.values()]
+        asked = table.make_data([tofino.gc.DataTuple(each) for each in fields], get=True)
+        rows = table.entry_get(tofino.target, keys, {"from_hw": True}, asked)
+        found = {port.to_dict()[key]["value"]: data.to_dict() for data, port in rows}
+        return [{number: found[port][field] for number, port in ports.items()} for field in fields]
 
     def pooled_packets(self) -> int:
         with self._session.reporting("read the counters"):

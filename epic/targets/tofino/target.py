@@ -38,6 +38,7 @@ class Tofino(Target):
     is_manageable = True
     can_reroute_edges = False  # Its pipes were chosen for these ports, and its ICRC leaves it no free source port.
     numbered_blank_bytes = chips.PAYLOAD
+    queue_cell_bytes = chip.cell_bytes
 
     def capacity(self, switch: Switch) -> Footprint:
         slots, arrivals = chips.registers(switch.memory)
@@ -146,4 +147,5 @@ class Tofino2(Tofino):
     chip = chips.TOFINO2
     capabilities = replace(Tofino.capabilities, modes=(Mode.TRANSLATED, Mode.AUGMENTED))
     default_memory = 4 << 20
+    queue_cell_bytes = chip.cell_bytes
     architecture, checks_icrc = chip.architecture, chip.checks_icrc

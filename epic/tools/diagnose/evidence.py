@@ -108,8 +108,8 @@ def diagnose(evidence: Evidence, thresholds: Thresholds | None = None) -> Diagno
     }
     links = Links(evidence.counter_samples or CounterSamples(hosts={}, hops=[], samples=[]), ranks)
     hangs = find_hangs(communicators, links, thresholds.patience)
-    findings = [*hangs, *find_slowness(communicators, links, thresholds.slowdown, is_hung=bool(hangs))]
-    findings = findings or _unless_unknown({rank for each in communicators for rank in each.unrecorded})
+    slow, notes = find_slowness(communicators, links, thresholds.slowdown, is_hung=bool(hangs))
+    findings = [*hangs, *slow] or _unless_unknown({rank for each in communicators for rank in each.unrecorded})
     decided = [each for each in findings if each.verdict is not Verdict.UNDECIDED]
     calls = sum(max(log.latest for log in each.logs) for each in communicators)
     sources = "with the switches' counters" if evidence.counter_samples else "without the switches' counters"
@@ -120,7 +120,7 @@ def diagnose(evidence: Evidence, thresholds: Thresholds | None = None) -> Diagno
     return Diagnosis(
         tuple(hangs + [each for each in decided if each not in hangs] if decided else findings),
         f"{scope}{counted(calls, 'call')}, {sources}",
-        (*evidence.notes, *_notes(communicators)),
+        (*evidence.notes, *_notes(communicators), *notes),
         tuple(problems),
     )
 

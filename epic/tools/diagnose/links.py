@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
+from itertools import count
+from typing import Any
 
 import numpy as np
 
 from epic.control.telemetry.samples import UNCOUNTED, CounterSamples, Hop, Sample
+from epic.ir import wire
 from epic.support.errors import InputError
 from epic.support.phrases import name_ranks
 from epic.tools.diagnose.findings import Finding, Verdict
 
 _FEWEST_LOST, _LEAST_LOSS, _LOSS_OVER_OTHERS = 10, 0.01, 5
 _FEWEST_SAMPLES = 3
-_SHORTEST_QUEUE, _SMALLEST_BYTES_IN_FLIGHT = 4, 1024
+_SHORTEST_QUEUE, _SHORTEST_MEASURED_QUEUE, _SMALLEST_BYTES_IN_FLIGHT = 4, 2, 1024
 _FAIR_SHARE, _LAGGING_SHARE, _STANDS_OUT = 0.2, 0.6, 2
+_BUSIER_THAN_NEEDED, _BUSIER_THAN_OTHERS, _MOST_OF_THE_TIME = 3, 4, 0.4
 _SLOTS_SHOWN = 3
 
 
@@ -25,19 +29,33 @@ class Links:
         """`ranks` is by address."""
         self._hosts, self._hops, self._samples = counter_samples.hosts, counter_samples.hops, counter_samples.samples
         self.ranks = {host: ranks[address] for host, address in counter_samples.hosts.items() if address in ranks}
-        shape, still = (len(self._samples), len(self._hops)), [0] * len(self._hops)
-        self._sent, self._received, moved = (
-            np.array([getattr(each, name) or still for each in self._samples], float).reshape(shape)
-            for name in ("sent", "received", "moved")
+        self.predictions = counter_samples.predictions
+        self._uplinks = {self.ranks[hop.source]: hop for hop in reversed(self._hops) if hop.source in self.ranks}
+        self._indices = {(hop.source, hop.target): index for index, hop in enumerate(self._hops)}
+        shape = len(self._samples), len(self._hops)
+        self._sent, self._received, moved, queued_bytes = (
+            np.array([getattr(each, name) or [absent] * shape[1] for each in self._samples], float).reshape(shape)
+            for name, absent in (("sent", 0), ("received", 0), ("moved", 0), ("queued", UNCOUNTED))
         )
-        self._is_counted = (self._sent[-1:] != UNCOUNTED).any(0) & (self._received[-1:] != UNCOUNTED).any(0)
+        is_known = (self._sent != UNCOUNTED) & (self._received != UNCOUNTED)
+        # A count falls only if its switch restarted or did not answer.
+        is_rising = (np.diff(self._sent, axis=0) >= 0).all(0) & (np.diff(self._received, axis=0) >= 0).all(0)
+        self._is_counted = is_known[-1:].any(0) & is_rising
         # What was sent to a worker that has left, or to a spare that died, is no loss of the job's.
         outsiders = self._hosts.keys() - self.ranks.keys()
         self._is_counted &= np.array([outsiders.isdisjoint((hop.source, hop.target)) for hop in self._hops], bool)
-        gap = np.maximum(self._sent, 0) - np.maximum(self._received, 0)
+        gap = self._sent - self._received
+        if self._samples:
+            # The two ends may have begun to count at different times.
+            first = is_known.argmax(0), np.arange(shape[1])
+            gap, moved = np.where(is_known, gap, gap[first]), np.where(is_known, moved, moved[first])
+            gap -= np.minimum(0, gap[first] + moved[first])
         # What never arrives is lost. The rest of the gap was on its way.
         self._lost = np.maximum(0, np.minimum.accumulate((gap + moved)[::-1])[::-1])
-        self._queued = gap - self._lost
+        self._payload = max((each.payload for each in self.predictions.values()), default=_SMALLEST_BYTES_IN_FLIGHT)
+        self._is_measured = (queued_bytes[-1:] != UNCOUNTED).any(0)
+        self._queued = np.where(self._is_measured, queued_bytes / wire.packet_bytes(self._payload), gap - self._lost)
+        self._is_queued = self._find_queues()
 
     def during(self, communicator: str, first: int, last: int) -> Links:
         """The samples that were taken in these calls."""
@@ -46,15 +64,29 @@ class Links:
         part._samples = [self._samples[n] for n in kept]
         part._sent, part._received = self._sent[kept], self._received[kept]
         part._lost, part._queued = self._lost[kept], self._queued[kept]
+        part._is_queued = self._is_queued[kept]
         return part
 
     def uplink(self, rank: int) -> Hop | None:
-        return next((hop for hop in self._hops if self.ranks.get(hop.source) == rank), None)
+        return self._uplinks.get(rank)
+
+    def downlink(self, rank: int) -> Hop | None:
+        up = self.uplink(rank)
+        index = self._indices.get((up.target, up.source)) if up else None
+        return None if index is None else self._hops[index]
+
+    def queues_for(self, rank: int) -> bool:
+        """Whether packets were seen to wait on the link to this rank."""
+        hop = self.downlink(rank)
+        return hop is not None and self._is_queued[:, self._indices[hop.source, hop.target]].sum() >= 2
+
+    def shows_queues_for(self, rank: int) -> bool:
+        """Whether a queue on the link to this rank would have been seen."""
+        return self._is_watched(self.downlink(rank))
 
     def counts_for(self, rank: int) -> bool:
         """Whether a queue on the way from this rank would have been seen."""
-        hop = self.uplink(rank)
-        return len(self._samples) >= _FEWEST_SAMPLES and hop is not None and self._is_counted[self._hops.index(hop)]
+        return self._is_watched(self.uplink(rank))
 
     def blame(self, verdict: Verdict, hop: Hop, evidence: str) -> Finding:
         ranks = tuple(self.ranks[node] for node in (hop.source, hop.target) if node in self.ranks)
@@ -67,8 +99,11 @@ class Links:
             if np.count_nonzero(np.diff(sent)) >= 2:
                 yield hop, f"none of the last {sent[-1] - sent[0]:.0f} packets from {self._ends(hop)} arrived"
 
-    def lossy(self) -> Iterator[tuple[Hop, str]]:
-        """Those that keep losing more than the fabric says they do, and far more than the others."""
+    def lossy(self, resent_share: float) -> Iterator[tuple[Hop, str]]:
+        """Those that keep losing more than the fabric says they do, and far more than the others.
+
+        Where one end also counts other traffic, that looks lost. So the job must have resent about as much.
+        """
         if len(self._samples) <= _FEWEST_SAMPLES:
             return
         # Packets that are still on their way in the latest samples would count as lost.
@@ -78,23 +113,38 @@ class Links:
         usual = float(np.quantile(shares[is_used], 0.75, method="lower")) if is_used.any() else 0.0
         for index, hop in self._counted():
             is_steady = totals[index] >= _FEWEST_LOST and np.count_nonzero(np.diff(lost[:, index])) >= _FEWEST_SAMPLES
-            if is_steady and shares[index] >= max(_LEAST_LOSS, _LOSS_OVER_OTHERS * max(usual, hop.loss)):
+            is_felt = not hop.counts_others or resent_share >= shares[index] / _LOSS_OVER_OTHERS
+            if is_steady and is_felt and shares[index] >= max(_LEAST_LOSS, _LOSS_OVER_OTHERS * max(usual, hop.loss)):
                 yield hop, f"{totals[index]:.0f} of {offered[index]:.0f} packets from {self._ends(hop)} were lost"
 
     def congested(self) -> Iterator[tuple[Hop, str]]:
         """The one on which packets queue in a fair share of the samples, and far more than on any other."""
-        inside, queues = [set(each.inside) for each in self._samples], [(0, 0.0, 0)] * 2
-        for index, hop in self._counted():
-            in_flight = hop.rate * hop.delay / 8 / _SMALLEST_BYTES_IN_FLIGHT
-            is_queued = self._queued[:, index] >= _SHORTEST_QUEUE + in_flight
-            if hop.target in self._hosts:  # Between calls, a rank leaves packets in its socket for a while.
-                is_queued &= np.array([hop.target in each for each in inside], bool)
-            queues.append((int(is_queued.sum()), float(self._queued[is_queued, index].sum()), index))
-        *others, (times, packets, index) = sorted(queues)
+        totals = self._is_queued.sum(0).tolist(), (self._queued * self._is_queued).sum(0).tolist()
+        *others, (times, packets, index) = sorted([(0, 0.0, 0)] * 2 + list(zip(*totals, count())))
         stands_out = times >= _STANDS_OUT * others[-1][0] or packets >= _STANDS_OUT * max(each[1] for each in others)
         if stands_out and times >= self._fair_share:
-            where = f"{packets / times:.0f} packets were queued from {self._ends(self._hops[index])}"
-            yield self._hops[index], f"about {where} in {times} of {len(self._samples)} samples"
+            yield self._hops[index], self._describe_queue(index)
+
+    def backlogged(self, sets_pace: bool) -> Iterator[tuple[Hop, str]]:
+        """Those into a switch that have a queue for far longer than their packets need at the link's rate.
+
+        A busy link has a queue only for that long. Before a slow switch, its other links have one too.
+        """
+        if len(self._samples) < _FEWEST_SAMPLES or not self.predictions:
+            return
+        times, packets = self._is_queued.sum(0), self._sent[-1] - self._sent[0]
+        spacing = np.median(np.diff([each.seconds for each in self._samples]))
+        least = max(_FEWEST_SAMPLES, _MOST_OF_THE_TIME * len(self._samples) if sets_pace else 0)
+        for index in np.flatnonzero(times >= least):
+            hop = self._hops[index]
+            needed = packets[index] * 8 * wire.packet_bytes(self._payload) / hop.rate
+            if hop.target in self._hosts or times[index] * spacing < _BUSIER_THAN_NEEDED * needed:
+                continue
+            inbound = np.array([each.target == hop.target for each in self._hops]) & (packets >= packets[index] / 4)
+            inbound[index] = False
+            others = np.median(times[inbound]) if inbound.any() else 0
+            if self._is_measured[index] or times[index] >= _BUSIER_THAN_OTHERS * others:
+                yield hop, self._describe_queue(int(index))
 
     def laggards(self) -> Iterator[tuple[Hop, str]]:
         """The host whose contributions trail all the others' although it is in the call."""
@@ -120,6 +170,25 @@ class Links:
     @property
     def _fair_share(self) -> float:
         return max(_FEWEST_SAMPLES, _FAIR_SHARE * len(self._samples))
+
+    def _is_watched(self, hop: Hop | None) -> bool:
+        is_counted = hop is not None and self._is_counted[self._indices[hop.source, hop.target]]
+        return bool(is_counted) and len(self._samples) >= _FEWEST_SAMPLES
+
+    def _find_queues(self) -> Any:
+        """By sample and hop, whether more packets are on their way than the link itself holds."""
+        in_flight = np.array([hop.rate * hop.delay / 8 / _SMALLEST_BYTES_IN_FLIGHT for hop in self._hops])
+        least = np.where(self._is_measured, _SHORTEST_MEASURED_QUEUE, _SHORTEST_QUEUE + in_flight)
+        is_queued, inside = (self._queued >= least) & self._is_counted, [set(each.inside) for each in self._samples]
+        for index, hop in self._counted():
+            if hop.target in self._hosts:  # Between calls, a rank leaves packets in its socket for a while.
+                is_queued[:, index] &= np.array([hop.target in each for each in inside], bool)
+        return is_queued
+
+    def _describe_queue(self, index: int) -> str:
+        packets = self._queued[self._is_queued[:, index], index]
+        where = f"{packets.mean():.0f} packets were queued from {self._ends(self._hops[index])}"
+        return f"about {where} in {len(packets)} of {len(self._samples)} samples"
 
     def _came_last(self, switch: str, host: str) -> str:
         own, filled = 0, 0
@@ -147,7 +216,7 @@ class Links:
 def check_samples(counter_samples: CounterSamples) -> CounterSamples:
     lists: list[Sequence[object]]
     for sample in counter_samples.samples:
-        lists = [sample.sent, sample.received, sample.moved or sample.sent]
+        lists = [sample.sent, sample.received, sample.moved or sample.sent, sample.queued or sample.sent]
         is_even = all(len(each) == len(counter_samples.hops) for each in lists)
         if not is_even or any({len(tree.accepted), len(tree.last)} != {len(tree.children)} for tree in sample.trees):
             raise InputError("is damaged: a sample does not fit the fabric")

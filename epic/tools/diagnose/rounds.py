@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from epic.control.telemetry.records import UNFINISHED, Records
+from epic.control.telemetry.records import UNFINISHED, Records, signatures
 from epic.tools.diagnose.job import Communicator, RankLog
 
 Floats = np.ndarray[Any, np.dtype[np.float64]]
@@ -28,13 +29,38 @@ class Rounds:
         self.records: Records = np.empty((len(logs), self.count), logs[0].records.dtype)
         self.gaps: Floats = np.empty(self.records.shape)
         """Between the process's previous call, on any communicator, and this one. NaN where there is none."""
+        self.computing: Floats = np.empty(self.records.shape)
+        """All its gaps since its previous call on this communicator."""
         for row, (log, start) in enumerate(zip(logs, starts, strict=True)):
             self.records[row] = log.records[start : start + self.count]
-            self.gaps[row] = gaps[log][start : start + self.count]
+            self.gaps[row], self.computing[row] = gaps[log][:, start : start + self.count]
         self.durations: Floats = (self.records["finished"] - self.records["entered"]) / 1e9
         self.baselines: Floats = np.where(self.records["usual"], self.records["usual"] / 1e9, self.durations)
         """What the same call has taken the same rank at its best."""
         self.usual_gaps: Floats = np.nan_to_num(np.sort(self.gaps, axis=0)[(len(logs) - 1) // 2])
+
+    @cached_property
+    def signatures(self) -> list[str]:
+        return signatures(self.records[0])
+
+    @cached_property
+    def in_calls(self) -> Floats:
+        """On any communicator, since the end of its previous call on this one."""
+        periods: Floats = np.diff(self.records["finished"] / 1e9, prepend=np.nan)
+        return periods - self.computing
+
+    @cached_property
+    def resent_share(self) -> float:
+        """Of the rank that resent most."""
+        return float((self.records["retransmissions"].sum(1) / np.maximum(1, self.records["sent"].sum(1))).max())
+
+    def numbers(self, stretch: slice) -> tuple[int, int]:
+        """Of its first and last calls."""
+        return self.first + stretch.start, self.first + stretch.stop - 1
+
+    def name(self, stretch: slice) -> str:
+        first, last = self.numbers(stretch)
+        return f"calls {first} to {last} of {self.communicator.name}"
 
 
 def _unbroken(log: RankLog) -> int:
@@ -44,6 +70,7 @@ def _unbroken(log: RankLog) -> int:
 
 
 def gaps_between_calls(communicators: Sequence[Communicator]) -> dict[RankLog, Floats]:
+    """Each log has two rows, for `Rounds.gaps` and `Rounds.computing`."""
     by_rank: dict[int, list[RankLog]] = {}
     for log in (log for each in communicators for log in each.logs):
         by_rank.setdefault(log.rank, []).append(log)
@@ -58,7 +85,12 @@ def gaps_between_calls(communicators: Sequence[Communicator]) -> dict[RankLog, F
         blind = [log.records["entered"][0] for log in logs if len(log.records) and log.records["number"][0] > 1]
         own[entered <= max(blind, default=0)] = np.nan
         ends = np.cumsum([len(log.records) for log in logs])
-        gaps |= {log: own[end - len(log.records) : end] for log, end in zip(logs, ends, strict=True)}
+        so_far = np.empty(len(order))
+        so_far[order] = np.cumsum(np.nan_to_num(own[order]))
+        so_far[entered < max(blind, default=0)] = np.nan
+        for log, end in zip(logs, ends, strict=True):
+            part = slice(end - len(log.records), end)
+            gaps[log] = np.stack((own[part], np.diff(so_far[part], prepend=np.nan)))
     return gaps
 
 

@@ -1,18 +1,21 @@
-"""Slow ranks and slow links. Each rank's times are compared as durations, with its own past and with the others'."""
+"""Slow links. Each call's time is held to the same call's in the past, and to what the compiler predicts."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from epic.control.telemetry.records import UNKNOWN
 from epic.control.telemetry.samples import Hop
 from epic.ir.units import format_duration
-from epic.support.phrases import counted
+from epic.tools.diagnose.bursts import quick_ranks, slow_bursts
 from epic.tools.diagnose.findings import Finding, Verdict
 from epic.tools.diagnose.job import Communicator
+from epic.tools.diagnose.lateness import find_late_ranks
 from epic.tools.diagnose.links import Links
 from epic.tools.diagnose.rounds import Floats, Rounds, gaps_between_calls, slow_stretch
 
@@ -20,79 +23,134 @@ _SLOW_TRANSFER = 4
 """Times its baseline, as in CCL-D."""
 _SLOW_WITH_COUNTERS = 2
 _STANDS_OUT = 1.4
+_RESENT_IF_LOSSY = 0.03
 
 
-def find_slowness(communicators: Sequence[Communicator], links: Links, slowdown: float, is_hung: bool) -> list[Finding]:
-    """`slowdown` is the factor by which a fault must stretch the job's steps to count."""
+class _Regression(NamedTuple):
+    """Calls that took longer than the same calls had before."""
+
+    rounds: Rounds
+    stretch: slice
+    shared: slice | None
+    """Where even the rank that came last lost time, which must have been in the network."""
+    is_severe: bool
+    links: Links
+    line: str
+
+
+def find_slowness(
+    communicators: Sequence[Communicator], links: Links, slowdown: float, is_hung: bool
+) -> tuple[list[Finding], list[str]]:
+    """The findings, and any note. `slowdown` is the factor by which a fault must stretch the job's steps to count."""
     gaps = gaps_between_calls(communicators)
     every = [rounds for each in communicators if len(each.logs) > 1 and (rounds := Rounds(each, gaps)).count]
+    resent = max((rounds.resent_share for rounds in every), default=0.0)
     # In a hang, packets to a rank that has stopped would count as lost.
-    lossy = [] if is_hung else _blame(links, links.lossy())
-    transfers = [finding for rounds in every for finding in _slow_transfers(rounds, links, slowdown, lossy)]
-    located = {
-        (each.ranks, frozenset(map(frozenset, each.links))): each for each in transfers if each.ranks or each.links
-    }
-    return [*_late_ranks(every, slowdown), *(located.values() or lossy or transfers[:1])]
+    lossy = [] if is_hung else _blame(links, links.lossy(resent))
+    regressions = {rounds: _regression(rounds, links, slowdown) for rounds in every}
+    found, notes = [], []
+    for rounds, regression in regressions.items():
+        own = _after(regression.line, _strong_signs(regression, lossy)) if regression else []
+        if not own and (behind := _behind_prediction(rounds, links, slowdown)):
+            stretch, line = behind
+            own = _after(line, _slow_links(rounds, stretch, _during(links, rounds, stretch), lossy))
+            notes.append(f"{line}, but no link stands out: the hosts or the switches may be the limit")
+        found += own
+    slower = list(filter(None, regressions.values()))
+    # The victims of a slow link show the weak signs too, so those count only if nothing else does.
+    found = found or lossy or [finding for each in slower for finding in _after(each.line, _weak_signs(each))]
+    findings = _each_once(found) or [_unlocated(each) for each in slower if each.is_severe][:1]
+    return [*find_late_ranks(every, slowdown), *findings], [] if findings else notes[:1]
 
 
-def _late_ranks(every: Sequence[Rounds], slowdown: float) -> Iterator[Finding]:
-    """A rank is late by what it computes longer than the others, as far as they then wait for it.
-
-    So one that is late because it was itself kept waiting, in a call, is not blamed.
-    """
-    calls: dict[int, list[Floats]] = {}
-    for rounds in every:
-        durations, longer = rounds.durations, np.nan_to_num(rounds.gaps - rounds.usual_gaps)
-        late = np.minimum(longer, durations.max(0) - durations)
-        usual = rounds.usual_gaps + np.minimum(durations.min(0), rounds.baselines.max(0))
-        late[late <= (slowdown - 1) * usual] = 0
-        table = np.stack(np.broadcast_arrays(rounds.records["entered"], late, usual, rounds.gaps, rounds.usual_gaps), 1)
-        for log, rows in zip(rounds.communicator.logs, table, strict=True):
-            calls.setdefault(log.rank, []).append(rows)
-    for rank, parts in sorted(calls.items()):
-        rows = np.concatenate(parts, axis=1)
-        _, late, usual, gaps, usual_gaps = rows[:, np.argsort(rows[0])]
-        if stretch := slow_stretch(late, usual, slowdown):
-            chosen = stretch.start + np.flatnonzero(late[stretch])
-            own, others, wait = (format_duration(float(np.median(each[chosen]))) for each in (gaps, usual_gaps, late))
-            lines = (
-                f"rank {rank} came late to {len(chosen)} of {counted(stretch.stop - stretch.start, 'call')} in a row",
-                f"it computed for {own} before each where the others took {others}, and they waited {wait}",
-            )
-            yield Finding(Verdict.COMPUTATION, (rank,), lines)
+def _each_once(findings: Iterable[Finding]) -> list[Finding]:
+    first: dict[object, Finding] = {}
+    for each in findings:
+        first.setdefault(each.ranks or frozenset(map(frozenset, each.links)), each)
+    return list(first.values())
 
 
-def _slow_transfers(rounds: Rounds, links: Links, slowdown: float, lossy: list[Finding]) -> list[Finding]:
-    baseline, excess = rounds.baselines.max(0), rounds.durations - rounds.baselines
-    # The rank that came last waited for nobody, so what even it lost was lost in the network.
-    by_all, by_some = excess.min(0), excess.max(0)
-    usual = rounds.usual_gaps + baseline
+def _after(line: str, found: list[Finding]) -> list[Finding]:
+    return [replace(each, evidence=(line, *each.evidence)) for each in found[:1]] + found[1:]
 
-    def stretch_of(lost: Floats, factor: float) -> slice | None:
-        return slow_stretch(np.where(lost > (factor - 1) * baseline, lost, 0), usual, slowdown)
 
-    stretch = stretch_of(by_some, _SLOW_WITH_COUNTERS)
+def _stretch(rounds: Rounds, lost: Floats, expected: Floats, factor: float, slowdown: float) -> slice | None:
+    return slow_stretch(np.where(lost > (factor - 1) * expected, lost, 0), rounds.usual_gaps + expected, slowdown)
+
+
+def _behind_prediction(rounds: Rounds, links: Links, slowdown: float) -> tuple[slice, str] | None:
+    """The rank that came last waited for nobody, so its time is that of the transfer."""
+    prediction = links.predictions.get(rounds.communicator.key)
+    if not prediction:
+        return None
+    took = rounds.durations.min(0)
+    predicted = np.array([prediction.seconds.get(each, own) for each, own in zip(rounds.signatures, took, strict=True)])
+    stretch = _stretch(rounds, took - predicted, predicted, _SLOW_WITH_COUNTERS, slowdown)
     if not stretch:
+        return None
+    ratio = took[stretch].sum() / predicted[stretch].sum()
+    return stretch, f"{rounds.name(stretch)} took {ratio:.1f} times as long as the compiler predicts"
+
+
+def _during(links: Links, rounds: Rounds, stretch: slice) -> Links:
+    return links.during(rounds.communicator.key, *rounds.numbers(stretch))
+
+
+def _regression(rounds: Rounds, links: Links, slowdown: float) -> _Regression | None:
+    baseline, excess = rounds.baselines.max(0), rounds.durations - rounds.baselines
+    stretch = _stretch(rounds, excess.max(0), baseline, _SLOW_WITH_COUNTERS, slowdown)
+    if not stretch:
+        return None
+    ratio = rounds.durations.max(0)[stretch].sum() / baseline[stretch].sum()
+    line = f"{rounds.name(stretch)} took {ratio:.1f} times as long as before"
+    shared = _stretch(rounds, excess.min(0), baseline, _SLOW_WITH_COUNTERS, slowdown)
+    is_severe = _stretch(rounds, excess.min(0), baseline, _SLOW_TRANSFER, slowdown) is not None
+    return _Regression(rounds, stretch, shared, is_severe, links, line)
+
+
+def _strong_signs(regression: _Regression, lossy: list[Finding]) -> list[Finding]:
+    rounds, stretch, shared, _, links, _ = regression
+    seen = _during(links, rounds, stretch)
+    # A rank on a busy CPU also leaves packets in its socket. But it has bursts in between.
+    quick = quick_ranks(rounds, stretch, "receive")
+    congested = [(hop, line) for hop, line in seen.congested() if seen.ranks.get(hop.target) not in quick]
+    found = lossy or _blame(seen, seen.lossy(rounds.resent_share)) or _blame(seen, congested)
+    if shared:
+        return _slow_links(rounds, shared, _during(links, rounds, shared), found)
+    return _slow_links(rounds, stretch, seen, found) if found else []
+
+
+def _weak_signs(regression: _Regression) -> list[Finding]:
+    rounds, stretch, shared, _, links, _ = regression
+    if not shared:
         return []
-    first, last = rounds.first + stretch.start, rounds.first + stretch.stop - 1
-    took, before = rounds.durations.max(0)[stretch].sum(), baseline[stretch].sum()
-    line = f"calls {first} to {last} of {rounds.communicator.name} took {took / before:.1f} times as long as before"
-    seen = links.during(rounds.communicator.key, first, last)
-    found = lossy or _blame(seen, seen.lossy()) or _blame(seen, seen.congested())
-    if not found and (stretch := stretch_of(by_all, _SLOW_WITH_COUNTERS)):
-        found = _blame(seen, seen.laggards()) or _slow_sender(rounds, stretch, seen)
-    if not found and stretch_of(by_all, _SLOW_TRANSFER):
-        return [Finding(Verdict.UNDECIDED, (), (line, "the time went in the network, but no link stands out"))]
-    return [
-        Finding(each.verdict, each.ranks, (line, *each.evidence)[bool(n) :], each.links) for n, each in enumerate(found)
-    ]
+    seen, quick = _during(links, rounds, stretch), quick_ranks(rounds, stretch, "send")
+    laggards = [(hop, line) for hop, line in seen.laggards() if seen.ranks[hop.source] not in quick]
+    return _blame(seen, seen.lossy(1.0)) or _blame(seen, laggards) or _slow_sender(rounds, shared, seen, quick)
+
+
+def _unlocated(regression: _Regression) -> Finding:
+    return Finding(Verdict.UNDECIDED, (), (regression.line, "the time went in the network, but no link stands out"))
+
+
+def _slow_links(rounds: Rounds, stretch: slice, seen: Links, known: list[Finding]) -> list[Finding]:
+    """Those that are slow beside the others, which shows that the hosts could go faster.
+
+    Until one link accounts for the time, a sign counts only if it does that.
+    """
+    backlogged = _blame(seen, seen.backlogged(sets_pace=False))
+    has_slow_trunk = any(not each.ranks for each in (*known, *backlogged))
+    suspects = list(slow_bursts(rounds, stretch, seen, has_slow_trunk))
+    if known or any(seen.backlogged(sets_pace=True)) or any(each.is_proven for each in suspects):
+        return _each_once([*known, *backlogged, *(each.finding for each in suspects)])
+    return []
 
 
 def _blame(links: Links, hops: Iterable[tuple[Hop, str]]) -> list[Finding]:
     return [links.blame(Verdict.COMMUNICATION, *each) for each in hops]
 
 
-def _slow_sender(rounds: Rounds, stretch: slice, links: Links) -> list[Finding]:
+def _slow_sender(rounds: Rounds, stretch: slice, links: Links, quick: set[int]) -> list[Finding]:
     """The rank whose packets go unacknowledged for longest, leaving out the time for which its peer pushed back."""
     records, communicator = rounds.records[:, stretch], rounds.communicator
     holding = np.zeros((len(communicator.members) + 1, records.shape[1]))
@@ -106,9 +164,12 @@ def _slow_sender(rounds: Rounds, stretch: slice, links: Links) -> list[Finding]:
         communicator.logs[slowest].rank,
         Counter(records["slowest_peer"][slowest].tolist()).most_common(1)[0][0],
     )
+    resent, sent = records["retransmissions"][slowest].sum(), records["sent"][slowest].sum()
+    if rank in quick and (links.counts_for(rank) or resent < _RESENT_IF_LOSSY * sent):
+        return []
     longest, next_longest = (format_duration(waits[each]) for each in (slowest, second))
     line = f"rank {rank} waited {longest} for acknowledgements, and no other rank more than {next_longest}"
-    line += f"; it resent {records['retransmissions'][slowest].sum()} of {records['sent'][slowest].sum()} packets"
+    line += f"; it resent {resent} of {sent} packets"
     if links.counts_for(rank) and (hop := links.uplink(rank)):
         return [links.blame(Verdict.COMMUNICATION, hop, f"{line}, and they queue at no switch")]
     if peer == UNKNOWN or peer >= len(communicator.members):

@@ -74,7 +74,7 @@ def _with_manager(managed: Managed, job: Launch, testbed: Testbed) -> tuple[list
     server, address = manager.serve(unix_address(f"{scratch}/manager"), Security())
     try:
         inherited = {name: value for name, value in os.environ.items() if name not in ("EPIC_HOST", "EPIC_MANAGER_CA")}
-        with agents.confirmed(job.records) if job.records else nullcontext():
+        with agents.confirmed(job.records, manager.group_plans) if job.records else nullcontext():
             statuses = run_together(commands, inherited | {"EPIC_MANAGER": address}, outputs, job.grace)
         return statuses, manager.status(None)
     finally:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+import random
 import signal
 import statistics
+import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from multiprocessing.sharedctypes import RawArray
@@ -57,6 +60,21 @@ def _damage(scenario: Scenario, fault: Fault, lab: RecordedSimulator | Network, 
     truth.add_link(fault, hop)
 
 
+def _damage_at_start(scenario: Scenario, lab: RecordedSimulator | Network, truth: Truth) -> None:
+    for fault in (fault for fault in scenario.faults if not fault.step):
+        _damage(scenario, fault, lab, truth)
+    if scenario.host_pace > 1:
+        dice, layout = random.Random(scenario.seed), scenario.layout
+        for rank in range(layout.ranks):
+            ends = f"h{rank}", f"leaf{rank * layout.racks // layout.ranks}"
+            for hop in (ends, ends[::-1]):
+                lab.set_rate(*hop, layout.rate / scenario.host_pace / dice.uniform(0.75, 1.25))
+
+
+def _struck_later(scenario: Scenario) -> list[Fault]:
+    return [fault for fault in scenario.faults if fault.step and fault.kind in (*_LINK_FAULTS, "stop")]
+
+
 def _moment(scenario: Scenario, unit: float) -> float:
     """When the lab strikes, after the counter poller of the steps has finished the last one before the fault."""
     if scenario.faults[0].kind == "absent":  # An earlier cut would keep the job from getting that far.
@@ -64,17 +82,31 @@ def _moment(scenario: Scenario, unit: float) -> float:
     return scenario.faults[-1].severity * unit * (1 + sum(each.gap for each in scenario.step))
 
 
-def _slowdown(scenario: Scenario, ends: Sequence[float]) -> float:
-    onset, steps = min(fault.step for fault in scenario.faults), [b - a for a, b in pairwise(ends) if b > a]
-    return statistics.median(steps[onset:]) / statistics.median(steps[: onset - 1]) if steps[onset:] else 1.0
+def _time_steps(scenario: Scenario, ends: Sequence[float], truth: Truth, twin: Truth | None) -> None:
+    """A job that is slow from the start is held to a `twin` that has no fault."""
+    onset = min((fault.step for fault in scenario.faults), default=0)
+    steps = [b - a for a, b in pairwise(ends) if b > a]
+    if steps[onset:]:
+        truth.step_seconds = statistics.median(steps[onset:])
+    if steps[onset:] and scenario.faults:
+        truth.slowdown = truth.step_seconds / (
+            twin.step_seconds if twin else statistics.median(steps[: max(1, onset - 1)])
+        )
+
+
+def _twin(scenario: Scenario, play: Callable[[Scenario, Path], Truth]) -> Truth | None:
+    if all(fault.step for fault in scenario.faults):
+        return None
+    with tempfile.TemporaryDirectory(prefix="epicc-") as scratch:
+        return play(replace(scenario, faults=()), Path(scratch))
 
 
 def _innocent(scenario: Scenario) -> int:
-    return min(set(range(3)) - {fault.rank for fault in scenario.faults})
+    return min(set(range(scenario.layout.ranks)) - {fault.rank for fault in scenario.faults})
 
 
 def simulate(scenario: Scenario, directory: Path) -> Truth:
-    layout, truth = scenario.layout, scenario.scripted_truth()
+    layout, truth, twin = scenario.layout, scenario.scripted_truth(), _twin(scenario, simulate)
     simulator, buffers = RecordedSimulator(bundle_for(layout), _settings(scenario), directory), scenario.buffers()
     scripts = [scenario.script(rank) for rank in range(layout.ranks)]
     calls: list[list[Operation]] = [[] for _ in scripts]
@@ -84,16 +116,19 @@ def simulate(scenario: Scenario, directory: Path) -> Truth:
             log, after = layout.group_of(rank, each.is_local), calls[rank][-1] if calls[rank] else None
             calls[rank].append(simulator.call(*log, each.call, *buffers, each.gap * unit, after))
 
+    _damage_at_start(scenario, simulator, truth)
     for rank, script in enumerate(scripts):
         enqueue(rank, script[0], 0)
     simulator.run()
-    unit = simulator.now
+    if errors := [each.error for own in calls for each in own if each.error]:
+        raise CollectiveError(f"the first step, which has no hang, failed: {errors[0]}")
+    unit = truth.unit = twin.unit if twin else simulator.now
     for rank, script in enumerate(scripts):
         for step in script[1:]:
             enqueue(rank, step, unit)
 
     ends = calls[_innocent(scenario)][len(scenario.step) - 1 :: len(scenario.step)]
-    waiting = [fault for fault in scenario.faults if fault.kind in (*_LINK_FAULTS, "stop")]
+    waiting = _struck_later(scenario)
     steps, moved, latest_step = 0, simulator.now, 0.0
     while not all(each[-1].is_done for each in calls) and simulator.now - moved < _WAIT:
         # A few samples a step, as a real counter poller takes of a real job; in a hang, ever fewer.
@@ -112,8 +147,7 @@ def simulate(scenario: Scenario, directory: Path) -> Truth:
             waiting = []
         simulator.poller.sample(simulator.now)
     simulator.close()
-    if scenario.faults:
-        truth.slowdown = _slowdown(scenario, [each.finished for each in ends if each.is_done and each.started])
+    _time_steps(scenario, [each.finished for each in ends if each.is_done and each.started], truth, twin)
     return truth
 
 
@@ -140,10 +174,10 @@ def emulate(scenario: Scenario, directory: Path, on: str = "mininet") -> Truth:
     lab = lab_named(on)
     assert isinstance(lab, MininetLab)
     lab.emulation.prepare(bundle_for(scenario.layout))
-    return isolated(_in_mininet, scenario, directory, lab)
+    return isolated(_in_mininet, scenario, directory, lab, _twin(scenario, partial(emulate, on=on)))
 
 
-def _in_mininet(scenario: Scenario, directory: Path, lab: MininetLab) -> Truth:
+def _in_mininet(scenario: Scenario, directory: Path, lab: MininetLab, twin: Truth | None) -> Truth:
     emulation, truth = lab.emulation(bundle_for(scenario.layout), _settings(scenario)), scenario.scripted_truth()
     poller, network = emulation.record(directory), emulation.network
     shared = [RawArray("d", STEPS + 1) for _ in range(scenario.layout.ranks)]
@@ -153,7 +187,8 @@ def _in_mininet(scenario: Scenario, directory: Path, lab: MininetLab) -> Truth:
     ]
     emulation.gather(ranks, START_SECONDS)
     ends, steps, moved = shared[_innocent(scenario)], 0, time.monotonic()
-    waiting = [fault for fault in scenario.faults if fault.kind in (*_LINK_FAULTS, "stop")]
+    waiting = _struck_later(scenario)
+    _damage_at_start(scenario, network, truth)
     with poller.running():
         for rank in ranks:
             rank.ask(_Process.play)
@@ -172,6 +207,5 @@ def _in_mininet(scenario: Scenario, directory: Path, lab: MininetLab) -> Truth:
                     os.waitpid(ranks[fault.rank].pid, os.WUNTRACED)
                     truth.culprits[fault.rank] = Verdict.HARDWARE if shared[fault.rank][STEPS] else Verdict.NOT_ENTERED
                 waiting = []
-    if scenario.faults:
-        truth.slowdown = _slowdown(scenario, list(filter(None, ends[:STEPS])))
+    _time_steps(scenario, list(filter(None, ends[:STEPS])), truth, twin)
     return truth

@@ -26,6 +26,9 @@ PAIRS = (
     *(("compute", "slow link"), ("compute", "lossy"), ("compute", "compute"), ("lossy", "lossy")),
     *(("stop", "stop"), ("cut", "cut"), ("other call", "other call"), ("absent", "cut"), ("compute", "absent")),
 )
+SUBTLE = ("slow from the start", "two slow links", "most ranks compute")
+"""A fifth of the faulty draws. Neither a rank's own past, nor the worst link, nor the median rank gives them away."""
+TOFINO_MODES = {"translated": "tofino", "augmented": "tofino2", "host": "tofino"}
 SLOWING = {"compute", "lossy", "slow link"}
 _SIZES = {4: 18, 8: 36, 12: 16, 16: 16, 32: 8, 64: 3, 128: 1.5, 256: 1.5}
 Hop = tuple[str, str]
@@ -38,6 +41,7 @@ class Layout(NamedTuple):
     has_subgroups: bool
     mode: str
     rate: float
+    on_tofinos: bool = False
 
     def group_of(self, rank: int, is_local: bool) -> tuple[str, int]:
         rack, place = divmod(rank, self.ranks // self.racks)
@@ -76,6 +80,9 @@ class Truth:
     links: dict[frozenset[str], Verdict] = field(default_factory=dict)
     slowdown: float = 1.0
     """Of the steps after the fault, by the ranks' own stopwatches."""
+    step_seconds: float = 0.0
+    unit: float = 0.0
+    """What the calls of a step take without a fault."""
 
     def add_link(self, fault: Fault, hop: Hop) -> None:
         verdict = self.links[frozenset(hop)] = Verdict.HARDWARE if fault.kind == "cut" else Verdict.COMMUNICATION
@@ -107,6 +114,18 @@ class Scenario:
     background_loss: float
     times_out: bool
     """Else the records are read while the ranks still wait."""
+    host_pace: float = 1.0
+    """If it is over 1, every host moves packets about so many times slower than its link, give or take a quarter."""
+
+    @property
+    def name(self) -> str:
+        """Of its faults."""
+        kinds = [fault.kind for fault in self.faults]
+        if len(kinds) == 1:
+            return kinds[0] if self.faults[0].step else "slow from the start"
+        if len(kinds) == 2:
+            return "two slow links" if set(kinds) == {"slow link"} else "two at once"
+        return "most ranks compute" if kinds else "healthy"
 
     def script(self, rank: int) -> list[list[Planned]]:
         """The rank's calls, step by step. Every rank jitters, and may have one or two long pauses."""
@@ -164,25 +183,27 @@ class Scenario:
 _OTHER = Call(Kind.ALLREDUCE, DType.INT32, Operator.MAX, 0, Algorithm.TREE, 0, 768)
 
 
-def draw(seed: int, is_faulty: bool, is_emulated: bool = False) -> Scenario:
+def draw(seed: int, is_faulty: bool, is_emulated: bool = False, on_tofinos: bool = False) -> Scenario:
     dice = random.Random(f"{seed} {is_faulty} {is_emulated}")
     ranks = 8 if is_emulated else dice.choices(list(_SIZES), list(_SIZES.values()))[0]
     racks = dice.choice([each for each in (1, 2, 3, 4, 8, 16) if ranks % each == 0 and 4 <= ranks // each <= 32])
     mode = dice.choice((*MODES, "host"))
+    mode = "translated" if on_tofinos and mode not in TOFINO_MODES else mode
     rate = 200e6 if is_emulated else dice.choice((10e9, 25e9, 100e9))
-    layout = Layout(ranks, racks, racks > 1 and dice.random() < 0.5, mode, rate)
+    layout = Layout(ranks, racks, racks > 1 and dice.random() < 0.5, mode, rate, on_tofinos)
 
     def planned(kind: Kind, count: int, is_local: bool, gap: float, on_hosts: Algorithm) -> Planned:
-        count = {Kind.BARRIER: 0, Kind.ALLGATHER: count // ranks + 1, Kind.REDUCE_SCATTER: count // ranks * ranks}.get(
-            kind, count
-        )
-        algorithm = on_hosts if mode == "host" else Algorithm.TREE
+        count = count // ranks * ranks if kind.splits_input else count
+        count = {Kind.BARRIER: 0, Kind.ALLGATHER: count // ranks + 1}.get(kind, count)
+        algorithm = Algorithm.RING if kind.transposes else on_hosts if mode == "host" else Algorithm.TREE
         return Planned(is_local, Call(kind, DType.INT32, Operator.SUM, 0, algorithm, 0, count), gap)
 
     large = dice.randrange(32 << 10, 128 << 10 if ranks <= 32 and not is_emulated else 64 << 10)
+    large //= 4 if on_tofinos and mode != "host" else 1  # As many packets, of a quarter of the size.
     step = [planned(Kind.ALLREDUCE, large, False, dice.uniform(0.3, 2), Algorithm.RING)]
     for _ in range(dice.randrange(3) + layout.has_subgroups):
         collective, count = dice.choice(list(Kind)), int(2 ** dice.uniform(8, 14))
+        collective = Kind.BARRIER if collective.transposes and ranks > 32 else collective  # It would take long.
         on_hosts = dice.choice((Algorithm.RING, Algorithm.DOUBLING)) if ranks <= 32 else Algorithm.DOUBLING
         is_local = layout.has_subgroups and (len(step) == 1 or dice.random() < 0.3)
         step.append(
@@ -190,10 +211,12 @@ def draw(seed: int, is_faulty: bool, is_emulated: bool = False) -> Scenario:
         )
     dice.shuffle(step)
 
-    kinds = (
+    kinds: tuple[str, ...] = (
         () if not is_faulty else dice.choice(PAIRS) if dice.random() < 0.25 and ranks > 4 else (dice.choice(SINGLES),)
     )
-    onset, place, faults = dice.randrange(4, 7), dice.random(), []
+    subtle = dice.choice(SUBTLE) if is_faulty and dice.random() < 0.2 else ""
+    kinds = {"slow from the start": ("slow link",), "two slow links": ("slow link",) * 2}.get(subtle, kinds)
+    onset, place, faults = 0 if subtle == "slow from the start" else dice.randrange(4, 7), dice.random(), []
     # Two that disagree are in different racks or a large one, so that a majority remains.
     culprits = dice.sample(range(ranks), len(kinds))
     while len(culprits) == 2 and layout.has_subgroups and len({layout.group_of(r, True)[0] for r in culprits}) == 1:
@@ -201,8 +224,13 @@ def draw(seed: int, is_faulty: bool, is_emulated: bool = False) -> Scenario:
     for kind, rank in zip(kinds, culprits, strict=True):
         at = STEPS - 2 if kinds == ("compute", "absent") and kind == "absent" else onset
         faults.append(Fault(kind, rank, at, place if kind in ("other call", "stop") else dice.random(), dice.random()))
+    if subtle == "most ranks compute":
+        most = dice.sample(range(ranks), dice.randrange(ranks // 2 + 1, ranks))
+        faults = [replace(faults[0], kind="compute", rank=rank) for rank in most]
     background = 1e-6 if is_emulated else dice.choice((0, 0, 1e-4))
-    return Scenario(seed, layout, tuple(step), tuple(faults), background, ranks <= 32 and dice.random() < 0.5)
+    times_out = ranks <= 32 and dice.random() < 0.5
+    host_pace = dice.uniform(2, 20) if not is_faulty and not is_emulated and dice.random() < 0.2 else 1.0
+    return Scenario(seed, layout, tuple(step), tuple(faults), background, times_out, host_pace)
 
 
 @lru_cache(maxsize=32)
@@ -216,6 +244,7 @@ def bundle_for(layout: Layout) -> Bundle:
     for name, hosts in groups.items():
         lines += (f"group {name} = {hosts}", f"collective on_{name} = allreduce(sum) of int32[1Mi] over {name}")
     target = "engine" if layout.mode == "terminated" else "bmv2"
+    target = TOFINO_MODES[layout.mode] if layout.on_tofinos else target
     source = Source("scenario.epic", "\n".join(lines))
     return Bundle.from_plan(plan_source(source, target=target, mode=layout.mode, rate=layout.rate))
 

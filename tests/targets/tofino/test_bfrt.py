@@ -12,6 +12,7 @@ from epic.emit.entries import tree_entries
 from epic.ir.topology import Topology
 from epic.labs.settings import Faults
 from epic.support.errors import EpicError, ToolError
+from epic.targets.connection import FRAME_COUNTERS
 from epic.targets.tofino import compiler, session
 from tests.support.common import across_pipes, compile_text, run_right
 from tests.support.tofino_agent import Rig, add_in_switches, job_of, wait_for
@@ -229,3 +230,15 @@ def test_a_parser_that_matches_nothing_is_not_loaded(tmp_path):
     (tmp_path / "pipe" / "program.bfa").write_text("parser ingress:\n  $init_match:\n    0x*:\n      next: end\n")
     with pytest.raises(ToolError, match="builds a parser that matches nothing"):
         compiler.check_parser(tmp_path)
+
+
+@pytest.mark.parametrize(("chip", "cell_bytes"), [("tofino", 80), ("tofino2", 176)])
+def test_the_ports_counters_come_from_the_macs_and_the_traffic_manager(stack, monkeypatch, chip, cell_bytes):
+    bench = Bench(stack, monkeypatch, chip)
+    first, second, *_ = (port for port in bench.bundle.entries("s").ports if port.label)
+    bench.board.wiring |= {first.label: second.device_port, second.label: first.device_port}  # Boards differ.
+    fields = {"$FramesTransmittedOK": 9, "drop_count_packets": 2, "$FramesReceivedOK": 7, "usage_cells": 3}
+    bench.board.port_counts = {(second.device_port, field): count for field, count in fields.items()}
+    found = bench.keep().counts(dict.fromkeys((*FRAME_COUNTERS, "port_sent"), (first.number, second.number)))
+    expected = zip(FRAME_COUNTERS, (9, 2, 7, 3 * cell_bytes), strict=True)
+    assert found == {name: {first.number: count, second.number: 0} for name, count in expected}

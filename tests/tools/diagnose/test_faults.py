@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from epic.labs.sim.recorded import RecordedSimulator
 from epic.lower.configs import call_for
 from epic.support.errors import InputError
 from epic.tools.diagnose.evidence import Thresholds, diagnose, read_evidence
+from epic.tools.diagnose.findings import Diagnosis, Finding, Verdict
 from epic.tools.diagnose.timeline import timeline_page
 from tests.support.common import EXAMPLES, compile_text, epicc, need_mininet
 from tests.support.incidents import DOWN, TRUNK, UP, scenario
@@ -40,6 +42,9 @@ def diagnosis_of(directory, **changes):
         ([("slow link", 2, UP)], "slow_communication", [2]),
         ([("slow link", 2, TRUNK)], "slow_communication", []),
         ([("compute", 1, 0.1), ("slow link", 6, DOWN)], "slow_mixed", [1, 6]),
+        ([("slow link", 2, UP), ("slow link", 7, UP)], "slow_communication", [2, 7]),
+        ([("slow link", 2, DOWN), ("slow link", 7, DOWN)], "slow_communication", [2, 7]),
+        ([("compute", rank, 0.9) for rank in range(1, 7)], "slow_computation", [1, 2, 3, 4, 5, 6]),
         ([("absent", 1, 0.1), ("cut", 6, DOWN)], "hang_hardware", [1, 6]),
     ],
 )
@@ -47,6 +52,7 @@ def test_faults_are_named(mode, faults, verdict, ranks, tmp_path):
     truth, diagnosis = simulate(scenario(mode, *faults), tmp_path), diagnosis_of(tmp_path)
     assert (diagnosis.verdict, diagnosis.ranks, diagnosis.problems) == (verdict, ranks, ()), diagnosis.lines()
     assert {frozenset(link) for link in diagnosis.links} == truth.links.keys()
+    assert faults or not diagnosis.notes  # The calls took what the compiler predicts.
 
 
 @pytest.mark.parametrize(("place", "link"), [(UP, ("h3", "leaf0")), (DOWN, ("leaf0", "h3"))])
@@ -61,6 +67,54 @@ def test_a_fault_that_nothing_locates_blames_nobody(tmp_path):
     simulate(scenario("translated", ("slow link", 2, TRUNK)), tmp_path)
     alone = diagnosis_of(tmp_path, counter_samples=None)
     assert (alone.verdict, alone.ranks) == ("undecided", [])
+
+
+@pytest.mark.parametrize("mode", ["translated", "host"])
+@pytest.mark.parametrize("place", [UP, DOWN, TRUNK])
+def test_a_link_that_is_slow_from_the_first_call_is_held_to_the_prediction(mode, place, tmp_path):
+    drawn = scenario(mode, ("slow link", 2, place))
+    truth = simulate(replace(drawn, faults=(replace(drawn.faults[0], step=0),)), tmp_path)
+    diagnosis = diagnosis_of(tmp_path)
+    assert truth.is_told_by(diagnosis) and truth.links, diagnosis.lines()
+    if (mode, place) == ("translated", UP):  # Elsewhere, packets overflow a queue and so make some calls slower still.
+        assert "times as long as the compiler predicts" in diagnosis.findings[0].evidence[0]
+
+
+def test_hosts_that_are_all_slower_than_predicted_get_only_a_note(tmp_path):
+    simulate(replace(scenario("translated"), host_pace=10), tmp_path)
+    diagnosis = diagnosis_of(tmp_path)
+    assert diagnosis.verdict == "healthy" and "the hosts or the switches may be the limit" in diagnosis.notes[0]
+
+
+def test_a_rank_that_always_had_less_work_does_not_make_the_others_slow(tmp_path):
+    drawn = scenario("translated", *(("compute", rank, 0.1) for rank in range(1, 8)))
+    simulate(replace(drawn, faults=tuple(replace(each, step=1) for each in drawn.faults)), tmp_path)
+    assert diagnosis_of(tmp_path).verdict == "healthy"
+
+
+def on_tofinos(*faults):
+    drawn = scenario("host", *faults)
+    return replace(drawn, layout=drawn.layout._replace(on_tofinos=True))
+
+
+@pytest.mark.parametrize("fault", [("lossy", 2, DOWN), ("slow link", 2, TRUNK), ("cut", 3, TRUNK)])
+def test_a_tofinos_port_counters_name_the_link(fault, tmp_path):
+    truth = simulate(on_tofinos(fault), tmp_path)
+    assert truth.is_told_by(diagnosis_of(tmp_path)) and not truth.is_told_by(
+        diagnosis_of(tmp_path, counter_samples=None)
+    )
+
+
+def test_other_traffic_to_a_host_is_no_loss(tmp_path):
+    """A MAC counts every frame, and a rank only its own."""
+    simulate(on_tofinos(), tmp_path)
+    samples = read_evidence(tmp_path).counter_samples
+    index = [(hop.source, hop.target) for hop in samples.hops].index(("leaf0", "h1"))
+    for number, sample in enumerate(samples.samples):
+        sample.sent[index] += 50 * number
+    assert diagnosis_of(tmp_path, counter_samples=samples).verdict == "healthy"
+    exact = replace(samples, hops=[replace(hop, counts_others=False) for hop in samples.hops])
+    assert diagnosis_of(tmp_path, counter_samples=exact).links == [("leaf0", "h1")]
 
 
 def test_clocks_need_not_agree(tmp_path):
@@ -113,13 +167,17 @@ def test_a_rank_that_stops_inside_a_call_and_patience(tmp_path):
     assert (diagnosis.verdict, diagnosis.ranks) == ("hang_hardware", [1])
 
 
-def test_a_tofino_leaves_no_counts_and_no_error(tmp_path):
+def test_a_tofino_counts_only_at_its_ports(tmp_path):
     bundle = compile_text(STAR, target="tofino")
     simulator = RecordedSimulator(bundle, Settings(timeout=1), tmp_path)
     allreduce(simulator, bundle, (0, 1, 3), 100)
     simulator.run()
     simulator.close()
-    assert read_evidence(tmp_path).counter_samples.samples[-1].trees == []
+    last = read_evidence(tmp_path).counter_samples.samples[-1]
+    assert last.trees == [] and sorted(last.queued) == [-1] * 4 + [0] * 4
+    hops = read_evidence(tmp_path).counter_samples.hops
+    uplinks = [n for n, hop in enumerate(hops) if hop.target == "switch0" and last.sent[n] > 0]
+    assert len(uplinks) == 3 and all(0 <= last.sent[n] - last.received[n] < 4 for n in uplinks)
     assert diagnosis_of(tmp_path).ranks == [2]
 
 
@@ -134,15 +192,31 @@ def test_bad_files_are_reported_and_the_rest_analysed(hung, tmp_path):
     shutil.copytree(hung, tmp_path, dirs_exist_ok=True)
     world = [log.path for log in read_evidence(tmp_path).communicators[0].logs]
     world[0].write_bytes(world[0].read_bytes()[:2000])
-    world[1].write_bytes(records.MAGIC + b"\2" + world[1].read_bytes()[9:])
+    world[1].write_bytes(records.MAGIC + b"\3" + world[1].read_bytes()[9:])
     world[2].unlink()
     (tmp_path / "switches.json").write_text('{"version": 1, "hos')
     done = epicc("diagnose", tmp_path, "--html", tmp_path / "page.html", status=1)
     assert done.stdout.startswith("hang, not entered: rank 5\n")
-    for problem in ("is truncated", "has format version 2", "no records of ranks 0-2", "switches.json is damaged"):
+    for problem in ("is truncated", "has format version 3", "no records of ranks 0-2", "switches.json is damaged"):
         assert problem in done.stderr
     page = (tmp_path / "page.html").read_text()
     assert (page.count('class="guilty"'), page.count('class="open"')) == (1, 4)
+
+
+def test_a_report_on_a_large_job_is_short_and_leads_with_the_culprits(hung):
+    evidence = read_evidence(hung)
+    world = evidence.communicators[0]
+    log = replace(world.logs[0], records=np.tile(world.logs[0].records[:1], 100))
+    log.records["number"] = range(1, 101)
+    logs = [replace(log, rank=rank) for rank in range(512)]
+    evidence.communicators = [replace(world, logs=logs, members=list(range(512)))]
+    slow = [Finding(Verdict.COMMUNICATION, (rank,), ("slow",), ((f"h{rank}", "s"),)) for rank in range(300)]
+    diagnosis = Diagnosis((*slow, Finding(Verdict.NOT_ENTERED, (400,), ("absent",))), "read")
+    assert diagnosis.headline.startswith("hang, not entered: rank 400; also slow, communication: ranks 0-299; link")
+    assert diagnosis.headline.endswith("; 297 more links") and diagnosis.lines()[1] == "  absent"
+    page = timeline_page(evidence, diagnosis)
+    assert len(diagnosis.lines()) < 10 and len(page) < 1_000_000 and page.count("<i ") > 3000
+    assert re.findall(r"<th>(\d+)<", page)[:14] == list(map(str, (400, *range(11), 300, 301)))
 
 
 def test_damaged_records_never_crash(hung, tmp_path):

@@ -6,24 +6,15 @@ import sys
 
 import pytest
 
-import epic
 from epic.tools.diagnose.evidence import Thresholds, diagnose, read_evidence
 from tests.support.common import ROOT, epicc
-from tests.support.managed import ROOM_FOR_TWO, add_rightly, job, on_ranks, service
+from tests.support.managed import ROOM_FOR_TWO, add_rightly, hang_without, job, on_ranks, service
 
 
 @pytest.fixture
 def records(tmp_path, monkeypatch):
     monkeypatch.setenv("EPIC_RECORDS", str(tmp_path / "records"))
     return tmp_path / "records"
-
-
-def hang_without(absent, comms):
-    def wait(comm):
-        with pytest.raises(epic.CollectiveError, match=f"rank {absent} has not entered"):
-            comm.barrier(timeout=1)
-
-    on_ranks(wait, [comm for comm in comms if comm.rank != absent])
 
 
 def test_ranks_keep_their_numbers_through_moves_and_swaps(records, start):
