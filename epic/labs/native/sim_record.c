@@ -11,11 +11,12 @@ epic_probe *sim_record(sim_rank *rank, const char *directory)
     return rank->probe;
 }
 
-/* A frame enters its link as soon as its turn is known, and then waits among the events. It is in the queue until the
- * port begins to send it, and has been transmitted when that is over. */
+/* A frame enters its link as soon as its turn is known, and then waits among the events. It is in the queue if the port
+ * begins to send it later than the pipeline alone would make it, and has been transmitted when that is over. */
 void sim_count_ports(const sim *self, uint32_t index, uint32_t cell_bytes, sim_port_counts *counts)
 {
     const sim_node *node = &self->nodes[index];
+    uint64_t ready = self->now + self->settings.switch_latency_ps + node->sw->delay_ps;
     for (uint32_t port = 0; port < node->port_count; port++) {
         const sim_channel *channel = &node->ports[port];
         counts[port] = (sim_port_counts){channel->frames_entered, channel->frames_received, channel->frames_dropped,
@@ -29,7 +30,7 @@ void sim_count_ports(const sim *self, uint32_t index, uint32_t cell_bytes, sim_p
         uint64_t over = event->time - channel->delay_ps;
         if (over > self->now && counts[back->port].transmitted)
             counts[back->port].transmitted--;
-        if (over > self->now + (uint64_t)(event->length * channel->ps_per_byte))
+        if (over > ready + (uint64_t)(event->length * channel->ps_per_byte))
             counts[back->port].queued_cells += (event->length + cell_bytes - 1) / cell_bytes;
     }
 }
