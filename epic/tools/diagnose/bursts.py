@@ -22,6 +22,7 @@ from epic.tools.diagnose.links import Links
 from epic.tools.diagnose.rounds import Floats, Rounds
 
 _STANDS_OUT, _ALIKE, _FEWEST_CALLS, _SHARE_OF_A_CALL = 4, 2.5, 3, 0.25
+_OVER_EXPECTED = 1.5
 _VERBS = {"send": "sent", "receive": "received"}
 
 
@@ -34,14 +35,16 @@ class Suspect(NamedTuple):
 class _Bursts:
     """Of one set of equal calls, in one direction. Arrays have a row for each log."""
 
-    def __init__(self, rounds: Rounds, columns: list[int], side: str) -> None:
+    def __init__(self, rounds: Rounds, columns: list[int], side: str, expected: Floats) -> None:
         self._ranks, self._verb = [log.rank for log in rounds.communicator.logs], _VERBS[side]
         records, took = rounds.records[:, columns], np.median(rounds.durations[:, columns].min(0))
         seconds = np.where(records[f"{side}_burst"], records[f"{side}_burst"] / 1e9, np.inf)
         self.best, self.typical = seconds.min(1), _lower_median(seconds.T)
         packets = np.maximum(1, np.median(records[self._verb], axis=1))
-        self.pace = _SHARE_OF_A_CALL * took / packets * BURST_PACKETS
-        """With bursts as slow as this, a rank's packets take much of a call's time."""
+        self.pace = (
+            max(_SHARE_OF_A_CALL * took, _OVER_EXPECTED * np.median(expected[columns])) / packets * BURST_PACKETS
+        )
+        """With bursts as slow as this, a rank's packets take much of a call's time, and more than it should take."""
 
     def outliers(self, seconds: Floats, peers: Iterable[list[int]]) -> dict[int, _Slow]:
         """By rank. `peers` are the sets of rows to compare."""
@@ -62,8 +65,10 @@ class _Slow(NamedTuple):
     others: float
 
 
-def slow_bursts(rounds: Rounds, stretch: slice, links: Links, has_slow_trunk: bool) -> Iterator[Suspect]:
-    """`links` has the samples of that stretch."""
+def slow_bursts(
+    rounds: Rounds, stretch: slice, expected: Floats, links: Links, has_slow_trunk: bool
+) -> Iterator[Suspect]:
+    """`expected` is what each call should take, and `links` has the samples of the stretch."""
     ranks = [log.rank for log in rounds.communicator.logs]
     homes = {rank: hop.target for rank in ranks if (hop := links.uplink(rank))}
     everyone, racks = [list(range(len(ranks)))], dict[str, list[int]]()
@@ -75,14 +80,15 @@ def slow_bursts(rounds: Rounds, stretch: slice, links: Links, has_slow_trunk: bo
         return Suspect(links.blame(verdict, hop, line) if hop else Finding(verdict, (rank,), (line,)), is_proven)
 
     for columns in _comparable(rounds, stretch):
-        sent, received = _Bursts(rounds, columns, "send"), _Bursts(rounds, columns, "receive")
-        for rank, slow in sent.outliers(sent.best, everyone).items():
+        sent, received = (_Bursts(rounds, columns, side, expected) for side in _VERBS)
+        # A run of ACKs can pass for a quick burst, so the typical call counts, and not the best.
+        for rank, slow in sent.outliers(sent.typical, everyone).items():
             yield suspect(rank, links.uplink(rank), slow.line, slow.sets_pace)
         is_tree = rounds.records["algorithm"][0, columns[0]] == Algorithm.TREE.code
         # A tree sends the same packets to a whole rack, so a slow link between switches holds back all of it.
         peers = list(racks.values()) if is_tree else everyone
         receivers = received.outliers(received.best, peers)
-        for rank, slow in (received.outliers(received.typical, peers) | receivers).items():
+        for rank, slow in (receivers | received.outliers(received.typical, peers)).items():
             if links.queues_for(rank):
                 yield suspect(rank, links.downlink(rank), slow.line, slow.sets_pace)
         senders = {} if is_tree else _ring_senders(rounds, columns)
@@ -97,14 +103,15 @@ def slow_bursts(rounds: Rounds, stretch: slice, links: Links, has_slow_trunk: bo
                     yield suspect(sender, links.uplink(sender), line, slow.sets_pace)
 
 
-def quick_ranks(rounds: Rounds, stretch: slice, side: str) -> set[int]:
-    """Those whose bursts are like the others', and far quicker than the calls. So their links are not slow."""
-    is_quick = []
+def ordinary_ranks(rounds: Rounds, stretch: slice, side: str, must_be_quick: bool) -> set[int]:
+    """Those whose bursts are like the others'. If those are also far quicker than the calls, no link slows them."""
+    is_ordinary = []
     for columns in _comparable(rounds, stretch):
-        bursts = _Bursts(rounds, columns, side)
-        is_quick.append((bursts.typical <= _ALIKE * _lower_median(bursts.typical)) & (bursts.typical < bursts.pace))
+        bursts = _Bursts(rounds, columns, side, np.zeros(rounds.count))
+        is_alike = bursts.typical <= _ALIKE * _lower_median(bursts.typical)
+        is_ordinary.append(is_alike & (bursts.typical < (bursts.pace if must_be_quick else np.inf)))
     logs = rounds.communicator.logs
-    return {logs[row].rank for row in np.flatnonzero(np.all(is_quick, axis=0))} if is_quick else set()
+    return {logs[row].rank for row in np.flatnonzero(np.all(is_ordinary, axis=0))} if is_ordinary else set()
 
 
 def _lower_median(values: Floats) -> Any:

@@ -20,7 +20,7 @@ _FEWEST_LOST, _LEAST_LOSS, _LOSS_OVER_OTHERS = 10, 0.01, 5
 _FEWEST_SAMPLES = 3
 _SHORTEST_QUEUE, _SHORTEST_MEASURED_QUEUE, _SMALLEST_BYTES_IN_FLIGHT = 4, 2, 1024
 _FAIR_SHARE, _LAGGING_SHARE, _STANDS_OUT = 0.2, 0.6, 2
-_BUSIER_THAN_NEEDED, _BUSIER_THAN_OTHERS, _MOST_OF_THE_TIME = 3, 4, 0.4
+_BUSIER_THAN_NEEDED, _BUSIER_THAN_OTHERS, _MOST_OF_THE_TIME, _AT_TIMES = 3, 4, 0.4, 0.08
 _SLOTS_SHOWN = 3
 
 
@@ -134,7 +134,8 @@ class Links:
             return
         times, packets = self._is_queued.sum(0), self._sent[-1] - self._sent[0]
         spacing = np.median(np.diff([each.seconds for each in self._samples]))
-        least = max(_FEWEST_SAMPLES, _MOST_OF_THE_TIME * len(self._samples) if sets_pace else 0)
+        fewest, share = (2 * _FEWEST_SAMPLES, _MOST_OF_THE_TIME) if sets_pace else (_FEWEST_SAMPLES, _AT_TIMES)
+        least = max(fewest, share * len(self._samples))
         for index in np.flatnonzero(times >= least):
             hop = self._hops[index]
             needed = packets[index] * 8 * wire.packet_bytes(self._payload) / hop.rate

@@ -12,7 +12,7 @@ import numpy as np
 from epic.control.telemetry.records import UNKNOWN
 from epic.control.telemetry.samples import Hop
 from epic.ir.units import format_duration
-from epic.tools.diagnose.bursts import quick_ranks, slow_bursts
+from epic.tools.diagnose.bursts import ordinary_ranks, slow_bursts
 from epic.tools.diagnose.findings import Finding, Verdict
 from epic.tools.diagnose.job import Communicator
 from epic.tools.diagnose.lateness import find_late_ranks
@@ -48,13 +48,15 @@ def find_slowness(
     # In a hang, packets to a rank that has stopped would count as lost.
     lossy = [] if is_hung else _blame(links, links.lossy(resent))
     regressions = {rounds: _regression(rounds, links, slowdown) for rounds in every}
-    found, notes = [], []
+    alike = set[int]()
+    for rounds in every if any(regressions.values()) else ():
+        alike |= ordinary_ranks(rounds, slice(rounds.count // 2, rounds.count), "receive", must_be_quick=False)
+    found, notes = list[Finding](), list[str]()
     for rounds, regression in regressions.items():
-        own = _after(regression.line, _strong_signs(regression, lossy)) if regression else []
-        if not own and (behind := _behind_prediction(rounds, links, slowdown)):
-            stretch, line = behind
-            own = _after(line, _slow_links(rounds, stretch, _during(links, rounds, stretch), lossy))
-            notes.append(f"{line}, but no link stands out: the hosts or the switches may be the limit")
+        own = _after(regression.line, _strong_signs(regression, lossy, alike)) if regression else []
+        if not own:
+            own, note = _behind_prediction(rounds, links, slowdown, lossy)
+            notes += filter(None, [note])
         found += own
     slower = list(filter(None, regressions.values()))
     # The victims of a slow link show the weak signs too, so those count only if nothing else does.
@@ -78,18 +80,24 @@ def _stretch(rounds: Rounds, lost: Floats, expected: Floats, factor: float, slow
     return slow_stretch(np.where(lost > (factor - 1) * expected, lost, 0), rounds.usual_gaps + expected, slowdown)
 
 
-def _behind_prediction(rounds: Rounds, links: Links, slowdown: float) -> tuple[slice, str] | None:
-    """The rank that came last waited for nobody, so its time is that of the transfer."""
+def _behind_prediction(
+    rounds: Rounds, links: Links, slowdown: float, lossy: list[Finding]
+) -> tuple[list[Finding], str]:
+    """The links that make calls take longer than predicted. If they do that for no such reason, a note."""
     prediction = links.predictions.get(rounds.communicator.key)
     if not prediction:
-        return None
-    took = rounds.durations.min(0)
-    predicted = np.array([prediction.seconds.get(each, own) for each, own in zip(rounds.signatures, took, strict=True)])
-    stretch = _stretch(rounds, took - predicted, predicted, _SLOW_WITH_COUNTERS, slowdown)
-    if not stretch:
-        return None
-    ratio = took[stretch].sum() / predicted[stretch].sum()
-    return stretch, f"{rounds.name(stretch)} took {ratio:.1f} times as long as the compiler predicts"
+        return [], ""
+    longest, shortest = rounds.durations.max(0), rounds.durations.min(0)
+    predicted = np.array([prediction.seconds.get(it, own) for it, own in zip(rounds.signatures, longest, strict=True)])
+    # The rank that came last waited for nobody. But a slow link to a rank may hold up that rank alone.
+    for took in (shortest, longest):
+        if stretch := _stretch(rounds, took - predicted, predicted, _SLOW_WITH_COUNTERS, slowdown):
+            ratio = took[stretch].sum() / predicted[stretch].sum()
+            line = f"{rounds.name(stretch)} took {ratio:.1f} times as long as the compiler predicts"
+            note = f"{line}, but no link stands out: the hosts or the switches may be the limit"
+            found = _slow_links(rounds, stretch, predicted, links, lossy)
+            return _after(line, found), note if took is shortest else ""
+    return [], ""
 
 
 def _during(links: Links, rounds: Rounds, stretch: slice) -> Links:
@@ -108,23 +116,25 @@ def _regression(rounds: Rounds, links: Links, slowdown: float) -> _Regression | 
     return _Regression(rounds, stretch, shared, is_severe, links, line)
 
 
-def _strong_signs(regression: _Regression, lossy: list[Finding]) -> list[Finding]:
+def _strong_signs(regression: _Regression, lossy: list[Finding], alike: set[int]) -> list[Finding]:
+    """`alike` are the ranks that receive no slower than the others.
+
+    Packets also queue for a rank if all hosts are slow, or if it is on a busy CPU. In the second case it has bursts.
+    """
     rounds, stretch, shared, _, links, _ = regression
-    seen = _during(links, rounds, stretch)
-    # A rank on a busy CPU also leaves packets in its socket. But it has bursts in between.
-    quick = quick_ranks(rounds, stretch, "receive")
+    seen, quick = _during(links, rounds, stretch), ordinary_ranks(rounds, stretch, "receive", must_be_quick=True)
     congested = [(hop, line) for hop, line in seen.congested() if seen.ranks.get(hop.target) not in quick]
-    found = lossy or _blame(seen, seen.lossy(rounds.resent_share)) or _blame(seen, congested)
-    if shared:
-        return _slow_links(rounds, shared, _during(links, rounds, shared), found)
-    return _slow_links(rounds, stretch, seen, found) if found else []
+    sure = [(hop, line) for hop, line in congested if seen.ranks.get(hop.target) not in alike]
+    lossy = lossy or _blame(seen, seen.lossy(rounds.resent_share))
+    found = _slow_links(rounds, shared or stretch, rounds.baselines.max(0), links, lossy or _blame(seen, sure))
+    return found + _blame(seen, congested) if found and not lossy else found
 
 
 def _weak_signs(regression: _Regression) -> list[Finding]:
     rounds, stretch, shared, _, links, _ = regression
     if not shared:
         return []
-    seen, quick = _during(links, rounds, stretch), quick_ranks(rounds, stretch, "send")
+    seen, quick = _during(links, rounds, stretch), ordinary_ranks(rounds, stretch, "send", must_be_quick=True)
     laggards = [(hop, line) for hop, line in seen.laggards() if seen.ranks[hop.source] not in quick]
     return _blame(seen, seen.lossy(1.0)) or _blame(seen, laggards) or _slow_sender(rounds, shared, seen, quick)
 
@@ -133,14 +143,15 @@ def _unlocated(regression: _Regression) -> Finding:
     return Finding(Verdict.UNDECIDED, (), (regression.line, "the time went in the network, but no link stands out"))
 
 
-def _slow_links(rounds: Rounds, stretch: slice, seen: Links, known: list[Finding]) -> list[Finding]:
+def _slow_links(rounds: Rounds, stretch: slice, expected: Floats, links: Links, known: list[Finding]) -> list[Finding]:
     """Those that are slow beside the others, which shows that the hosts could go faster.
 
     Until one link accounts for the time, a sign counts only if it does that.
     """
+    seen = _during(links, rounds, stretch)
     backlogged = _blame(seen, seen.backlogged(sets_pace=False))
     has_slow_trunk = any(not each.ranks for each in (*known, *backlogged))
-    suspects = list(slow_bursts(rounds, stretch, seen, has_slow_trunk))
+    suspects = list(slow_bursts(rounds, stretch, expected, seen, has_slow_trunk))
     if known or any(seen.backlogged(sets_pace=True)) or any(each.is_proven for each in suspects):
         return _each_once([*known, *backlogged, *(each.finding for each in suspects)])
     return []

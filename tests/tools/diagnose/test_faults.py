@@ -20,6 +20,7 @@ from epic.tools.diagnose.timeline import timeline_page
 from tests.support.common import EXAMPLES, compile_text, epicc, need_mininet
 from tests.support.incidents import DOWN, TRUNK, UP, scenario
 from tests.support.scenarios.diagnosis_labs import emulate, simulate
+from tests.support.scenarios.diagnosis_scenarios import draw
 
 
 def diagnosis_of(directory, **changes):
@@ -84,6 +85,13 @@ def test_hosts_that_are_all_slower_than_predicted_get_only_a_note(tmp_path):
     simulate(replace(scenario("translated"), host_pace=10), tmp_path)
     diagnosis = diagnosis_of(tmp_path)
     assert diagnosis.verdict == "healthy" and "the hosts or the switches may be the limit" in diagnosis.notes[0]
+
+
+@pytest.mark.parametrize("seed", [67, 200117])
+def test_among_slow_hosts_neither_a_queue_nor_a_run_of_acks_singles_one_out(seed, tmp_path):
+    drawn = draw(seed, is_faulty=False)
+    simulate(drawn, tmp_path)
+    assert drawn.host_pace > 1 and diagnosis_of(tmp_path).verdict == "healthy"
 
 
 def test_a_rank_that_always_had_less_work_does_not_make_the_others_slow(tmp_path):
