@@ -6,8 +6,8 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,7 @@ from epic.control.telemetry.samples import CounterSamples, Sample, save_samples
 from epic.ir.plan import Plan
 from epic.ir.topology import Topology
 from epic.lower.subgroups import bind_ranks
+from epic.support.background import in_background
 from epic.support.complaints import Complaint
 from epic.support.errors import EpicError
 from epic.targets.connection import Counting
@@ -80,32 +81,23 @@ class CounterPoller:
         )
         save_samples(self._directory, samples)
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self) -> AbstractContextManager[None]:
         """Samples on the real clock. A switch that does not answer, or a full disk, costs only evidence."""
-        stop, start = threading.Event(), time.monotonic()
+        return in_background(self._keep_sampling)
 
-        def keep_sampling() -> None:
-            is_last, turn = False, 0
-            sampling = Complaint(_log, "cannot read the switches' counters for a diagnosis")
-            saving = Complaint(_log, "cannot save the switches' counters for a diagnosis")
-            while not is_last:
-                # On a large fabric it samples less often, rather than take a core.
-                period = max(PERIOD_SECONDS, time.thread_time() / (turn + 1) / _SHARE_OF_A_CORE)
-                is_last, turn = stop.wait(period), turn + 1
-                with sampling.instead_of(EpicError, OSError):
-                    self.sample(time.monotonic() - start, is_moving=True)
-                if is_last or turn % _SAMPLES_PER_SAVE == 0:
-                    with saving.instead_of(EpicError, OSError):
-                        self.save()
-
-        thread = threading.Thread(target=keep_sampling, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()
+    def _keep_sampling(self, stop: threading.Event) -> None:
+        start, is_last, turn = time.monotonic(), False, 0
+        sampling = Complaint(_log, "cannot read the switches' counters for a diagnosis")
+        saving = Complaint(_log, "cannot save the switches' counters for a diagnosis")
+        while not is_last:
+            # On a large fabric it samples less often, rather than take a core.
+            period = max(PERIOD_SECONDS, time.thread_time() / (turn + 1) / _SHARE_OF_A_CORE)
+            is_last, turn = stop.wait(period), turn + 1
+            with sampling.instead_of(EpicError, OSError):
+                self.sample(time.monotonic() - start, is_moving=True)
+            if is_last or turn % _SAMPLES_PER_SAVE == 0:
+                with saving.instead_of(EpicError, OSError):
+                    self.save()
 
     def _look(self, seconds: float) -> Sample:
         reading = self.sampler.read()

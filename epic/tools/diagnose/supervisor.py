@@ -6,8 +6,8 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from epic.control.telemetry.records import UNKNOWN
 from epic.control.telemetry.sampler import Sampler
 from epic.control.telemetry.samples import CounterSamples, Hop, Sample, fresh_directory, save_samples
 from epic.ir.plan import Plan
+from epic.support.background import in_background
 from epic.support.complaints import Complaint
 from epic.support.errors import EpicError
 from epic.targets.connection import Counts
@@ -62,16 +63,8 @@ class Supervisor:
         """When each had last been heard of as it was diagnosed, and the outcome."""
         self._failures: deque[Path] = deque()
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        stop = threading.Event()
-        thread = threading.Thread(target=self._keep_looking, args=(stop,), daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()
+    def running(self) -> AbstractContextManager[None]:
+        return in_background(self._keep_looking)
 
     def _keep_looking(self, stop: threading.Event) -> None:
         due, lead, cost = time.monotonic(), 0.0, 0.0
