@@ -272,7 +272,7 @@ static epic_status drive(epic_comm *comm, uint64_t nanoseconds)
         napped = slack >= SHORTEST_NAP_NS && (!napped || network->rank->side.own.progress != before);
         if (napped)
             sleep_until(monotonic_ns() + slack, -1, -1);
-        else if (!spin(&comm->spinner, now))
+        else if ((slack && spinner_shares_core(&comm->spinner, now)) || !spin(&comm->spinner, now))
             sleep_until(smaller(smaller(limit, monotonic_ns() + ABORT_DELAY_NS), network->deadline(network)), network->readable, -1);
     }
 }
