@@ -85,9 +85,9 @@ class Cpu:
 IDEAL = Cpu()
 MEASURED = Cpu(
     # These three lines are what `python -m benchmarks.host_work` printed, on the machine of docs/results/speed.md.
-    message_ns=138,
-    tree_ps=ByteCosts(integers=165, floats=145, widened=141, narrow=139),
-    ring_ps=ByteCosts(integers=81, floats=90, widened=116, narrow=662),
+    message_ns=226,
+    tree_ps=ByteCosts(integers=119, floats=146, widened=148, narrow=211),
+    ring_ps=ByteCosts(integers=103, floats=109, widened=162, narrow=221),
     # The library's own floor.
     min_retransmit=0.02,
 )
