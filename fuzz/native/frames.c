@@ -47,7 +47,7 @@ static sim *build(const scene *scene)
         scene_node *node = &scene->nodes[i];
         if (node->create_switch)
             lab->nodes[i].sw = fresh_switch(node);
-        else if (node->processor && !sim_add_processor(lab, i, node->processor_of, node->processor))
+        else if (node->processor && !sim_add_processor(lab, i, node->processor_of, node->processor, 0))
             abort();
     }
     for (uint32_t i = 0; i < scene->link_count; i++)
