@@ -39,7 +39,7 @@ def build(target: str, core: Path = native.CORE) -> Path:
 
     scenes, programs = scene_sources(target == "switch")
     host = [path for path in native.c_sources([core, native.PROCESSOR]) if path.name != "crc32.c"]
-    lab = [LAB / name for name in ("sim.c", "sim_host.c", "sim_processor.c", "sim_queues.c", "events.c")]
+    lab = [LAB / name for name in ("sim.c", "sim_cpu.c", "sim_host.c", "sim_processor.c", "sim_queues.c", "events.c")]
     lab += LAB.glob("sim_nic*.c")
     rest = [*_HARNESS.glob("*.c"), *lab, SWITCH / "p4_switch.c", core / "crc32.c"]
     objects = [compiled(scenes), *each_of(sorted(rest), *_SANITIZERS)]

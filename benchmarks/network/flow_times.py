@@ -51,10 +51,10 @@ def mean_of_seeds(scheme: str, sizes: FlowSizes, load: int, milliseconds: float,
 @click.option("--load", "loads", type=click.IntRange(1, 99), multiple=True, default=(20, 40, 60, 80), help="Percent.")
 @click.option("--milliseconds", type=click.FloatRange(0.001, 100), default=4.0, help="In which flows arrive.")
 @click.option("--seed", "seeds", type=click.IntRange(0), multiple=True, default=(0,), help="Several are averaged.")
-@click.option("--flowlets/--no-flowlets", default=True)
+@click.option("--no-flowlets", is_flag=True)
 @click.option("--plot", "picture", type=Path, default="flow-times.svg")
 def main(
-    sizes: Path, loads: tuple[int, ...], milliseconds: float, seeds: tuple[int, ...], flowlets: bool, picture: Path
+    sizes: Path, loads: tuple[int, ...], milliseconds: float, seeds: tuple[int, ...], no_flowlets: bool, picture: Path
 ) -> None:
     try:
         distribution = FlowSizes.read(sizes)
@@ -63,7 +63,7 @@ def main(
     curves = {
         scheme: [mean_of_seeds(scheme, distribution, load, milliseconds, seeds) for load in sorted(loads)]
         for scheme in SCHEMES
-        if flowlets or scheme != "flowlets"
+        if not no_flowlets or scheme != "flowlets"
     }
     if len(loads) > 1:
         plot(sorted(loads), curves, picture)

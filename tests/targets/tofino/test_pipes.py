@@ -73,7 +73,7 @@ def test_the_example_beats_a_ring_as_predicted():
 
 @pytest.mark.slow
 def test_the_example_is_right_under_faults():
-    run_right(epic.compile(EXAMPLES / "pipes.epic"), faults=Faults(0.001, 0.001, 0.001, seed=1))
+    run_right(epic.compile(EXAMPLES / "pipes.epic", cpu="ideal"), faults=Faults(0.001, 0.001, 0.001, seed=1))
 
 
 @pytest.mark.parametrize("loopback", [0, 1, 4])
