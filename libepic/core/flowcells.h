@@ -23,6 +23,7 @@ typedef struct flowcell_path {
     uint32_t length_out, length_in;        /* Of a flowcell, likewise. */
     uint64_t messages_out, messages_in;    /* Probes count too. */
     uint64_t awaited, confirmed;           /* `messages_out` when a token was last called for, and as the last token had it. */
+    uint64_t needed_posts, needed_count;   /* `posted` and `awaited`, as far as flowcells or a question depend on them. */
     uint64_t last_progress;
     uint64_t probed_at, overtaken_at;      /* EPIC_NEVER unless a probe is out, or something sent later has been answered. */
     uint64_t delay, timed_at;              /* The latest round trip, less the time for which the token was queued. */

@@ -84,7 +84,7 @@ static bool send_message(epic_flowcells *self, flowcell *cell, uint64_t now)
     path->messages_out++;
     self->link_free_at = larger(self->link_free_at, now) + (uint64_t)roce_wire_ns(message->length, self->setting.link_rate);
     if (cell->next == cell->end) {
-        cell->awaited = path->awaited = path->messages_out;
+        cell->awaited = path->awaited = path->needed_count = path->messages_out;
         cell->posted_at = now;
         cell->departure = self->link_free_at;
         self->in_flight += cell->length;
@@ -102,7 +102,9 @@ static bool send_flowcell(epic_flowcells *self, flowcell *cell, uint64_t now)
     while (cell->next < smaller(cell->end, smaller(self->posted, self->limit))) {
         if (!cell->path)
             cell->path = flowcells_next_path(self, cell->length, now);
-        if (!send_message(self, cell, now))
+        bool is_sent = send_message(self, cell, now);
+        cell->path->needed_posts = cell->path->posted;
+        if (!is_sent)
             return false;
     }
     return cell->next == cell->end;
@@ -133,6 +135,9 @@ void flowcells_send(epic_flowcells *self, uint64_t now)
         is_sent = send_flowcell(self, flowcell_at(self, index), now);
     for (flowcell *cell; is_sent && (cell = start_flowcell(self, now));)
         is_sent = send_flowcell(self, cell, now);
-    if (self->posted > self->limit && !self->has_asked)
-        self->has_asked = flowcells_post_note(self, flowcells_next_path(self, 0, now), (flowcell_note){.kind = NOTE_ASK, .limit = self->limit}, now);
+    if (self->posted > self->limit && !self->has_asked) {
+        flowcell_path *path = flowcells_next_path(self, 0, now);
+        self->has_asked = flowcells_post_note(self, path, (flowcell_note){.kind = NOTE_ASK, .limit = self->limit}, now);
+        path->needed_posts = path->posted;
+    }
 }

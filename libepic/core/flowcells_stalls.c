@@ -23,6 +23,9 @@ static uint64_t patience(const epic_flowcells *self)
     return larger(usual, smaller(usual << smaller(self->stalls, MOST_DOUBLINGS), LONGEST_BACKOFF_NS));
 }
 
+/* A late probe or token is no reason to probe. Where round trips are longer than planned, each would set off the next. */
+static bool holds_up_flow(const flowcell_path *path) { return path->completed < path->needed_posts || path->confirmed < path->needed_count; }
+
 typedef struct path_survey {
     uint64_t probe_at, set_aside_at;
     flowcell_path *most_overdue;
@@ -40,7 +43,7 @@ static path_survey survey(const epic_flowcells *self)
         if (!path_is_waiting(path))
             idle++;
         else if (path->overtaken_at == EPIC_NEVER)
-            silent_since = smaller(silent_since, path->last_progress);
+            silent_since = smaller(silent_since, holds_up_flow(path) ? path->last_progress : EPIC_NEVER);
         else if (!overtaken || path->overtaken_at < overtaken->overtaken_at)
             overtaken = path;
     }

@@ -34,6 +34,11 @@ def planting(right, wrong):
     return edit
 
 
+def test_flowcells_stop_probing_while_a_rank_is_late():
+    """In this run round trips are far longer than planned, and each late probe used to set off another."""
+    assert Campaign(cpu_seconds_per_run=10).run([10209]).failures == {}
+
+
 @pytest.mark.slow
 def test_a_short_campaign_passes_and_reaches_every_algorithm_and_mix():
     report = Campaign().run(spread(150, 8))
