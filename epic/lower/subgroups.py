@@ -143,17 +143,18 @@ def choose_rails(
     if not are_alike(topology, rails):  # A management network, say, may only hold the others back.
         ranked = sorted(rails, key=lambda rail: seconds([rail]))
         rails = _fastest([ranked[:count] for count in range(1, len(ranked) + 1)], seconds, _WORTH_A_STRIPE)
-    rates = {each.name: topology.uplink(each.name).wire.rate for each in plan.fabric.reducers if each.memory}
-    if not rails or context.mode not in (Mode.AUTO, Mode.TERMINATED):
-        rates = {}
-    candidates, with_ring = [rails], context.mode is Mode.AUTO
+    if rails and context.mode in (Mode.AUTO, Mode.TERMINATED):
+        candidates = list(_with_reducers(topology, rails, users, with_ring=context.mode is Mode.AUTO))
+        rails = _fastest([rails, *candidates], seconds, 1.0) if candidates else rails
+    return [part for rail in rails for part in among_threads(topology, rail)]
+
+
+def _with_reducers(topology: Topology, rails: list[Rail], users: int, *, with_ring: bool) -> Iterator[list[Rail]]:
+    """With only the fastest reducers, and then with slower ones too."""
+    rates = {each.name: topology.uplink(each.name).wire.rate for each in topology.fabric.reducers if each.memory}
     for least in sorted(set(rates.values()), reverse=True):
         names = [name for name, rate in rates.items() if rate >= least]
-        candidates.append(
-            [each for rail in rails for each in through_reducers(topology, rail, names, users, with_ring=with_ring)]
-        )
-    chosen = _fastest(candidates, seconds, 1.0) if rates else rails
-    return [part for rail in chosen for part in among_threads(topology, rail)]
+        yield [each for rail in rails for each in through_reducers(topology, rail, names, users, with_ring=with_ring)]
 
 
 def _fastest(candidates: list[list[Rail]], seconds: Callable[[list[Rail]], float], gain: float) -> list[Rail]:
