@@ -18,7 +18,7 @@ from epic.tools.diagnose.findings import Finding, Verdict
 
 _FEWEST_LOST, _LEAST_LOSS, _LOSS_OVER_OTHERS = 10, 0.01, 5
 _FEWEST_SAMPLES = 3
-_SHORTEST_QUEUE, _SHORTEST_MEASURED_QUEUE, _SMALLEST_BYTES_IN_FLIGHT = 4, 2, 1024
+_SHORTEST_QUEUE, _SHORTEST_MEASURED_QUEUE_BYTES, _SMALLEST_BYTES_IN_FLIGHT = 4, 2048, 1024
 _FAIR_SHARE, _LAGGING_SHARE, _STANDS_OUT = 0.2, 0.6, 2
 _BUSIER_THAN_NEEDED, _BUSIER_THAN_OTHERS, _MOST_OF_THE_TIME, _AT_TIMES = 3, 4, 0.4, 0.08
 _SLOTS_SHOWN = 3
@@ -75,10 +75,16 @@ class Links:
         index = self._indices.get((up.target, up.source)) if up else None
         return None if index is None else self._hops[index]
 
-    def queues_for(self, rank: int) -> bool:
-        """Whether packets were seen to wait on the link to this rank."""
+    def queues_for(self, rank: int, samples: int = 2) -> bool:
+        """Whether packets were seen to wait on the link to this rank, in at least so many samples."""
         hop = self.downlink(rank)
-        return hop is not None and self._is_queued[:, self._indices[hop.source, hop.target]].sum() >= 2
+        return hop is not None and self._is_queued[:, self._indices[hop.source, hop.target]].sum() >= samples
+
+    def queued_trunks(self, start: str | None, end: str | None, samples: int) -> list[Hop]:
+        """The links between switches that leave `start` or lead to `end`, and had a queue in so many samples."""
+        queued = (self._hops[index] for index in np.flatnonzero(self._is_queued.sum(0) >= samples))
+        trunks = (hop for hop in queued if self._hosts.keys().isdisjoint((hop.source, hop.target)))
+        return [hop for hop in trunks if start != end and (hop.source == start or hop.target == end)]
 
     def shows_queues_for(self, rank: int) -> bool:
         """Whether a queue on the link to this rank would have been seen."""
@@ -147,6 +153,17 @@ class Links:
             if self._is_measured[index] or times[index] >= _BUSIER_THAN_OTHERS * others:
                 yield hop, self._describe_queue(int(index))
 
+    def backed_up_ranks(self) -> Iterator[tuple[int, str]]:
+        """Those for which packets queue far more often than for most ranks under the same switch."""
+        times, racks = self._is_queued.sum(0), dict[str, list[int]]()
+        for index, hop in self._counted():
+            if hop.target in self.ranks:
+                racks.setdefault(hop.source, []).append(index)
+        for rack in racks.values():
+            least = _BUSIER_THAN_OTHERS * max(1, np.sort(times[rack])[(len(rack) - 1) // 2])
+            for index in (index for index in rack if times[index] >= least):
+                yield self.ranks[self._hops[index].target], self._describe_queue(index)
+
     def laggards(self) -> Iterator[tuple[Hop, str]]:
         """The host whose contributions trail all the others' although it is in the call."""
         votes = Counter(vote for sample in self._samples for vote in self._trailing(sample))
@@ -178,8 +195,9 @@ class Links:
 
     def _find_queues(self) -> Any:
         """By sample and hop, whether more packets are on their way than the link itself holds."""
-        in_flight = np.array([hop.rate * hop.delay / 8 / _SMALLEST_BYTES_IN_FLIGHT for hop in self._hops])
-        least = np.where(self._is_measured, _SHORTEST_MEASURED_QUEUE, _SHORTEST_QUEUE + in_flight)
+        packet = min(_SMALLEST_BYTES_IN_FLIGHT, wire.packet_bytes(self._payload))
+        in_flight = np.array([hop.rate * hop.delay / 8 / packet for hop in self._hops])
+        least = np.where(self._is_measured, _SHORTEST_MEASURED_QUEUE_BYTES / packet, _SHORTEST_QUEUE + in_flight)
         is_queued, inside = (self._queued >= least) & self._is_counted, [set(each.inside) for each in self._samples]
         for index, hop in self._counted():
             if hop.target in self._hosts:  # Between calls, a rank leaves packets in its socket for a while.

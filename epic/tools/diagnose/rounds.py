@@ -37,7 +37,7 @@ class Rounds:
         self.durations: Floats = (self.records["finished"] - self.records["entered"]) / 1e9
         self.baselines: Floats = np.where(self.records["usual"], self.records["usual"] / 1e9, self.durations)
         """What the same call has taken the same rank at its best."""
-        self.usual_gaps: Floats = np.nan_to_num(np.sort(self.gaps, axis=0)[(len(logs) - 1) // 2])
+        self.usual_gaps: Floats = np.nan_to_num(lower_median(self.gaps))
 
     @cached_property
     def signatures(self) -> list[str]:
@@ -92,6 +92,11 @@ def gaps_between_calls(communicators: Sequence[Communicator]) -> dict[RankLog, F
             part = slice(end - len(log.records), end)
             gaps[log] = np.stack((own[part], np.diff(so_far[part], prepend=np.nan)))
     return gaps
+
+
+def lower_median(values: Floats) -> Any:
+    """Of each column. Half of the ranks may be slow without moving it."""
+    return np.sort(values, axis=0)[(len(values) - 1) // 2]
 
 
 def slow_stretch(lost: Floats, usual: Floats, slowdown: float) -> slice | None:

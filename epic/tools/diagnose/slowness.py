@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from epic.control.telemetry.records import UNKNOWN
 from epic.control.telemetry.samples import Hop
-from epic.ir.units import format_duration
-from epic.tools.diagnose.bursts import ordinary_ranks, slow_bursts
+from epic.tools.diagnose.acknowledgements import slow_sender
+from epic.tools.diagnose.bursts import ordinary_ranks
 from epic.tools.diagnose.findings import Finding, Verdict
 from epic.tools.diagnose.job import Communicator
 from epic.tools.diagnose.lateness import find_late_ranks
 from epic.tools.diagnose.links import Links
-from epic.tools.diagnose.rounds import Floats, Rounds, gaps_between_calls, slow_stretch
+from epic.tools.diagnose.rounds import FEWEST_SLOW_CALLS, Floats, Rounds, gaps_between_calls, slow_stretch
+from epic.tools.diagnose.suspects import find_suspects
 
 _SLOW_TRANSFER = 4
 """Times its baseline, as in CCL-D."""
 _SLOW_WITH_COUNTERS = 2
-_STANDS_OUT = 1.4
-_RESENT_IF_LOSSY = 0.03
 
 
 class _Regression(NamedTuple):
@@ -61,7 +58,9 @@ def find_slowness(
     slower = list(filter(None, regressions.values()))
     # The victims of a slow link show the weak signs too, so those count only if nothing else does.
     found = found or lossy or [finding for each in slower for finding in _after(each.line, _weak_signs(each))]
-    findings = _each_once(found) or [_unlocated(each) for each in slower if each.is_severe][:1]
+    severe = [each for each in slower if each.is_severe]
+    findings = _each_once(found) or [_unlocated(each) for each in severe if not _is_sporadic_loss(each)][:1]
+    notes[:0] = (f"{each.line}, but only at times, when packets were resent, and no link stands out" for each in severe)
     return [*find_late_ranks(every, slowdown), *findings], [] if findings else notes[:1]
 
 
@@ -136,7 +135,24 @@ def _weak_signs(regression: _Regression) -> list[Finding]:
         return []
     seen, quick = _during(links, rounds, stretch), ordinary_ranks(rounds, stretch, "send", must_be_quick=True)
     laggards = [(hop, line) for hop, line in seen.laggards() if seen.ranks[hop.source] not in quick]
-    return _blame(seen, seen.lossy(1.0)) or _blame(seen, laggards) or _slow_sender(rounds, shared, seen, quick)
+    return _blame(seen, seen.lossy(1.0)) or _blame(seen, laggards) or slow_sender(rounds, shared, seen, quick)
+
+
+def _is_sporadic_loss(regression: _Regression) -> bool:
+    """Whether the slowest kind of call has been quick again after resending, and has not become far slower since.
+
+    Where a call is short beside a timeout, one lost packet makes it several times slower, and that is no fault.
+    """
+    rounds = regression.rounds
+    took, names = rounds.durations.min(0), np.array(rounds.signatures)
+    is_equal = names == names[np.argmax(took - rounds.baselines.min(0))]
+    took, has_resent = took[is_equal], rounds.records["retransmissions"].sum(0)[is_equal] > 0
+    is_slow = took > _SLOW_WITH_COUNTERS * took.min()
+    last_quick = np.flatnonzero(~is_slow)[-1]
+    mended, since = took[:last_quick][is_slow[:last_quick]], took[last_quick + 1 :]
+    if not len(mended) or not has_resent[is_slow].all():
+        return False
+    return bool(len(since) < FEWEST_SLOW_CALLS or since[-FEWEST_SLOW_CALLS:].min() < _SLOW_TRANSFER * mended.min())
 
 
 def _unlocated(regression: _Regression) -> Finding:
@@ -151,7 +167,7 @@ def _slow_links(rounds: Rounds, stretch: slice, expected: Floats, links: Links, 
     seen = _during(links, rounds, stretch)
     backlogged = _blame(seen, seen.backlogged(sets_pace=False))
     has_slow_trunk = any(not each.ranks for each in (*known, *backlogged))
-    suspects = list(slow_bursts(rounds, stretch, expected, seen, has_slow_trunk))
+    suspects = list(find_suspects(rounds, stretch, expected, seen, has_slow_trunk))
     if known or any(seen.backlogged(sets_pace=True)) or any(each.is_proven for each in suspects):
         return _each_once([*known, *backlogged, *(each.finding for each in suspects)])
     return []
@@ -159,31 +175,3 @@ def _slow_links(rounds: Rounds, stretch: slice, expected: Floats, links: Links, 
 
 def _blame(links: Links, hops: Iterable[tuple[Hop, str]]) -> list[Finding]:
     return [links.blame(Verdict.COMMUNICATION, *each) for each in hops]
-
-
-def _slow_sender(rounds: Rounds, stretch: slice, links: Links, quick: set[int]) -> list[Finding]:
-    """The rank whose packets go unacknowledged for longest, leaving out the time for which its peer pushed back."""
-    records, communicator = rounds.records[:, stretch], rounds.communicator
-    holding = np.zeros((len(communicator.members) + 1, records.shape[1]))
-    holding[[log.header.rank for log in communicator.logs]] = records["holding"]
-    peers = np.minimum(records["slowest_peer"], len(communicator.members))
-    waits = np.maximum(0, records["unacknowledged"] - np.take_along_axis(holding, peers, 0)).sum(1) / 1e9
-    second, slowest = np.argsort(waits)[-2:]
-    if waits[slowest] <= _STANDS_OUT * waits[second] or waits[slowest] < rounds.durations[slowest, stretch].sum() / 2:
-        return []
-    rank, peer = (
-        communicator.logs[slowest].rank,
-        Counter(records["slowest_peer"][slowest].tolist()).most_common(1)[0][0],
-    )
-    resent, sent = records["retransmissions"][slowest].sum(), records["sent"][slowest].sum()
-    if rank in quick and (links.counts_for(rank) or resent < _RESENT_IF_LOSSY * sent):
-        return []
-    longest, next_longest = (format_duration(waits[each]) for each in (slowest, second))
-    line = f"rank {rank} waited {longest} for acknowledgements, and no other rank more than {next_longest}"
-    line += f"; it resent {resent} of {sent} packets"
-    if links.counts_for(rank) and (hop := links.uplink(rank)):
-        return [links.blame(Verdict.COMMUNICATION, hop, f"{line}, and they queue at no switch")]
-    if peer == UNKNOWN or peer >= len(communicator.members):
-        return [Finding(Verdict.COMMUNICATION, (rank,), (line,))]
-    between = f"the fault lies on the way from rank {rank} to rank {communicator.members[peer]}"
-    return [Finding(Verdict.COMMUNICATION, tuple(sorted((rank, communicator.members[peer]))), (line, between))]

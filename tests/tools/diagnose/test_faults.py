@@ -94,6 +94,32 @@ def test_among_slow_hosts_neither_a_queue_nor_a_run_of_acks_singles_one_out(seed
     assert drawn.host_pace > 1 and diagnosis_of(tmp_path).verdict == "healthy"
 
 
+@pytest.mark.parametrize(
+    ("seed", "on_tofinos"),
+    [
+        pytest.param(300140, False, id="a queue behind a slower link"),
+        pytest.param(310716, False, id="a tree's rank that waits for ACKs"),
+        pytest.param(300263, False, id="two senders in a ring of short pieces"),
+        pytest.param(310371, False, id="a starved rank is innocent"),
+        pytest.param(310192, False, id="the sender before a queue is innocent"),
+        pytest.param(300007, False, id="the sender before a slow trunk is innocent"),
+        pytest.param(310536, False, id="a whole rack receives slowly"),
+        pytest.param(300122, True, id="small packets on the wire are no queue"),
+        pytest.param(200144, True, id="a few small packets are no queue"),
+    ],
+)
+def test_slow_links_are_told_from_their_victims(seed, on_tofinos, tmp_path):
+    truth = simulate(draw(seed, is_faulty=True, on_tofinos=on_tofinos), tmp_path)
+    diagnosis = diagnosis_of(tmp_path)
+    assert truth.links and truth.is_told_by(diagnosis), diagnosis.lines()
+
+
+def test_a_loss_now_and_then_gets_only_a_note(tmp_path):
+    simulate(draw(300017, is_faulty=False, on_tofinos=True), tmp_path)
+    for diagnosis in (diagnosis_of(tmp_path), diagnosis_of(tmp_path, counter_samples=None)):
+        assert diagnosis.verdict == "healthy" and "only at times, when packets were resent" in diagnosis.notes[0]
+
+
 def test_a_rank_that_always_had_less_work_does_not_make_the_others_slow(tmp_path):
     drawn = scenario("translated", *(("compute", rank, 0.1) for rank in range(1, 8)))
     simulate(replace(drawn, faults=tuple(replace(each, step=1) for each in drawn.faults)), tmp_path)
