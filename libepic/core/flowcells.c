@@ -18,7 +18,7 @@ static uint32_t power_of_two_up_to(uint64_t most)
 epic_queue_spec flowcell_path_spec(const epic_queue_spec *channel, const flowcell_setting *setting)
 {
     epic_queue_spec spec = *channel;
-    spec.send_depth = spec.connection.window = setting->length + NOTES_IN_FLIGHT;
+    spec.send_depth = spec.connection.window = flowcells_most_in_flight(setting) + NOTES_IN_FLIGHT;
     /* A NIC acknowledges by itself, so the largest allowance and its notes may arrive before software posts a buffer again. */
     spec.receive_depth = 3 * setting->length + NOTES_IN_FLIGHT;
     spec.reserve = 0;

@@ -63,16 +63,17 @@ typedef struct epic_flowcells {
     uint32_t in_flight;            /* Messages of the flowcells that wait for a token. */
     double allowance;              /* How many may be. */
     flowcell_path *current;
-    uint32_t run;                  /* Messages in a row that it has been given. */
+    uint32_t run;                  /* Messages that it has been given since the flow settled on it. */
     uint32_t calm;                 /* Rises while the flow gets what its link can carry, and falls otherwise. */
-    flowcell_path *favourite;      /* The path that it is settling on. Null while it sprays. */
+    uint32_t trials;               /* Of settling on one path. */
+    uint64_t next_trial;           /* In units of the setting's length. */
     double mean_delay;             /* Over all paths. */
     uint64_t link_free_at; /* When this host's link would be done with all that was posted, if it had no other work. */
     uint64_t random, quickest_at;
     int64_t quickest_way_back;
     uint64_t mean_round_trip, variation; /* From a flowcell's leaving this host to its token. */
     uint32_t stalls; /* Since a flowcell was last timed. */
-    bool has_asked, has_tried_plan, waits_for_link;
+    bool has_asked, is_settled, waits_for_link;
     /* Receiving. A message that has arrived has a nonzero immediate. */
     flowcell_message *incoming;
     uint32_t incoming_depth;

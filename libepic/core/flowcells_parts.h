@@ -28,7 +28,8 @@ void flowcells_on_token(epic_flowcells *self, flowcell_path *path, const flowcel
 
 static inline flowcell *flowcell_at(const epic_flowcells *self, uint64_t index) { return &self->cells[index % self->flowcell_capacity]; }
 
-static inline bool flowcells_is_settled(const epic_flowcells *self) { return self->favourite == self->current && self->run >= self->setting.length; }
+/* Three round trips' worth. One path may have it all, or a settled flow would slow down whenever its ACKs are queued. */
+static inline uint32_t flowcells_most_in_flight(const flowcell_setting *setting) { return 2 * setting->length; }
 
 static inline void path_note_progress(flowcell_path *path, uint64_t now)
 {

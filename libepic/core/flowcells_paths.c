@@ -8,20 +8,16 @@
 /* Ratios of delays. */
 #define SLOW 1.1       /* To the mean. Beyond it a path loses credit. */
 #define UNQUEUED 1.25  /* To the planned one. */
-#define AS_GOOD 1.3    /* Of the favourite to a path that gives it credit. */
-#define FAR_WORSE 1.5  /* Of the favourite to a path that replaces it. */
 #define REMEMBERED 4   /* Of a measurement's age to the planned delay. */
 
 #define FULL_RATE 0.85
 #define FULL_RATE_ALONE 0.97
-#define SETTLING_SHARE 0.1
 
-/* In units of the setting's length. Looking for a path of its own costs a flow some rate, and there may be none. So flows
- * try only in an eighth of each period, which the flows of a ring reach together. */
+/* In units of the setting's length. Trials are timed by a flow's age, so the flows of a ring make theirs together.
+ * One that fails costs a ring about ten of these units. */
 #define CALM_TO_SETTLE 4
-#define LONG_FLOW 48
-#define FIRST_SEARCH 256
-#define SETTLING_PERIOD 2048
+#define FIRST_TRIAL 48
+#define BETWEEN_TRIALS 2048
 #define LONGEST_RUN 16
 
 static uint32_t draw(epic_flowcells *self, uint32_t bound)
@@ -30,62 +26,60 @@ static uint32_t draw(epic_flowcells *self, uint32_t bound)
     return (uint32_t)((self->random >> 32) * bound >> 32);
 }
 
-static bool may_settle(const epic_flowcells *self)
+static void update_calm(epic_flowcells *self, const flowcell *cell, uint64_t round_trip)
 {
-    uint64_t age = self->assigned / self->setting.length;
-    if (!self->has_tried_plan)
-        return age >= LONG_FLOW;
-    return flowcells_is_settled(self) || (age >= FIRST_SEARCH && (age - FIRST_SEARCH) % SETTLING_PERIOD < SETTLING_PERIOD / 8);
-}
-
-static void choose_favourite(epic_flowcells *self, const flowcell *cell, uint64_t round_trip)
-{
-    flowcell_path *path = cell->path;
-    uint32_t enough = CALM_TO_SETTLE * self->setting.length;
     /* A flow that fills its own link waits there, which is no path's fault. */
     double wanted = (cell->is_settled ? FULL_RATE_ALONE : FULL_RATE) * (double)round_trip;
     bool has_full_rate = (double)flowcells_wire_ns(self, self->in_flight - (cell->is_settled ? cell->length : 0)) >= wanted;
-    if (has_full_rate || (double)path->delay <= UNQUEUED * flowcells_planned_delay(self))
-        self->calm = (uint32_t)smaller(self->calm + cell->length, 2 * enough);
+    if (has_full_rate || (double)cell->path->delay <= UNQUEUED * flowcells_planned_delay(self))
+        self->calm = (uint32_t)smaller(self->calm + cell->length, 2 * CALM_TO_SETTLE * self->setting.length);
     else
         self->calm -= (uint32_t)smaller(self->calm, cell->length);
-    if (self->calm < enough || !may_settle(self)) {
-        self->favourite = NULL;
-    } else if (!self->has_tried_plan) {
-        /* If the plan was right, no two flows meet on their first paths. So all try those at once, with little patience. */
-        if (!self->paths->is_set_aside) {
-            self->favourite = self->current = self->paths;
-            self->run = self->setting.length;
-        }
-        self->calm = enough + self->setting.length;
-        self->has_tried_plan = true;
-    } else if (!self->favourite || (!flowcells_is_settled(self) && (double)self->favourite->delay > FAR_WORSE * (double)path->delay)) {
-        self->favourite = path;
-    }
+}
+
+/* If the plan was right, no two flows meet on their first paths. So every other trial is of those. */
+static flowcell_path *path_on_trial(const epic_flowcells *self)
+{
+    return self->trials % 2 ? &self->paths[1 + self->trials / 2 % (self->setting.paths - 1)] : self->paths;
+}
+
+static void settle_or_spray(epic_flowcells *self)
+{
+    uint32_t length = self->setting.length, enough = CALM_TO_SETTLE * length;
+    uint64_t due = larger(FIRST_TRIAL, self->next_trial);
+    self->is_settled &= self->calm >= enough;
+    if (self->assigned / length < due)
+        return;
+    flowcell_path *path = path_on_trial(self);
+    self->trials++;
+    self->next_trial = due + BETWEEN_TRIALS;
+    if (self->is_settled || self->calm < enough || path->is_set_aside)
+        return;
+    self->is_settled = true;
+    self->current = path;
+    self->run = length;
+    self->calm = enough + length / 4; /* Little patience, since two flows on one link halve a ring's rate. */
 }
 
 void flowcells_reward_path(epic_flowcells *self, const flowcell *cell, uint64_t round_trip)
 {
-    choose_favourite(self, cell, round_trip);
+    update_calm(self, cell, round_trip);
+    settle_or_spray(self);
     double promised = self->in_flight - cell->length;
     EACH_PATH(path, self)
         promised += path->credit;
-    bool is_leaving = !self->favourite && cell->is_settled;
+    bool is_leaving = !self->is_settled && cell->is_settled;
     if (is_leaving || promised >= self->allowance)
         return;
     double delay = (double)cell->path->delay, earned = cell->length;
     if (delay > SLOW * self->mean_delay)
         earned *= SLOW * self->mean_delay / delay;
-    if (self->favourite && (double)self->favourite->delay <= AS_GOOD * delay) {
-        self->favourite->credit += SETTLING_SHARE * earned;
-        earned -= SETTLING_SHARE * earned;
-    }
     cell->path->credit += earned;
 }
 
 uint32_t flowcells_next_length(const epic_flowcells *self)
 {
-    uint32_t doublings = flowcells_is_settled(self) ? self->run / self->setting.length : 0;
+    uint32_t doublings = self->is_settled ? self->run / self->setting.length : 0;
     uint32_t length = (uint32_t)smaller(self->longest, (uint64_t)self->shortest << doublings);
     while (self->assigned % length)
         length /= 2;
@@ -133,13 +127,13 @@ flowcell_path *flowcells_next_path(epic_flowcells *self, uint32_t length, uint64
         return quickest_path(self, now);
     if (self->end_cell <= self->setting.paths && !self->paths[self->end_cell - 1].posted)
         return &self->paths[self->end_cell - 1];
-    flowcell_path *path = self->current;
-    if (flowcells_is_settled(self))
-        path->credit = 0;
-    else if ((path = path_with_most_credit(self)))
+    if (self->is_settled) {
+        self->current->credit = 0;
+        self->run = (uint32_t)smaller(self->run + length, LONGEST_RUN * self->setting.length);
+        return self->current;
+    }
+    flowcell_path *path = path_with_most_credit(self);
+    if (path)
         path->credit -= length;
-    else
-        path = quickest_path(self, now);
-    self->run = path == self->current ? (uint32_t)smaller(self->run + length, LONGEST_RUN * self->setting.length) : 0;
-    return self->current = path;
+    return self->current = path ? path : quickest_path(self, now);
 }

@@ -2,8 +2,6 @@
 #include "bytes.h"
 #include "flowcells_parts.h"
 
-#define SLACK_WHILE_SETTLING 16 /* One part in so many, of which notes and ACKs take half. */
-
 static void time_flowcells(epic_flowcells *self, flowcell_path *path, const flowcell_note *token, uint64_t now)
 {
     for (uint64_t index = self->first_cell; index < self->end_cell; index++) {
@@ -71,7 +69,7 @@ static bool send_message(epic_flowcells *self, flowcell *cell, uint64_t now)
     flowcell_path *path = cell->path;
     const flowcell_message *message = &self->outgoing[cell->next % self->window];
     /* The rest of its queue is for notes. */
-    if (path->posted - path->completed > self->setting.length)
+    if (path->posted - path->completed > flowcells_most_in_flight(&self->setting))
         return false;
     flowcell_note jump = {.kind = NOTE_JUMP, .number = cell->next, .count = cell->length};
     if ((path->next_out != cell->next || path->length_out != cell->length) && !flowcells_post_note(self, path, jump, now))
@@ -88,9 +86,6 @@ static bool send_message(epic_flowcells *self, flowcell *cell, uint64_t now)
         cell->posted_at = now;
         cell->departure = self->link_free_at;
         self->in_flight += cell->length;
-        /* Queue pairs take turns at this host's link. If packets waited there, the busiest path would look the slowest. */
-        if (self->favourite && !cell->is_settled)
-            self->link_free_at += flowcells_wire_ns(self, cell->length) / SLACK_WHILE_SETTLING;
     }
     return true;
 }
@@ -120,7 +115,7 @@ static flowcell *start_flowcell(epic_flowcells *self, uint64_t now)
         return NULL;
     flowcell *cell = flowcell_at(self, self->end_cell++);
     uint32_t length = flowcells_next_length(self);
-    *cell = (flowcell){.next = self->assigned, .end = self->assigned + length, .length = length, .is_settled = flowcells_is_settled(self)};
+    *cell = (flowcell){.next = self->assigned, .end = self->assigned + length, .length = length, .is_settled = self->is_settled};
     self->assigned = cell->end;
     return cell;
 }

@@ -67,8 +67,8 @@ static bool set_aside(epic_flowcells *self, flowcell_path *path)
     bool had_cells = false;
     path->is_set_aside = true;
     path->credit = 0;
-    if (path == self->favourite)
-        self->favourite = NULL;
+    if (path == self->current)
+        self->is_settled = false;
     self->has_asked = false;
     for (uint64_t index = self->first_cell; index < self->end_cell; index++) {
         flowcell *cell = flowcell_at(self, index);

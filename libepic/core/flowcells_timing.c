@@ -4,7 +4,9 @@
 
 #define SOFTWARE_DELAY_NS 1000000u
 #define CLOCK_DRIFT_SHIFT 12 /* 244 parts in a million. */
-#define QUEUED_MESSAGES 32   /* With half as many, links that a ring needs all of run dry. */
+#define FEWEST_QUEUED 3
+#define QUEUED_PER_MOVING 1.5
+#define MOST_QUEUED 32 /* With half as many, links that a ring needs all of run dry. */
 #define GAIN 0.5
 
 /* Software adds delays that are no path's fault, which the floor under its timeouts reflects. */
@@ -28,21 +30,30 @@ static uint64_t wait_on_the_way_back(epic_flowcells *self, uint64_t sent_at, uin
     return 0;
 }
 
+/* A flow with a small share of a link keeps fewer. Many flows would otherwise fill a switch's buffer between them, and its
+ * pauses would hold up flows that are bound elsewhere. */
+static double messages_to_queue(const epic_flowcells *self, double moving)
+{
+    double most = (double)larger(smaller(MOST_QUEUED, self->setting.length), self->setting.length / 4);
+    double wanted = FEWEST_QUEUED + QUEUED_PER_MOVING * moving;
+    return wanted < most ? wanted : most;
+}
+
 /* DCQCN slows each queue pair alone, and so hardly slows a flow that has many. As in FAST TCP, the allowance tends to
- * where the flow has a fixed number of messages in queues. */
+ * where the flow has a given number of messages in queues. */
 static void adjust_allowance(epic_flowcells *self, uint32_t messages, uint64_t delay)
 {
-    uint32_t length = self->setting.length;
-    double queued = (double)larger(smaller(QUEUED_MESSAGES, length), length / 4), planned = flowcells_planned_delay(self);
+    double planned = flowcells_planned_delay(self);
     double moving_share = 2 * (double)delay > planned ? planned / (double)delay : 2;
+    double queued = messages_to_queue(self, moving_share * self->allowance);
     double change = GAIN * messages * (moving_share + queued / self->allowance - 1);
     /* An allowance that is not used has not been tested. */
     if (change < 0 || 2 * self->in_flight >= self->allowance)
         self->allowance += change;
     if (self->allowance < 1)
         self->allowance = 1;
-    if (self->allowance > 2 * length)
-        self->allowance = 2 * length;
+    if (self->allowance > flowcells_most_in_flight(&self->setting))
+        self->allowance = flowcells_most_in_flight(&self->setting);
 }
 
 uint64_t flowcells_time(epic_flowcells *self, const flowcell *cell, uint64_t token_sent_at, uint64_t now)
