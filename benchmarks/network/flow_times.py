@@ -36,11 +36,12 @@ def plot(loads: list[int], curves: dict[str, list[Times]], path: Path) -> None:
 def mean_of_seeds(scheme: str, sizes: FlowSizes, load: int, milliseconds: float, seeds: tuple[int, ...]) -> Times:
     bundle = fat_tree(scheme, 8)
     runs = [measure(bundle, sizes, load / 100, milliseconds / 1e3, seed) for seed in seeds]
-    means, tails, flows, resent = zip(*runs, strict=True)
-    found = Times(statistics.mean(means), statistics.mean(tails), sum(flows), sum(resent))
+    means, tails, flows, resent, pauses = zip(*runs, strict=True)
+    found = Times(statistics.mean(means), statistics.mean(tails), sum(flows), sum(resent), sum(pauses))
     print(
         f"{scheme:9} {load}%: mean {found.mean:7.1f} us, p99 {found.p99:7.1f} us",
-        f"({', '.join(f'{tail:.1f}' for tail in tails)}), {found.flows} flows, {found.resent} packets resent",
+        f"({', '.join(f'{tail:.1f}' for tail in tails)}), {found.flows} flows, {found.resent} packets resent,",
+        f"{found.pauses} pauses",
         flush=True,
     )
     return found

@@ -152,6 +152,22 @@ def test_a_long_flow_settles_on_long_flowcells():
     assert count_wrong(plan, job, outputs) == 0 and first > 1.5 and 1 < last < 1.25
 
 
+@pytest.mark.slow
+def test_a_ring_that_cannot_settle_keeps_its_rate():
+    single, cells = (crossing_ring(multipath, "100Gbps", 4 << 20) for multipath in ("pinned", "cells"))
+    assert seconds(single, "sim", 1)[0] / max(seconds(unpinned(cells, 101), "sim", 4)[1:]) > 0.95
+
+
+@pytest.mark.slow
+def test_many_flows_seldom_make_a_switch_pause(tmp_path):
+    (tmp_path / "sizes").write_text("8000 0.9\n1000000 0.9001\n1000001 1\n")
+    sizes = FlowSizes.read(tmp_path / "sizes")
+    ecmp, cells = (
+        flow_times.measure(flow_times.fat_tree(name, 4), sizes, 0.85, 3e-3) for name in ("ECMP", "flowcells")
+    )
+    assert cells.pauses < ecmp.pauses / 3 and cells.p99 < ecmp.p99
+
+
 def test_a_cut_link_is_left_without_waiting_for_a_queue_pairs_timeout():
     plan = crossing_ring("cells", "100Gbps", 1 << 19)
     assert 0.001 < seconds_with_cut(plan, 1, 100e-6, 1, Settings(min_retransmit=0.1))[0] < 0.05

@@ -71,6 +71,7 @@ class Times(NamedTuple):
     p99: float
     flows: int
     resent: int
+    pauses: int
 
 
 @cache
@@ -120,5 +121,6 @@ def measure(bundle: Bundle, sizes: FlowSizes, load: float, seconds: float, seed:
     counters, handle = ffi.new("epic_counters *"), ffi.cast("sim *", simulator.native_node(hosts[0])[0])
     if not _library().c.flows_run(handle, settings, ffi.from_buffer("flow[]", flows), count, _LONGEST_PS, counters):
         raise SystemExit("a flow did not arrive whole")
+    pauses = simulator.queues.pauses
     times = (flows["finish_ps"] - flows["start_ps"]) / 1e6
-    return Times(float(times.mean()), float(np.percentile(times, 99)), count, counters.retransmissions)
+    return Times(float(times.mean()), float(np.percentile(times, 99)), count, counters.retransmissions, pauses)
