@@ -51,7 +51,7 @@ static void settle_or_spray(epic_flowcells *self)
     if (self->assigned / length < due)
         return;
     flowcell_path *path = path_on_trial(self);
-    self->trials++;
+    self->trials++; /* Even if this one is not made, so that the flows of a ring stay in step. */
     self->next_trial = due + BETWEEN_TRIALS;
     if (self->is_settled || self->calm < enough || path->is_set_aside)
         return;

@@ -6,7 +6,7 @@
 #define CLOCK_DRIFT_SHIFT 12 /* 244 parts in a million. */
 #define FEWEST_QUEUED 3
 #define QUEUED_PER_MOVING 1.5
-#define MOST_QUEUED 32 /* With half as many, links that a ring needs all of run dry. */
+#define QUEUED_AT_FULL_RATE 32 /* With half as many, links that a ring needs all of run dry. */
 #define GAIN 0.5
 
 /* Software adds delays that are no path's fault, which the floor under its timeouts reflects. */
@@ -34,7 +34,7 @@ static uint64_t wait_on_the_way_back(epic_flowcells *self, uint64_t sent_at, uin
  * pauses would hold up flows that are bound elsewhere. */
 static double messages_to_queue(const epic_flowcells *self, double moving)
 {
-    double most = (double)larger(smaller(MOST_QUEUED, self->setting.length), self->setting.length / 4);
+    double most = (double)larger(smaller(QUEUED_AT_FULL_RATE, self->setting.length), self->setting.length / 4);
     double wanted = FEWEST_QUEUED + QUEUED_PER_MOVING * moving;
     return wanted < most ? wanted : most;
 }

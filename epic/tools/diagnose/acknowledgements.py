@@ -47,7 +47,8 @@ def waiting_longer(rounds: Rounds, columns: list[int], racks: Iterable[list[int]
         usual = lower_median(most[rows])
         for row in (row for row in rows if 0 < _STANDS_OUT_IN_A_RACK * usual <= least[row]):
             rank, own, others = rounds.communicator.logs[row].rank, format_duration(least[row]), format_duration(usual)
-            yield rank, f"in most calls, rank {rank} waited at least {own} for ACKs, and the others at most {others}"
+            line = f"in most calls, rank {rank} waited {own} or more for ACKs"
+            yield rank, f"{line}, and its rack's median rank never more than {others}"
 
 
 def slow_sender(rounds: Rounds, stretch: slice, links: Links, quick: set[int]) -> list[Finding]:

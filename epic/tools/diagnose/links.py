@@ -18,7 +18,7 @@ from epic.tools.diagnose.findings import Finding, Verdict
 
 _FEWEST_LOST, _LEAST_LOSS, _LOSS_OVER_OTHERS = 10, 0.01, 5
 _FEWEST_SAMPLES = 3
-_SHORTEST_QUEUE, _SHORTEST_MEASURED_QUEUE_BYTES, _SMALLEST_BYTES_IN_FLIGHT = 4, 2048, 1024
+_SHORTEST_QUEUE, _SHORTEST_MEASURED_QUEUE, _SMALLEST_BYTES_IN_FLIGHT = 4, 2, 1024
 _FAIR_SHARE, _LAGGING_SHARE, _STANDS_OUT = 0.2, 0.6, 2
 _BUSIER_THAN_NEEDED, _BUSIER_THAN_OTHERS, _MOST_OF_THE_TIME, _AT_TIMES = 3, 4, 0.4, 0.08
 _SLOTS_SHOWN = 3
@@ -197,7 +197,9 @@ class Links:
         """By sample and hop, whether more packets are on their way than the link itself holds."""
         packet = min(_SMALLEST_BYTES_IN_FLIGHT, wire.packet_bytes(self._payload))
         in_flight = np.array([hop.rate * hop.delay / 8 / packet for hop in self._hops])
-        least = np.where(self._is_measured, _SHORTEST_MEASURED_QUEUE_BYTES / packet, _SHORTEST_QUEUE + in_flight)
+        # Small packets count by their bytes, since a few of them wait even on a good link.
+        measured = _SHORTEST_MEASURED_QUEUE * _SMALLEST_BYTES_IN_FLIGHT / packet
+        least = np.where(self._is_measured, measured, _SHORTEST_QUEUE + in_flight)
         is_queued, inside = (self._queued >= least) & self._is_counted, [set(each.inside) for each in self._samples]
         for index, hop in self._counted():
             if hop.target in self._hosts:  # Between calls, a rank leaves packets in its socket for a while.
@@ -233,6 +235,8 @@ class Links:
 
 
 def check_samples(counter_samples: CounterSamples) -> CounterSamples:
+    if not all(0 < hop.rate < np.inf for hop in counter_samples.hops):
+        raise InputError("is damaged: a link has no rate")
     lists: list[Sequence[object]]
     for sample in counter_samples.samples:
         lists = [sample.sent, sample.received, sample.moved or sample.sent, sample.queued or sample.sent]

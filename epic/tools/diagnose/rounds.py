@@ -75,7 +75,11 @@ def gaps_between_calls(communicators: Sequence[Communicator]) -> dict[RankLog, F
     for log in (log for each in communicators for log in each.logs):
         by_rank.setdefault(log.rank, []).append(log)
     gaps: dict[RankLog, Floats] = {}
-    for logs in by_rank.values():
+    partly_recorded = set[int]().union(*(each.unrecorded for each in communicators))
+    for rank, logs in by_rank.items():
+        if rank in partly_recorded:  # Its calls on that communicator would pass for computing.
+            gaps |= {log: np.full((2, len(log.records)), np.nan) for log in logs}
+            continue
         entered, finished = (np.concatenate([log.records[end] for log in logs]) for end in ("entered", "finished"))
         order = np.argsort(entered, kind="stable")
         busy_until = np.maximum.accumulate(np.where(finished == UNFINISHED, np.inf, finished)[order])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from epic.tools.diagnose.suspects import find_suspects
 _SLOW_TRANSFER = 4
 """Times its baseline, as in CCL-D."""
 _SLOW_WITH_COUNTERS = 2
+_MOST_OFTEN, _MORE_OFTEN = 7 / 8, 1 / 2
+"""Shares of equal calls that stray losses may slow."""
 
 
 class _Regression(NamedTuple):
@@ -139,20 +141,24 @@ def _weak_signs(regression: _Regression) -> list[Finding]:
 
 
 def _is_sporadic_loss(regression: _Regression) -> bool:
-    """Whether the slowest kind of call has been quick again after resending, and has not become far slower since.
+    """Where a call is short beside a timeout, one lost packet makes it several times slower, and that is no fault."""
+    rounds, kinds = regression.rounds, np.array(regression.rounds.signatures)
+    took, has_resent = rounds.durations.min(0), rounds.records["retransmissions"].sum(0) > 0
+    worst = kinds[np.argmax(took - rounds.baselines.min(0))]
+    for kind in np.unique(kinds):
+        is_equal = kinds == kind
+        is_slow = took[is_equal] > _SLOW_WITH_COUNTERS * rounds.baselines[:, is_equal].max(0).min()
+        if kind != worst and is_slow.sum() < FEWEST_SLOW_CALLS:
+            continue
+        if not has_resent[is_equal][is_slow].all() or not _comes_and_goes(is_slow):
+            return False
+    return True
 
-    Where a call is short beside a timeout, one lost packet makes it several times slower, and that is no fault.
-    """
-    rounds = regression.rounds
-    took, names = rounds.durations.min(0), np.array(rounds.signatures)
-    is_equal = names == names[np.argmax(took - rounds.baselines.min(0))]
-    took, has_resent = took[is_equal], rounds.records["retransmissions"].sum(0)[is_equal] > 0
-    is_slow = took > _SLOW_WITH_COUNTERS * took.min()
-    last_quick = np.flatnonzero(~is_slow)[-1]
-    mended, since = took[:last_quick][is_slow[:last_quick]], took[last_quick + 1 :]
-    if not len(mended) or not has_resent[is_slow].all():
-        return False
-    return bool(len(since) < FEWEST_SLOW_CALLS or since[-FEWEST_SLOW_CALLS:].min() < _SLOW_TRANSFER * mended.min())
+
+def _comes_and_goes(is_slow: Any) -> bool:
+    """Whether a fair share of the calls are quick, and the later ones not far less often than the first third."""
+    early, late = np.split(is_slow, [len(is_slow) // 3])
+    return bool(len(early) and 0 < is_slow.mean() <= _MOST_OFTEN and late.mean() - early.mean() <= _MORE_OFTEN)
 
 
 def _unlocated(regression: _Regression) -> Finding:

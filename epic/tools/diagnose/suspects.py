@@ -50,7 +50,7 @@ class _Suspects:
                 yield self._suspect(rank, links.downlink(rank), slow.line, False)
         yield from self._slow_racks()
         yield from self._backed_up()
-        for rank, line in waiting_longer(self._rounds, self._columns, racks.values()):
+        for rank, line in waiting_longer(self._rounds, self._columns, racks.values() if self._homes else ()):
             yield self._suspect(rank, None, line, False)
 
     def _slow_racks(self) -> Iterator[Suspect]:
@@ -60,14 +60,14 @@ class _Suspects:
                 yield self._suspect(rank, trunks[0], slow.line, slow.sets_pace)
 
     def in_ring(self, has_slow_trunk: bool) -> Iterator[Suspect]:
-        waiting = mostly_waiting(self._rounds, self._columns)
-        yield from self._ring_senders(waiting)
+        yield from self._ring_senders()
         if has_bursts(self._rounds, self._columns):
             yield from self._queued_receivers(self._everyone)
-            yield from self._ring_receivers(waiting, has_slow_trunk)
+            yield from self._ring_receivers(has_slow_trunk)
         yield from self._backed_up()
 
-    def _ring_senders(self, waiting: set[int]) -> Iterator[Suspect]:
+    def _ring_senders(self) -> Iterator[Suspect]:
+        waiting = mostly_waiting(self._rounds, self._columns)
         links, peers = self._links, _ring_peers(self._rounds, self._columns)
         for rank, slow in self._slow_senders().items():
             # A rank cannot pass on more quickly than it receives. If that is its trouble, its ACKs come at once.
@@ -81,23 +81,20 @@ class _Suspects:
             if (peer := peers.get(rank)) in receivers and self._has_clear_way(rank, peer, 1):
                 yield self._suspect(rank, links.uplink(rank), receivers[peer].line + _came_from(rank), True)
 
-    def _ring_receivers(self, waiting: set[int], has_slow_trunk: bool) -> Iterator[Suspect]:
+    def _ring_receivers(self, has_slow_trunk: bool) -> Iterator[Suspect]:
         """Those that never have a quick burst, and the link on the way to each that explains it."""
         links, senders = self._links, _ring_predecessors(self._rounds, self._columns)
         receivers = self._received.outliers(self._received.best, self._everyone)
         for rank, slow in receivers.items():
             sender = senders.get(rank, rank)
-            if links.queues_for(rank) or not self._is_line_rate(slow.others, rank):
+            if sender in receivers or links.queues_for(rank) or not self._is_line_rate(slow.others, rank):
                 continue
             start, end = self._homes.get(sender), self._homes[rank]
-            trunks = links.queued_trunks(start, end, 1)
-            if sender not in waiting and links.queues_for(rank, samples=1):
-                yield self._suspect(rank, links.downlink(rank), slow.line, False)
-            elif sender in receivers or not links.shows_queues_for(rank) or (has_slow_trunk and start != end):
+            if has_slow_trunk and start != end:
                 continue
-            elif len(trunks) == 1:
+            if len(trunks := links.queued_trunks(start, end, _LASTING_QUEUE)) == 1:
                 yield self._suspect(rank, trunks[0], slow.line, False)
-            elif not trunks:
+            elif self._has_clear_way(sender, rank, 1):
                 yield self._suspect(sender, links.uplink(sender), slow.line + _came_from(sender), slow.sets_pace)
 
     def _has_clear_way(self, sender: int, receiver: int | None, samples: int) -> bool:
@@ -125,7 +122,8 @@ class _Suspects:
         Packets also wait for a rank on a busy CPU, but that rank then takes them in a quick burst.
         """
         for rank, line in self._links.backed_up_ranks():
-            if rank in self._rows and self._received.best[self._rows[rank]] >= STANDS_OUT * self._line_burst(rank):
+            best = self._received.best[self._rows[rank]] if rank in self._rows else np.inf
+            if STANDS_OUT * self._line_burst(rank) <= best < np.inf:
                 yield self._suspect(rank, self._links.downlink(rank), line, False)
 
     def _line_burst(self, rank: int) -> float:

@@ -102,7 +102,6 @@ def test_among_slow_hosts_neither_a_queue_nor_a_run_of_acks_singles_one_out(seed
         pytest.param(300263, False, id="two senders in a ring of short pieces"),
         pytest.param(310371, False, id="a starved rank is innocent"),
         pytest.param(310192, False, id="the sender before a queue is innocent"),
-        pytest.param(300007, False, id="the sender before a slow trunk is innocent"),
         pytest.param(310536, False, id="a whole rack receives slowly"),
         pytest.param(300122, True, id="small packets on the wire are no queue"),
         pytest.param(200144, True, id="a few small packets are no queue"),
@@ -118,6 +117,56 @@ def test_a_loss_now_and_then_gets_only_a_note(tmp_path):
     simulate(draw(300017, is_faulty=False, on_tofinos=True), tmp_path)
     for diagnosis in (diagnosis_of(tmp_path), diagnosis_of(tmp_path, counter_samples=None)):
         assert diagnosis.verdict == "healthy" and "only at times, when packets were resent" in diagnosis.notes[0]
+
+
+def slowed(directory, factors):
+    """A healthy job's evidence, with its large calls so many times longer. Those over 10 times resent packets."""
+    evidence = read_evidence(directory)
+    for rank, log in enumerate(evidence.communicators[0].logs):
+        own = [each.records for comm in evidence.communicators for each in comm.logs if each.rank == rank]
+        log.records["usual"] = usual = int(np.median(log.records["finished"] - log.records["entered"]))
+        log.records["retransmissions"] = np.array(factors) > 10
+        for call, factor in enumerate(factors):
+            end = log.records["finished"][call]
+            for times in (each[name] for each in own for name in ("entered", "finished")):
+                times[times >= end] += usual * (factor - 1)
+    return evidence
+
+
+def test_a_stray_loss_excuses_no_lasting_slowdown(tmp_path):
+    simulate(scenario("translated"), tmp_path)
+    assert "only at times" in diagnose(slowed(tmp_path, [1, 50, 50] * 4 + [1, 50])).notes[0]
+    for factors in ([10] * 7 + [25] + [10] * 6, [1] * 4 + [20, 1] + [50] * 8, [1] * 4 + [50] * 5 + [1] + [50] * 4):
+        assert diagnose(slowed(tmp_path, factors)).verdict == "undecided", factors
+
+
+def test_the_sender_before_a_slow_trunk_is_innocent(tmp_path):
+    truth = simulate(draw(300007, is_faulty=True), tmp_path)
+    assert diagnosis_of(tmp_path).ranks == list(truth.culprits)
+
+
+def test_missing_records_or_rates_blame_nobody(tmp_path):
+    simulate(scenario("host", ("slow link", 2, UP)), tmp_path)
+    for log in read_evidence(tmp_path).communicators[0].logs[4:]:
+        data = log.path.read_bytes()
+        log.path.unlink()
+        assert set(diagnosis_of(tmp_path).ranks) <= {2}
+        log.path.write_bytes(data)
+    counters = tmp_path / "switches.json"
+    counters.write_text(re.sub(r'"rate": ?[\d.e+]+', '"rate": 0.0', counters.read_text()))
+    assert "a link has no rate" in read_evidence(tmp_path).problems[0]
+
+
+def test_a_queue_is_no_proof_against_a_rank_without_bursts(tmp_path):
+    simulate(scenario("host", ("slow link", 2, UP)), tmp_path)
+    evidence = read_evidence(tmp_path)
+    index = [(hop.source, hop.target) for hop in evidence.counter_samples.hops].index(("leaf1", "h6"))
+    slow = evidence.counter_samples.samples[-30:-23]
+    for sample in slow[:-1]:  # Packets that left early, and so seem to be queued.
+        sample.sent[index] = slow[-1].sent[index]
+    for log in (log for each in evidence.communicators for log in each.logs):
+        log.records["receive_burst"] = 0
+    assert diagnose(evidence).ranks == [2]
 
 
 def test_a_rank_that_always_had_less_work_does_not_make_the_others_slow(tmp_path):
