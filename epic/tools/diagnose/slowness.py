@@ -21,7 +21,7 @@ from epic.tools.diagnose.suspects import find_suspects
 _SLOW_TRANSFER = 4
 """Times its baseline, as in CCL-D."""
 _SLOW_WITH_COUNTERS = 2
-_MOST_OFTEN, _MORE_OFTEN = 7 / 8, 1 / 2
+_MOST_OFTEN, _MORE_OFTEN = 7 / 8, 0.7
 """Shares of equal calls that stray losses may slow."""
 
 
@@ -156,9 +156,13 @@ def _is_sporadic_loss(regression: _Regression) -> bool:
 
 
 def _comes_and_goes(is_slow: Any) -> bool:
-    """Whether a fair share of the calls are quick, and the later ones not far less often than the first third."""
+    """Whether a fair share of the calls are quick, and there is no moment from which far fewer are."""
     early, late = np.split(is_slow, [len(is_slow) // 3])
-    return bool(len(early) and 0 < is_slow.mean() <= _MOST_OFTEN and late.mean() - early.mean() <= _MORE_OFTEN)
+    if not len(early) or not 0 < is_slow.mean() <= _MOST_OFTEN or late.mean() - early.mean() > _MORE_OFTEN:
+        return False
+    # The lengths of the runs of slow calls.
+    *ended, last = np.diff(np.flatnonzero(~is_slow), prepend=-1, append=len(is_slow)) - 1
+    return bool(last < max(FEWEST_SLOW_CALLS, 3 * max(ended)))
 
 
 def _unlocated(regression: _Regression) -> Finding:

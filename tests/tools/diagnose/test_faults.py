@@ -136,7 +136,8 @@ def slowed(directory, factors):
 def test_a_stray_loss_excuses_no_lasting_slowdown(tmp_path):
     simulate(scenario("translated"), tmp_path)
     assert "only at times" in diagnose(slowed(tmp_path, [1, 50, 50] * 4 + [1, 50])).notes[0]
-    for factors in ([10] * 7 + [25] + [10] * 6, [1] * 4 + [20, 1] + [50] * 8, [1] * 4 + [50] * 5 + [1] + [50] * 4):
+    always, lately = [10] * 7 + [25] + [10] * 6, [1, 20] + [1] * 8 + [50] * 4
+    for factors in (always, lately, [1] * 4 + [20, 1] + [50] * 8, [1] * 4 + [50] * 5 + [1] + [50] * 4):
         assert diagnose(slowed(tmp_path, factors)).verdict == "undecided", factors
 
 
