@@ -18,7 +18,7 @@ from epic.tools.diagnose.findings import Diagnosis, Verdict
 from tests.support.scenarios.diagnosis_labs import emulate, simulate
 from tests.support.scenarios.diagnosis_scenarios import SLOWING, Scenario, Truth, draw
 
-HELD_OUT = 300_000
+HELD_OUT = 400_000
 """Thresholds were chosen on lower seeds."""
 LEAST_SLOWDOWN = 2.0
 Result = tuple[Scenario, Truth, Diagnosis, Diagnosis]
