@@ -42,3 +42,10 @@ def test_a_trace_names_the_worst_link_first(tmp_path):
     worst = json.loads(epicc(*command, "--json").stdout)["collisions"][0]
     start = (tmp_path / "page.html").read_text().split("<section")[0]
     assert "The worst link is {from}:{port} &gt; {to}:{to_port}, with {flows} flows".format(**worst) in start
+
+
+def test_a_trace_says_why_it_has_no_map(tmp_path):
+    (spec := tmp_path / "a.epic").write_text(SPEC)
+    (flows := tmp_path / "flows.csv").write_text("source,destination,source_port\nhost0,host1,50000")
+    epicc("trace", "--fabric", spec, "--flows", flows, "--html", tmp_path / "page.html")
+    assert "No flow crosses a link between switches." in (tmp_path / "page.html").read_text()
