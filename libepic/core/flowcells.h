@@ -66,7 +66,6 @@ typedef struct epic_flowcells {
     uint32_t run;                  /* Messages that it has been given since the flow settled on it. */
     uint32_t calm;                 /* Rises while the flow gets what its link can carry, and falls otherwise. */
     uint32_t trials;               /* Of settling on one path. */
-    uint64_t next_trial;           /* In units of the setting's length. */
     double mean_delay;             /* Over all paths. */
     uint64_t link_free_at; /* When this host's link would be done with all that was posted, if it had no other work. */
     uint64_t random, quickest_at;

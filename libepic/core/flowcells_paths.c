@@ -46,13 +46,11 @@ static flowcell_path *path_on_trial(const epic_flowcells *self)
 static void settle_or_spray(epic_flowcells *self)
 {
     uint32_t length = self->setting.length, enough = CALM_TO_SETTLE * length;
-    uint64_t due = larger(FIRST_TRIAL, self->next_trial);
     self->is_settled &= self->calm >= enough;
-    if (self->assigned / length < due)
+    if (self->assigned < (FIRST_TRIAL + (uint64_t)self->trials * BETWEEN_TRIALS) * length)
         return;
     flowcell_path *path = path_on_trial(self);
     self->trials++; /* Even if this one is not made, so that the flows of a ring stay in step. */
-    self->next_trial = due + BETWEEN_TRIALS;
     if (self->is_settled || self->calm < enough || path->is_set_aside)
         return;
     self->is_settled = true;

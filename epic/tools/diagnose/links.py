@@ -15,6 +15,7 @@ from epic.ir import wire
 from epic.support.errors import InputError
 from epic.support.phrases import name_ranks
 from epic.tools.diagnose.findings import Finding, Verdict
+from epic.tools.diagnose.rounds import lower_median
 
 _FEWEST_LOST, _LEAST_LOSS, _LOSS_OVER_OTHERS = 10, 0.01, 5
 _FEWEST_SAMPLES = 3
@@ -160,7 +161,7 @@ class Links:
             if hop.target in self.ranks:
                 racks.setdefault(hop.source, []).append(index)
         for rack in racks.values():
-            least = _BUSIER_THAN_OTHERS * max(1, np.sort(times[rack])[(len(rack) - 1) // 2])
+            least = _BUSIER_THAN_OTHERS * max(1, lower_median(times[rack]))
             for index in (index for index in rack if times[index] >= least):
                 yield self.ranks[self._hops[index].target], self._describe_queue(index)
 

@@ -35,9 +35,11 @@ class _Suspects:
         self._sent, self._received = (Bursts(rounds, columns, side, expected) for side in ("send", "receive"))
         self._rows = {log.rank: row for row, log in enumerate(rounds.communicator.logs)}
         self._homes = {rank: hop.target for rank in self._rows if (hop := links.uplink(rank))}
-        self._everyone = [list(self._rows.values())]
+        self._everyone, self._has_bursts = [list(self._rows.values())], has_bursts(rounds, columns)
 
     def in_tree(self) -> Iterator[Suspect]:
+        if not self._has_bursts:
+            return
         # A tree sends the same packets to a whole rack, so a slow link between switches holds back all of it.
         links, racks = self._links, dict[str, list[int]]()
         for rank, row in self._rows.items():
@@ -61,7 +63,7 @@ class _Suspects:
 
     def in_ring(self, has_slow_trunk: bool) -> Iterator[Suspect]:
         yield from self._ring_senders()
-        if has_bursts(self._rounds, self._columns):
+        if self._has_bursts:
             yield from self._queued_receivers(self._everyone)
             yield from self._ring_receivers(has_slow_trunk)
         yield from self._backed_up()
@@ -73,7 +75,7 @@ class _Suspects:
             # A rank cannot pass on more quickly than it receives. If that is its trouble, its ACKs come at once.
             is_starved = ALIKE * self._received.typical[self._rows[rank]] >= self._sent.typical[self._rows[rank]]
             is_stuck = rank in waiting and self._has_clear_way(rank, peers.get(rank), _LASTING_QUEUE)
-            if is_stuck or (not is_starved and has_bursts(self._rounds, self._columns)):
+            if is_stuck or (self._has_bursts and not is_starved):
                 yield self._suspect(rank, links.uplink(rank), slow.line, slow.sets_pace or is_stuck)
         # Where pieces are short, a run of ACKs hides the slow sender in every call. The next rank still shows it.
         receivers = self._received.outliers(self._received.typical, self._everyone)
@@ -110,9 +112,8 @@ class _Suspects:
 
     def _queued_receivers(self, peers: list[list[int]]) -> Iterator[Suspect]:
         received = self._received
-        for rank, slow in (
-            received.outliers(received.best, peers) | received.outliers(received.typical, peers)
-        ).items():
+        receivers = received.outliers(received.best, peers) | received.outliers(received.typical, peers)
+        for rank, slow in receivers.items():
             if self._links.queues_for(rank):
                 yield self._suspect(rank, self._links.downlink(rank), slow.line, slow.sets_pace)
 
@@ -148,7 +149,7 @@ def find_suspects(
         suspects = _Suspects(rounds, columns, expected, links)
         if is_ring(rounds, columns):
             yield from suspects.in_ring(has_slow_trunk)
-        elif has_bursts(rounds, columns):
+        else:
             yield from suspects.in_tree()
 
 
